@@ -1,0 +1,164 @@
+//! The shared layer: the installed and package skills, which are the same for every desk.
+
+use std::sync::Arc;
+
+use imbl::{OrdMap, OrdSet};
+
+use super::{Entry, Overlay, Revision, Tier};
+use crate::skill::{Skill, SkillName};
+
+/// A root on disk, or a part of the store that admins upload to.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Source {
+    /// The workspace's `shared/skills/installed/`.
+    Installed,
+    /// A folder of installed skills, as it was typed.
+    Folder(Arc<str>),
+    /// A package on disk, by its folder's path from the workspace.
+    Package(Arc<str>),
+    Uploaded,
+    /// An uploaded package, by its normalised name.
+    UploadedPackage(Arc<str>),
+}
+
+impl Source {
+    pub fn tier(&self) -> Tier {
+        match self {
+            Self::Installed | Self::Folder(_) | Self::Uploaded => Tier::Installed,
+            Self::Package(_) | Self::UploadedPackage(_) => Tier::Package,
+        }
+    }
+
+    /// A root's path from the workspace, or as it was typed.
+    pub fn folder(&self) -> Option<&str> {
+        match self {
+            Self::Installed => Some("shared/skills/installed"),
+            Self::Folder(folder) | Self::Package(folder) => Some(folder),
+            Self::Uploaded | Self::UploadedPackage(_) => None,
+        }
+    }
+
+    pub fn is_uploaded(&self) -> bool {
+        self.folder().is_none()
+    }
+}
+
+/// Where a shared skill is. It stays the same across edits, restarts and swaps of the root.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Place {
+    pub source: Source,
+    /// The skill's folder, or its flat `*.toml`, inside the source. Empty for the source's own folder.
+    pub path: String,
+}
+
+impl Place {
+    /// Whether this place is `other`, or inside it.
+    pub fn is_within(&self, other: &Place) -> bool {
+        let inside = |rest: &str| rest.is_empty() || rest.starts_with('/') || other.path.is_empty();
+        self.source == other.source && self.path.strip_prefix(&other.path).is_some_and(inside)
+    }
+}
+
+/// One candidate for a name in the shared layer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct SharedSkill {
+    pub place: Place,
+    /// The file name of its manifest, as spelled on disk. Empty for a flat or an uploaded skill.
+    pub manifest_file: String,
+    /// Its root's position among the roots of its tier.
+    pub order: u32,
+    /// Where an uploaded skill came from.
+    pub origin: Arc<str>,
+    pub skill: Arc<Skill>,
+    /// What a desk with no overlay sees if the skill has no dependencies. Made once for all desks.
+    pub entry: Arc<Entry>,
+}
+
+impl SharedSkill {
+    pub fn new(place: Place, package: Option<&str>, skill: Arc<Skill>) -> Self {
+        let entry = Arc::new(Entry::new(&skill, place.source.tier(), package, Overlay::default(), Vec::new()));
+        Self { place, manifest_file: String::new(), order: 0, origin: Arc::default(), skill, entry }
+    }
+
+    pub fn package(&self) -> Option<&str> {
+        self.entry.package.as_deref()
+    }
+
+    /// The lowest rank wins.
+    fn rank(&self) -> impl Ord {
+        let source = &self.place.source;
+        let package = self.package().map(crate::skill::normalise);
+        (source.tier(), source.is_uploaded(), self.order, package, source, self.rank_in_root())
+    }
+
+    /// The shallower manifest wins, and then the path that sorts first.
+    pub fn rank_in_root(&self) -> (usize, &str) {
+        let path = &self.place.path;
+        (path.split_terminator('/').count() + usize::from(!self.manifest_file.is_empty()), path)
+    }
+
+    /// Its manifest's path from the workspace, or from a `--skills` folder as typed.
+    pub fn location(&self) -> String {
+        match self.place.source.folder() {
+            Some(root) => joined(&joined(root, &self.place.path), &self.manifest_file),
+            None => format!("skill://{}", self.skill.name()),
+        }
+    }
+}
+
+/// Two paths as one, either of which may be empty.
+pub(crate) fn joined(folder: &str, path: &str) -> String {
+    let slash = if folder.is_empty() || path.is_empty() || folder.ends_with('/') { "" } else { "/" };
+    [folder, slash, path].concat()
+}
+
+/// Layers at different revisions share whatever is equal, so a clone and a comparison are cheap.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct SharedLayer {
+    /// The last revision that changed it.
+    pub revision: Revision,
+    /// Each name's candidates, the winner first. None is empty.
+    pub(super) skills: OrdMap<SkillName, Vec<Arc<SharedSkill>>>,
+    /// For each name, the names whose winners depend on it.
+    pub(super) users: OrdMap<SkillName, OrdSet<SkillName>>,
+}
+
+impl SharedLayer {
+    pub fn candidates(&self, name: &SkillName) -> &[Arc<SharedSkill>] {
+        self.skills.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn winner(&self, name: &SkillName) -> Option<&Arc<SharedSkill>> {
+        self.candidates(name).first()
+    }
+
+    /// Every candidate, by name and then by rank.
+    pub fn all(&self) -> impl Iterator<Item = &Arc<SharedSkill>> {
+        self.skills.values().flatten()
+    }
+
+    pub fn insert(&mut self, skill: Arc<SharedSkill>) {
+        let (name, place) = (skill.skill.name().clone(), skill.place.clone());
+        self.set(&name, &place, Some(skill));
+    }
+
+    /// Puts, replaces or removes the candidate for `name` at `place`.
+    pub fn set(&mut self, name: &SkillName, place: &Place, skill: Option<Arc<SharedSkill>>) {
+        let old = self.skills.remove(name).unwrap_or_default();
+        for dependency in old.first().iter().flat_map(|winner| &winner.skill.manifest.depends) {
+            let users = self.users.remove(dependency).unwrap_or_default().without(name);
+            if !users.is_empty() {
+                self.users.insert(dependency.clone(), users);
+            }
+        }
+        let mut candidates: Vec<_> = old.into_iter().filter(|other| other.place != *place).chain(skill).collect();
+        candidates.sort_by(|a, b| a.rank().cmp(&b.rank()));
+        candidates.shrink_to_fit();
+        if let Some(winner) = candidates.first() {
+            for dependency in &winner.skill.manifest.depends {
+                self.users.entry(dependency.clone()).or_default().insert(name.clone());
+            }
+            self.skills.insert(name.clone(), candidates);
+        }
+    }
+}

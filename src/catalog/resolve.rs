@@ -1,0 +1,172 @@
+//! Resolution: the one function from a view to what a desk has under each name.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use super::{Entry, Hidden, HiddenReason, Overlay, Resolved, Tier, View, not_found};
+use crate::error::{Error, Result};
+use crate::skill::limits::CHAIN_SKILLS;
+use crate::skill::{Need, Skill, SkillName};
+
+/// The candidate of the highest rank for a name.
+#[derive(Clone, Copy)]
+pub(super) struct Winner<'a> {
+    pub skill: &'a Arc<Skill>,
+    /// The entry that all desks share, for a shared skill.
+    plain: Option<&'a Arc<Entry>>,
+}
+
+impl Winner<'_> {
+    pub fn tier(&self) -> Tier {
+        self.plain.map_or(Tier::Agent, |entry| entry.tier)
+    }
+
+    pub fn package(&self) -> Option<&str> {
+        self.plain.and_then(|entry| entry.package.as_deref())
+    }
+}
+
+/// A chain of dependencies that ends badly.
+#[derive(Clone)]
+struct BadChain {
+    path: Vec<SkillName>,
+    /// What is wrong with its last skill. `None` if there was no room for that one.
+    ending: Option<String>,
+}
+
+/// Resolves names in one view. The answers do not depend on the order in which they are asked for.
+pub(crate) struct Resolver<'a> {
+    view: &'a View,
+    /// By skill, and by how many more skills the chain has room for.
+    below: HashMap<(SkillName, usize), Result<Arc<BTreeSet<&'a Need>>, BadChain>>,
+}
+
+impl View {
+    /// Every name that has a winner, sorted.
+    pub fn names(&self) -> impl Iterator<Item = &SkillName> + Send {
+        self.shared.skills.keys().merge(self.desk.live().map(|skill| skill.name())).dedup()
+    }
+
+    /// The whole catalog, sorted by name.
+    pub fn catalog(&self) -> impl Iterator<Item = Resolved> + Send {
+        let mut resolver = Resolver::new(self);
+        self.names().filter_map(move |name| resolver.resolve(name))
+    }
+
+    /// A usable skill with its entry, or the error that says why there is none.
+    pub fn find(&self, name: &SkillName) -> Result<(Arc<Entry>, Arc<Skill>)> {
+        match (Resolver::new(self).resolve(name), self.winner(name)) {
+            (Some(resolved), Some(winner)) => Ok((resolved.usable()?, Arc::clone(winner.skill))),
+            _ => Err(self.miss(name)),
+        }
+    }
+
+    fn miss(&self, name: &SkillName) -> Error {
+        not_found(name, self.unhidden_names())
+    }
+
+    /// The names that no list or policy hides, which are the ones worth offering.
+    pub(super) fn unhidden_names(&self) -> impl Iterator<Item = &SkillName> {
+        self.names().filter(|name| self.winner(name).is_some_and(|winner| self.ruling(winner).is_none()))
+    }
+
+    pub(super) fn winner(&self, name: &SkillName) -> Option<Winner<'_>> {
+        match self.shared.winner(name) {
+            Some(shared) => Some(Winner { skill: &shared.skill, plain: Some(&shared.entry) }),
+            None => self.desk.own.get(name).filter(|own| !own.archived).map(|own| Winner { skill: &own.skill, plain: None }),
+        }
+    }
+
+    /// The list or policy that hides a skill, if one does.
+    pub(super) fn ruling(&self, winner: Winner<'_>) -> Option<(HiddenReason, String)> {
+        let (manifest, package) = (&*winner.skill.manifest, winner.package());
+        for (index, scope) in self.scopes().into_iter().enumerate() {
+            if let Some(item) = scope.settings.deny.iter().flatten().find(|item| item.picks(manifest, package)) {
+                return Some((HiddenReason::Denied, format!("{item} is on the deny list of {}", self.scope_name(index))));
+            }
+        }
+        if let Some((index, allow)) = self.narrowest(|settings| settings.allow.as_ref())
+            && winner.tier() != Tier::Agent
+            && !allow.iter().any(|item| item.picks(manifest, package))
+        {
+            return Some((HiddenReason::NotAllowed, format!("it is not on the allow list of {}", self.scope_name(index))));
+        }
+        let (index, granted) = self.narrowest(|settings| settings.capabilities.as_ref())?;
+        let lacking = manifest.capabilities.iter().filter(|wanted| !granted.contains(wanted)).join(", ");
+        let detail = || format!("it wants {lacking}, which the policy of {} does not grant", self.scope_name(index));
+        (!lacking.is_empty()).then(|| (HiddenReason::Capability, detail()))
+    }
+
+    /// All scopes' overlays for a name, as one.
+    fn overlay(&self, name: &SkillName) -> Overlay {
+        let overlays = self.scopes().into_iter().filter_map(|scope| scope.overlays.get(name));
+        overlays.fold(Overlay::default(), |wider, narrower| Overlay {
+            description: narrower.description.clone().or(wider.description),
+            note: wider.note.into_iter().chain(narrower.note.clone()).reduce(|first, second| first + "\n\n" + &second),
+            examples: narrower.examples.clone().or(wider.examples),
+        })
+    }
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(view: &'a View) -> Self {
+        Self { view, below: HashMap::new() }
+    }
+
+    pub fn resolve(&mut self, name: &SkillName) -> Option<Resolved> {
+        let winner = self.view.winner(name)?;
+        if let Some((reason, detail)) = self.view.ruling(winner) {
+            return Some(Resolved::Hidden(Hidden::new(name, reason, detail)));
+        }
+        let inherited = match self.needs_below(winner, CHAIN_SKILLS - 1) {
+            Ok(needs) => needs.into_iter().cloned().collect_vec(),
+            Err(chain) => return Some(Resolved::Hidden(Hidden::new(name, HiddenReason::Dependency, chain.describe(name)))),
+        };
+        let overlay = self.view.overlay(name);
+        Some(Resolved::Usable(match winner.plain {
+            Some(plain) if inherited.is_empty() && overlay == Overlay::default() => Arc::clone(plain),
+            _ => Arc::new(Entry::new(winner.skill, winner.tier(), winner.package(), overlay, inherited)),
+        }))
+    }
+
+    /// The needs of all that `user` depends on, in a chain with room for `room` more skills.
+    fn needs_below(&mut self, user: Winner<'a>, room: usize) -> Result<BTreeSet<&'a Need>, BadChain> {
+        let mut needs = BTreeSet::new();
+        for name in &user.skill.manifest.depends {
+            let ends = |ending: Option<String>| BadChain { path: vec![name.clone()], ending };
+            // A shared skill never resolves to an agent's, or an agent could add a step to the firm's pipeline.
+            let winner = self.view.winner(name).filter(|used| used.tier() != Tier::Agent || user.tier() == Tier::Agent);
+            let winner = winner.ok_or_else(|| ends(Some("is absent".into())))?;
+            let room = room.checked_sub(1).ok_or_else(|| ends(None))?;
+            let key = (name.clone(), room);
+            if !self.below.contains_key(&key) {
+                let found = match self.view.ruling(winner) {
+                    Some((_, detail)) => Err(ends(Some(format!("is hidden: {detail}")))),
+                    None => match self.needs_below(winner, room) {
+                        Ok(below) => Ok(Arc::new(below.into_iter().chain(&winner.skill.manifest.needs).collect())),
+                        Err(chain) => Err(BadChain { path: [vec![name.clone()], chain.path].concat(), ..chain }),
+                    },
+                };
+                self.below.insert(key.clone(), found);
+            }
+            needs.extend(self.below[&key].as_ref().map_err(BadChain::clone)?.iter());
+        }
+        Ok(needs)
+    }
+}
+
+impl BadChain {
+    fn describe(&self, first: &SkillName) -> String {
+        let path = [first].into_iter().chain(&self.path).collect_vec();
+        let show = |path: &[&SkillName]| path.iter().join(" -> ");
+        if let Some(repeat) = (1..path.len()).find(|&index| path[..index].contains(&path[index])) {
+            return format!("its dependencies form a cycle: {}", show(&path[..=repeat]));
+        }
+        match &self.ending {
+            Some(ending) => format!("it depends on a skill that {ending} ({})", show(&path)),
+            None => format!("its chain of dependencies is over the limit of {CHAIN_SKILLS} skills: {}", show(&path)),
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! The firm, a group or a desk, and what belongs to each.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Revision, Selector};
+use crate::skill::{DeskName, Example, GroupName, Skill, SkillName};
+
+/// What settings and overlays belong to.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Scope {
+    /// Every desk.
+    Firm,
+    /// The desks that have joined this group.
+    Group(GroupName),
+    /// One desk.
+    Desk(DeskName),
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Firm => f.write_str("the firm"),
+            Self::Group(group) => write!(f, "group {group}"),
+            Self::Desk(desk) => write!(f, "desk {desk}"),
+        }
+    }
+}
+
+/// One scope's settings. A field that is `None` is inherited from the wider scopes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The group that a desk is in.
+    pub group: Option<GroupName>,
+    /// The shared skills that a desk sees. The narrowest list wins, and an empty one allows nothing.
+    pub allow: Option<Vec<Selector>>,
+    /// Skills of any tier to hide. The lists of all scopes add up.
+    pub deny: Option<Vec<Selector>>,
+    /// The capabilities that skills may want. The narrowest list wins. With none, all are granted.
+    pub capabilities: Option<Vec<String>>,
+}
+
+/// An adjustment of one skill, kept apart from it so that it survives updates.
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Overlay {
+    /// Replaces the description. The narrowest scope's wins.
+    pub description: Option<String>,
+    /// Follows the instructions. The notes of all scopes add up.
+    pub note: Option<String>,
+    /// Replace the examples. The narrowest scope's win.
+    pub examples: Option<Vec<Example>>,
+}
+
+/// What a write does to one field.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum FieldChange<T> {
+    /// Leaves it as it is.
+    #[default]
+    Keep,
+    /// Gives it this value.
+    Set(T),
+    /// Unsets it, so that it is inherited.
+    Unset,
+}
+
+impl<T: Clone> FieldChange<T> {
+    fn applied_to(&self, old: &Option<T>) -> Option<T> {
+        match self {
+            Self::Keep => old.clone(),
+            Self::Set(value) => Some(value.clone()),
+            Self::Unset => None,
+        }
+    }
+
+    /// The value, if the field is being set.
+    pub fn value(&self) -> Option<&T> {
+        if let Self::Set(value) = self { Some(value) } else { None }
+    }
+}
+
+/// A change to some of a scope's [`Settings`]. Start from the default, which keeps them all.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SettingsChange {
+    /// See [`Settings::group`].
+    pub group: FieldChange<GroupName>,
+    /// See [`Settings::allow`].
+    pub allow: FieldChange<Vec<Selector>>,
+    /// See [`Settings::deny`].
+    pub deny: FieldChange<Vec<Selector>>,
+    /// See [`Settings::capabilities`].
+    pub capabilities: FieldChange<Vec<String>>,
+}
+
+impl SettingsChange {
+    /// The settings that this change leaves.
+    pub fn applied_to(&self, old: &Settings) -> Settings {
+        Settings {
+            group: self.group.applied_to(&old.group),
+            allow: self.allow.applied_to(&old.allow),
+            deny: self.deny.applied_to(&old.deny),
+            capabilities: self.capabilities.applied_to(&old.capabilities),
+        }
+    }
+}
+
+/// A change to some of an [`Overlay`]'s fields. Start from the default, which keeps them all.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct OverlayChange {
+    /// See [`Overlay::description`].
+    pub description: FieldChange<String>,
+    /// See [`Overlay::note`].
+    pub note: FieldChange<String>,
+    /// See [`Overlay::examples`].
+    pub examples: FieldChange<Vec<Example>>,
+}
+
+impl OverlayChange {
+    /// The overlay that this change leaves.
+    pub fn applied_to(&self, old: &Overlay) -> Overlay {
+        Overlay {
+            description: self.description.applied_to(&old.description),
+            note: self.note.applied_to(&old.note),
+            examples: self.examples.applied_to(&old.examples),
+        }
+    }
+}
+
+/// A skill that a desk's agent wrote.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct OwnSkill {
+    pub skill: Arc<Skill>,
+    pub archived: bool,
+}
+
+/// All that belongs to one scope.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct ScopeData {
+    /// The last revision that changed any of it.
+    pub revision: Revision,
+    pub settings: Arc<Settings>,
+    pub overlays: BTreeMap<SkillName, Arc<Overlay>>,
+    /// Only a desk has any.
+    pub own: BTreeMap<SkillName, OwnSkill>,
+}
+
+impl ScopeData {
+    /// The desk's own skills that are not archived.
+    pub fn live(&self) -> impl Iterator<Item = &Arc<Skill>> {
+        self.own.values().filter(|own| !own.archived).map(|own| &own.skill)
+    }
+}

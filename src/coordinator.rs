@@ -1,0 +1,106 @@
+//! The coordinator: the single writer, what it publishes, and the reads that are answered from that.
+//!
+//! The edges meet the state only here.
+
+mod importer;
+mod published;
+mod reads;
+mod writer;
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use tokio::sync::{mpsc, oneshot};
+
+pub(crate) use importer::{Importer, ImporterConfig};
+pub(crate) use published::Wakeup;
+pub(crate) use reads::ReadPoint;
+
+use self::published::Published;
+use self::writer::{Job, Writer};
+use crate::catalog::Written;
+use crate::error::{Error, Reason, Result};
+use crate::skill::{DeskName, Digest};
+use crate::state::{Command, Quota, State};
+use crate::store::Journal;
+use crate::workspace::RootsReport;
+
+const REASON_BYTES: usize = 4 << 10;
+const REQUEST_ID_BYTES: usize = 128;
+
+/// Who is making a change, as the log will say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Actor {
+    /// A caller on a server that asks for no token.
+    Anonymous,
+    /// The server itself, following the roots.
+    Importer,
+}
+
+impl Actor {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Anonymous => "anonymous",
+            Self::Importer => "importer",
+        }
+    }
+}
+
+/// A command, with who asks for it and why.
+#[derive(Clone, Debug)]
+pub(crate) struct Write {
+    pub actor: Actor,
+    pub reason: String,
+    /// The caller's id for the request, and a digest of the request itself.
+    pub request: Option<(String, Digest)>,
+    pub command: Command,
+}
+
+pub(crate) struct Coordinator {
+    journal: Arc<Journal>,
+    published: Arc<Published>,
+    jobs: mpsc::Sender<Job>,
+    roots: RwLock<Arc<RootsReport>>,
+}
+
+impl Coordinator {
+    /// Loads the state. The future is the writer, which must be run, and ends when the coordinator is dropped.
+    pub async fn open(journal: Arc<Journal>, quota: Quota) -> Result<(Arc<Self>, impl Future<Output = ()>)> {
+        let published = Arc::new(Published::new(journal.load().await?));
+        let (jobs, queue) = mpsc::channel(writer::GROUP_JOBS);
+        let writer = Writer::new(Arc::clone(&journal), Arc::clone(&published), quota);
+        Ok((Arc::new(Self { journal, published, jobs, roots: RwLock::default() }), writer.run(queue)))
+    }
+
+    /// The newest durable state.
+    pub fn state(&self) -> Arc<State> {
+        self.published.state()
+    }
+
+    /// Wakes the caller after each change that can touch this desk's catalog.
+    pub fn wakeup(&self, desk: DeskName) -> Wakeup {
+        Wakeup::new(Arc::clone(&self.published), desk)
+    }
+
+    /// Answers once the change is durable and published. Dropping the future does not stop the write.
+    pub async fn write(&self, write: Write) -> Result<Written> {
+        let too_long = |what: &str, most| Error::new(Reason::TooLarge, format!("the {what} is over the limit of {most} bytes"));
+        if matches!(write.command, Command::Own(_)) && write.reason.trim().is_empty() {
+            return Err(Error::invalid("an agent's write needs a reason, for the log"));
+        } else if write.reason.len() > REASON_BYTES {
+            return Err(too_long("reason", REASON_BYTES));
+        } else if write.request.as_ref().is_some_and(|(id, _)| id.len() > REQUEST_ID_BYTES) {
+            return Err(too_long("request id", REQUEST_ID_BYTES));
+        }
+        let (answer, answered) = oneshot::channel();
+        self.jobs.send(Job { write, answer }).await.map_err(|_| stopping())?;
+        answered.await.map_err(|_| stopping())?
+    }
+}
+
+pub(crate) fn stopping() -> Error {
+    Error::new(Reason::ShuttingDown, "the server is stopping; try again")
+}
+
+#[cfg(test)]
+pub(crate) mod tests;

@@ -1,0 +1,111 @@
+//! Reads of one desk's catalog, at the head or at a cursor.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::Coordinator;
+use crate::catalog::{Entry, Explanation, LoadedSkill, Resolved, Resolver, View, not_found};
+use crate::error::{Error, Reason, Result};
+use crate::skill::{DeskName, FileInfo, Host, Skill, SkillName, normalise};
+use crate::state::{Claim, Position};
+
+/// Which catalog a read is answered from.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum ReadPoint {
+    Newest,
+    At(Claim),
+    NoOlderThan(Claim),
+}
+
+/// What a desk may see at some point.
+pub(crate) struct Sight {
+    pub position: Position,
+    view: View,
+    /// For a past point: the same skills under today's rules, which can only take away.
+    still: Option<View>,
+}
+
+impl Sight {
+    pub fn catalog(&self) -> impl Iterator<Item = Resolved> + Send {
+        let mut still = self.still.as_ref().map(Resolver::new);
+        self.view.catalog().map(move |then| match (&then, &mut still) {
+            (Resolved::Usable(_), Some(still)) => still.resolve(then.name()).unwrap_or(then),
+            _ => then,
+        })
+    }
+
+    pub fn find(&self, name: &SkillName) -> Result<(Arc<Entry>, Arc<Skill>)> {
+        let found = self.view.find(name)?;
+        self.still.as_ref().map_or(Ok(found), |still| still.find(name))
+    }
+}
+
+impl Coordinator {
+    /// The position that a cursor stands for, if the log has it.
+    pub async fn confirm(&self, claim: Claim) -> Result<Option<Position>> {
+        self.journal.confirm(claim, self.published.state().head).await
+    }
+
+    /// The view that a desk had at a position in the log.
+    pub async fn view_at(&self, desk: &DeskName, position: Position) -> Result<View> {
+        self.journal.view_at(&self.state(), desk, position.revision).await
+    }
+
+    pub async fn sight(&self, desk: &DeskName, point: ReadPoint) -> Result<Sight> {
+        let unknown = || Error::new(Reason::UnknownCursor, "the cursor is not from this store's history; read the catalog again");
+        let past = match point {
+            ReadPoint::Newest => None,
+            ReadPoint::At(claim) => Some(self.confirm(claim).await?.ok_or_else(unknown)?),
+            ReadPoint::NoOlderThan(claim) => self.confirm(claim).await?.map(|_| None).ok_or_else(unknown)?,
+        };
+        let state = self.state();
+        let now = state.view(desk);
+        match past.filter(|position| *position != state.head) {
+            None => Ok(Sight { position: state.head, view: now, still: None }),
+            Some(position) => {
+                let view = self.view_at(desk, position).await?;
+                Ok(Sight { position, still: Some(view.under_rules_of(&now)), view })
+            }
+        }
+    }
+
+    /// One of a desk's own skills as written, however it stands in the catalog.
+    pub fn own(&self, desk: &DeskName, name: &SkillName) -> Result<(Arc<Entry>, Arc<Skill>)> {
+        let view = self.state().view(desk);
+        let found = view.own_entry(name).zip(view.desk.own.get(name));
+        found.map(|(own, stored)| (own.entry, Arc::clone(&stored.skill))).ok_or_else(|| not_found(name, view.desk.own.keys()))
+    }
+
+    pub async fn load(&self, entry: Arc<Entry>, skill: &Skill) -> Result<LoadedSkill> {
+        Ok(LoadedSkill::new(entry, skill, &self.journal.blob(skill.body).await?))
+    }
+
+    pub async fn file(&self, skill: &Skill, path: &str) -> Result<(FileInfo, Bytes)> {
+        let file = skill.file_or_error(path)?;
+        Ok((file.clone(), self.journal.blob(file.digest).await?))
+    }
+
+    pub fn explain(&self, sight: &Sight, name: &SkillName, host: Option<&dyn Host>) -> Explanation {
+        let mut why = sight.view.explain(name);
+        if let Some(still) = sight.still.as_ref().filter(|_| why.entry.is_some()) {
+            why = still.explain(name);
+        }
+        let roots = Arc::clone(&self.roots.read());
+        let kept: Vec<_> = sight.view.shared.candidates(name).iter().filter_map(|shared| roots.kept.get(&shared.place)).collect();
+        for (index, skipped) in roots.skipped.iter().enumerate() {
+            // A file that did not load has no name, so its folder's or its own has to stand in.
+            let last = skipped.place.path.rsplit('/').next().unwrap_or_default();
+            let (location, detail) = (&skipped.skip.location, &skipped.skip.detail);
+            if kept.contains(&&index) {
+                why.note("skipped", format!("{location} is served at its last good version: {detail}"));
+            } else if normalise(last.trim_end_matches(".toml")) == name.as_str() {
+                why.note("skipped", format!("{location} did not load: {detail}"));
+            }
+        }
+        match host {
+            Some(host) => why.on(host),
+            None => why,
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! The one error type, whose reason tells a program what to do and whose message tells a person.
+
+use std::collections::BTreeMap;
+
+/// The result of anything in this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A refusal or a failure.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    reason: Reason,
+    message: String,
+    metadata: BTreeMap<String, String>,
+}
+
+impl Error {
+    /// An error whose message names the cause and, where there is one, the remedy.
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into(), metadata: BTreeMap::new() }
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(Reason::InvalidArgument, message)
+    }
+
+    pub(crate) fn with(mut self, key: impl Into<String>, value: impl ToString) -> Self {
+        self.metadata.insert(key.into(), value.to_string());
+        self
+    }
+
+    /// What went wrong, for a program.
+    pub fn reason(&self) -> Reason {
+        self.reason
+    }
+
+    /// What went wrong, for a person or a model.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// Facts that go with the reason, such as `matches` for [`Reason::PatchMismatch`].
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        &self.metadata
+    }
+}
+
+macro_rules! reasons {
+    ($($(#[$doc:meta])+ $variant:ident = $text:literal,)+) => {
+        /// Why a call failed. Over gRPC it is the `reason` of a `google.rpc.ErrorInfo`.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum Reason {
+            $($(#[$doc])+ $variant,)+
+        }
+
+        impl Reason {
+            pub(crate) const ALL: &[Self] = &[$(Self::$variant,)+];
+
+            /// The reason as it is spelled on the wire.
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)+
+                }
+            }
+        }
+    };
+}
+
+reasons! {
+    /// A field of the request is missing or ill-formed.
+    InvalidArgument = "INVALID_ARGUMENT",
+    /// The write would leave a skill that does not meet the standard.
+    InvalidSkill = "INVALID_SKILL",
+    /// A stated limit on size was passed.
+    TooLarge = "TOO_LARGE",
+    /// The cursor is not from this store's history. Read the catalog again.
+    UnknownCursor = "UNKNOWN_CURSOR",
+    /// No such skill.
+    SkillNotFound = "SKILL_NOT_FOUND",
+    /// The skill exists, and the desk may not or cannot use it.
+    SkillHidden = "SKILL_HIDDEN",
+    /// The skill has no such file.
+    FileNotFound = "FILE_NOT_FOUND",
+    /// The name is in use already.
+    SkillExists = "SKILL_EXISTS",
+    /// The name is a shared skill's, which an agent can neither change nor take.
+    SharedSkill = "SHARED_SKILL",
+    /// The skill is archived. Restore it first.
+    SkillArchived = "SKILL_ARCHIVED",
+    /// The text to replace does not occur exactly once.
+    PatchMismatch = "PATCH_MISMATCH",
+    /// The skill has changed since the caller read it. Read it again.
+    DigestMismatch = "DIGEST_MISMATCH",
+    /// The request id was used before, for another request.
+    RequestIdReused = "REQUEST_ID_REUSED",
+    /// The desk has as many skills or bytes of its own as it may.
+    QuotaExceeded = "QUOTA_EXCEEDED",
+    /// A newer stream has the same desk and subscriber id. Do not reconnect.
+    SubscriberReplaced = "SUBSCRIBER_REPLACED",
+    /// The server is stopping. Try again.
+    ShuttingDown = "SHUTTING_DOWN",
+    /// The store cannot be used at present. Try again with the same request id.
+    StoreUnavailable = "STORE_UNAVAILABLE",
+    /// Data is missing from the store, or does not match its digest.
+    DataDamaged = "DATA_DAMAGED",
+    /// The server could not start: its store or its address is not to be had.
+    CannotStart = "CANNOT_START",
+    /// A folder or file that was named is missing or cannot be read.
+    PathUnreadable = "PATH_UNREADABLE",
+    /// No server answered in time.
+    Unreachable = "UNREACHABLE",
+    /// A fault in skilldesk, or a reason that this version does not know.
+    Internal = "INTERNAL",
+}
+
+impl Reason {
+    /// Whether the same call may succeed later, unchanged.
+    pub fn is_transient(self) -> bool {
+        matches!(self, Self::ShuttingDown | Self::StoreUnavailable | Self::Unreachable)
+    }
+}
+
+/// Quotes a caller's text for a message: escaped, on one line, and cut short.
+pub(crate) fn quoted(text: &str) -> String {
+    const MOST: usize = 120;
+    match text.char_indices().nth(MOST) {
+        Some((cut, _)) => format!("{:?}...", &text[..cut]),
+        None => format!("{text:?}"),
+    }
+}
+
+/// Text as one line that cannot steer a terminal or forge a log entry.
+pub(crate) fn printable(text: &str) -> String {
+    text.chars().flat_map(|c| escaped(c).into_iter().flatten().chain(escaped(c).is_none().then_some(c))).collect()
+}
+
+/// The escape for a control character, or for one that reorders the text around it.
+pub(crate) fn escaped(c: char) -> Option<std::char::EscapeDefault> {
+    (c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')).then(|| c.escape_default())
+}

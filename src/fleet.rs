@@ -1,0 +1,184 @@
+//! Who subscribes, and what each has confirmed. Kept in memory, and saved in batches.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::catalog::{Hidden, Revision, Subscriber};
+use crate::error::Result;
+use crate::skill::DeskName;
+use crate::store::Journal;
+
+const SAVE_EVERY: Duration = Duration::from_secs(1);
+const SWEEP_EVERY: Duration = Duration::from_secs(600);
+
+type Key = (DeskName, String);
+
+pub(crate) struct Fleet {
+    journal: Arc<Journal>,
+    /// How long a subscriber that dropped off is still waited for.
+    linger: Duration,
+    ack_retention: Duration,
+    roll: Mutex<Roll>,
+}
+
+#[derive(Default)]
+struct Roll {
+    members: BTreeMap<Key, Member>,
+    /// Those whose stored row is out of date.
+    dirty: BTreeSet<Key>,
+    /// Acks of changed catalogs that are not stored yet.
+    acks: Vec<Subscriber>,
+    streams_opened: u64,
+}
+
+struct Member {
+    info: Subscriber,
+    /// The number of its open stream. Dropping the sender tells that stream that it was replaced.
+    stream: Option<(u64, oneshot::Sender<()>)>,
+}
+
+/// One stream's hold on its subscriber's record. It does nothing once the stream is replaced.
+pub(crate) struct Membership {
+    fleet: Arc<Fleet>,
+    key: Key,
+    stream: u64,
+}
+
+impl Fleet {
+    pub async fn open(journal: Arc<Journal>, linger: Duration, ack_retention: Duration) -> Result<Arc<Self>> {
+        let mut roll = Roll::default();
+        for mut info in journal.subscribers().await? {
+            let key = (info.desk.clone(), info.id.clone());
+            // One that was connected when the server stopped has dropped off only now.
+            if std::mem::take(&mut info.connected) {
+                info.last_contact = Timestamp::now();
+                roll.dirty.insert(key.clone());
+            }
+            roll.members.insert(key, Member { info, stream: None });
+        }
+        Ok(Arc::new(Self { journal, linger, ack_retention, roll: Mutex::new(roll) }))
+    }
+
+    /// Registers a stream. The receiver ends when a newer stream takes its place.
+    pub fn join(self: &Arc<Self>, desk: DeskName, id: String) -> (Membership, oneshot::Receiver<()>) {
+        let (keep, replaced) = oneshot::channel();
+        let key = (desk.clone(), id.clone());
+        let last_contact = Timestamp::now();
+        let new = Subscriber { desk, id, connected: true, sent: Revision(0), acked: None, lagging: true, last_contact, hidden: Vec::new() };
+        let mut roll = self.roll.lock();
+        roll.streams_opened += 1;
+        let stream = roll.streams_opened;
+        let member = roll.members.entry(key.clone()).or_insert(Member { info: new, stream: None });
+        (member.info.connected, member.info.last_contact, member.stream) = (true, last_contact, Some((stream, keep)));
+        roll.dirty.insert(key.clone());
+        (Membership { fleet: Arc::clone(self), key, stream }, replaced)
+    }
+
+    /// By desk and id.
+    pub fn subscribers(&self, desk: Option<&DeskName>) -> Vec<Subscriber> {
+        let roll = self.roll.lock();
+        let all = roll.members.values().map(|member| &member.info);
+        all.filter(|info| desk.is_none_or(|desk| info.desk == *desk)).cloned().collect()
+    }
+
+    /// Saves and sweeps until it is dropped.
+    pub async fn run(&self) {
+        let mut next_sweep = tokio::time::Instant::now();
+        loop {
+            tokio::time::sleep(SAVE_EVERY).await;
+            let mut outcome = self.save().await;
+            if outcome.is_ok() && next_sweep <= tokio::time::Instant::now() {
+                next_sweep += SWEEP_EVERY;
+                outcome = self.journal.sweep(Timestamp::now(), ago(self.ack_retention)).await;
+            }
+            // The writer reports a store that fails, once.
+            outcome.unwrap_or_else(|error| tracing::debug!(%error, "cannot save the subscribers yet"));
+        }
+    }
+
+    /// Forgets those that dropped off long ago, and stores what has changed.
+    pub async fn save(&self) -> Result<()> {
+        let (dirty, changed, gone, acks) = {
+            let mut roll = self.roll.lock();
+            let Roll { members, dirty, acks, .. } = &mut *roll;
+            let cutoff = ago(self.linger);
+            let expired = members.extract_if(.., |_, member| !member.info.connected && member.info.last_contact < cutoff);
+            dirty.extend(expired.map(|(key, _)| key));
+            let changed: Vec<_> = dirty.iter().filter_map(|key| Some(members.get(key)?.info.clone())).collect();
+            let gone: Vec<_> = dirty.iter().filter(|key| !members.contains_key(key)).cloned().collect();
+            (std::mem::take(dirty), changed, gone, std::mem::take(acks))
+        };
+        self.journal.save_fleet(&changed, &gone, &acks).await.inspect_err(|_| {
+            let mut roll = self.roll.lock();
+            roll.dirty.extend(dirty);
+            roll.acks.extend(acks);
+        })
+    }
+}
+
+fn ago(duration: Duration) -> Timestamp {
+    Timestamp::now().checked_sub(duration).unwrap_or(Timestamp::MIN)
+}
+
+impl Membership {
+    fn update(&self, change: impl FnOnce(&mut Roll)) {
+        let mut roll = self.fleet.roll.lock();
+        let stream = roll.members.get(&self.key).and_then(|member| member.stream.as_ref());
+        if stream.is_some_and(|(number, _)| *number == self.stream) {
+            change(&mut roll);
+            if !roll.dirty.contains(&self.key) {
+                roll.dirty.insert(self.key.clone());
+            }
+        }
+    }
+
+    fn update_member(&self, change: impl FnOnce(&mut Member, &mut Vec<Subscriber>)) {
+        self.update(|Roll { members, acks, .. }| {
+            if let Some(member) = members.get_mut(&self.key) {
+                change(member, acks);
+                member.info.lagging = member.info.acked.is_none_or(|acked| acked < member.info.sent);
+            }
+        });
+    }
+
+    /// The stream starts from the catalog at this revision, or from nothing.
+    pub fn starts_at(&self, held: Option<Revision>) {
+        self.update_member(|Member { info, .. }, _| {
+            info.sent = held.map_or(Revision(0), |held| if info.acked.is_some() { held.min(info.sent) } else { held });
+            info.acked = info.acked.min(held);
+        });
+    }
+
+    /// An update to this revision is on its way.
+    pub fn sent(&self, revision: Revision) {
+        self.update_member(|member, _| member.info.sent = revision);
+    }
+
+    pub fn acked(&self, revision: Revision, hidden: Vec<Hidden>) {
+        self.update_member(|Member { info, .. }, acks| {
+            let is_news = info.lagging && info.acked < Some(revision) || info.hidden != hidden;
+            (info.acked, info.hidden, info.last_contact) = (info.acked.max(Some(revision)), hidden, Timestamp::now());
+            if is_news {
+                acks.push(Subscriber { lagging: revision < info.sent, ..info.clone() });
+            }
+        });
+    }
+
+    /// The subscriber is stopping on purpose, and is waited for no more.
+    pub fn leave(&self) {
+        self.update(|roll| drop(roll.members.remove(&self.key)));
+    }
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        self.update_member(|member, _| {
+            (member.info.connected, member.info.last_contact, member.stream) = (false, Timestamp::now(), None);
+        });
+    }
+}

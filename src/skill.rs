@@ -1,0 +1,171 @@
+//! What a skill is, and how its files are read. Pure: callers bring the bytes.
+
+mod digest;
+mod draft;
+mod fields;
+mod header;
+pub mod limits;
+mod name;
+mod needs;
+mod node;
+mod notice;
+pub(crate) mod package;
+pub(crate) mod path;
+mod read;
+mod repair;
+pub(crate) mod text;
+pub(crate) mod toml_file;
+pub(crate) mod yaml;
+
+use std::sync::Arc;
+
+pub use digest::Digest;
+pub(crate) use digest::{Blob, Hasher};
+pub use draft::Draft;
+pub use name::{DeskName, GroupName, SkillName};
+pub(crate) use name::normalise;
+pub(crate) use needs::missing;
+pub use needs::{Host, HostFacts, Need, NeedKind};
+pub use notice::{Skip, SkipReason, Warning};
+pub(crate) use notice::{Fault, code};
+pub(crate) use read::{Reading, Sources, read};
+
+/// What a skill's header or `skill.toml` says of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Manifest {
+    /// The normalised name.
+    pub name: SkillName,
+    /// When to use the skill. May be empty.
+    pub description: String,
+    /// The version, as typed.
+    pub version: String,
+    /// Who wrote it.
+    pub author: String,
+    /// Its licence.
+    pub license: String,
+    /// Prose on where it works.
+    pub compatibility: String,
+    /// Labels that allow and deny lists can pick it by.
+    pub tags: Vec<String>,
+    /// Names of tools, which a host maps to its own code.
+    pub tools: Vec<String>,
+    /// The skills that it names under `depends` or calls in a step.
+    pub depends: Vec<SkillName>,
+    /// The capabilities that a desk's policy must grant.
+    pub capabilities: Vec<String>,
+    /// What it needs of the desk's machine, its dependencies aside.
+    pub needs: Vec<Need>,
+    /// Whether a model may be told of it.
+    pub model_invocable: bool,
+    /// Whether a person may call it by name.
+    pub user_invocable: bool,
+    /// Worked examples.
+    pub examples: Vec<Example>,
+}
+
+/// One worked example of a skill.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+pub struct Example {
+    /// What was asked.
+    pub input: String,
+    /// What should come of it.
+    pub output: String,
+}
+
+/// One step of a pipeline.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Step {
+    /// What the step calls.
+    pub call: Call,
+    /// Its arguments: JSON with placeholders.
+    pub arguments_template: String,
+    /// The name under which later steps find its output.
+    pub output_key: Option<String>,
+}
+
+/// What a step calls.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Call {
+    /// A tool of the desk's.
+    Tool(String),
+    /// Another skill.
+    Skill(SkillName),
+}
+
+/// One file of a skill, without its bytes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FileInfo {
+    /// Its path inside the skill's folder, with `/` between parts.
+    pub path: String,
+    /// The SHA-256 of its bytes.
+    pub digest: Digest,
+    /// Its length in bytes.
+    pub size: u64,
+    /// Whether it has an execute bit.
+    pub executable: bool,
+}
+
+impl FileInfo {
+    pub(crate) fn of(path: impl Into<String>, blob: &Blob, executable: bool) -> Self {
+        Self { path: path.into(), digest: blob.digest, size: blob.bytes.len() as u64, executable }
+    }
+
+    /// Whether this is the skill's `SKILL.md` or `skill.toml`, rather than a supporting file.
+    pub fn is_manifest(&self) -> bool {
+        self.path == path::MARKDOWN || self.path == path::TOML
+    }
+}
+
+/// One immutable version of a skill. Its instructions and files are known by digest.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Skill {
+    pub manifest: Arc<Manifest>,
+    pub steps: Vec<Step>,
+    /// Sorted by path, manifests included.
+    pub files: Vec<FileInfo>,
+    /// The digest of the instructions as read: UTF-8 with LF line ends.
+    pub body: Digest,
+    pub content_digest: Digest,
+    pub warnings: Vec<Warning>,
+}
+
+impl Skill {
+    pub fn name(&self) -> &SkillName {
+        &self.manifest.name
+    }
+
+    pub fn file(&self, path: &str) -> Option<&FileInfo> {
+        self.files.iter().find(|file| file.path == path)
+    }
+
+    pub fn file_or_error(&self, path: &str) -> crate::Result<&FileInfo> {
+        self.file(path).ok_or_else(|| {
+            let message = format!("skill {} has no file {}", self.name(), crate::error::quoted(path));
+            crate::Error::new(crate::Reason::FileNotFound, message)
+        })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.files.iter().map(|file| file.size).sum()
+    }
+
+    pub fn warns_of(&self, code: &str) -> bool {
+        self.warnings.iter().any(|warning| warning.code == code)
+    }
+}
+
+/// The digest of a skill's paths, bytes and execute bits. `files` must be sorted by path.
+fn content_digest(files: &[FileInfo]) -> Digest {
+    let mut hasher = Hasher::new("skilldesk content 1");
+    for file in files {
+        hasher.text(&file.path).flag(file.executable).digest(&file.digest);
+    }
+    hasher.finish()
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,110 @@
+//! Cuts a `SKILL.md` into its header and its instructions.
+
+use super::fields::{is_gating_key, is_known_key};
+use super::limits::HEADER_BYTES;
+use super::repair::{self, Parsed, key_of};
+use super::text::{line_at, without_blank_ends};
+use super::{Fault, Warning, code};
+use crate::error::quoted;
+
+/// How many lines from the top a `description:` line is looked for in a file without a header.
+const NEAR_THE_TOP: usize = 10;
+
+pub(super) struct Markdown<'a> {
+    pub header: Option<Parsed>,
+    pub body: &'a str,
+}
+
+pub(super) fn split(text: &str) -> Result<Markdown<'_>, Fault> {
+    let start = after_banner(text);
+    if matches!(start.trim(), "" | "-" | "--") {
+        return Err(Fault::malformed("the file is empty; give it a header with a name and a description"));
+    }
+    let (opening, rest) = start.split_once('\n').unwrap_or((start, ""));
+    if opening.trim() != "---" {
+        return Ok(Markdown { header: None, body: without_blank_ends(text) });
+    }
+    let fence_line = line_at(text, text.len() - start.len());
+    let first = fence_line + 1;
+    let margin = &opening[..opening.len() - opening.trim_start().len()];
+    let closes = |line: &str| matches!(line.strip_prefix(margin).unwrap_or(line).trim_end(), "---" | "...");
+    let closed = cut(rest, closes).filter(|(header, _)| !runs_into_prose(header, first));
+    let (header, body) = closed.unwrap_or_else(|| at_first_blank(rest));
+    if header.len() > HEADER_BYTES {
+        let detail = format!("the header is over the limit of {} KiB; move text below it", HEADER_BYTES >> 10);
+        return Err(Fault::too_large(detail).at(fence_line));
+    }
+    let mut parsed = repair::parse(header, first)?;
+    if closed.is_none() {
+        if let Some((key, _)) = body.lines().find(|line| !line.trim().is_empty()).and_then(key_of)
+            && is_gating_key(key)
+        {
+            let detail = format!("the header has no closing `---`, so {} may or may not be in it; add one", quoted(key));
+            return Err(Fault::malformed(detail).at(fence_line));
+        }
+        let detail = "the header has no closing `---`, and was taken to end at its first blank line; add one";
+        parsed.warnings.push(Warning::new(code::NO_CLOSING_FENCE, Some(fence_line), detail));
+    }
+    Ok(Markdown { header: Some(parsed), body: without_blank_ends(body) })
+}
+
+/// Passes over blank lines and HTML comments, to the start of a line.
+fn after_banner(mut text: &str) -> &str {
+    while let Some(comment) = text.trim_start().strip_prefix("<!--") {
+        text = comment.split_once("-->").map_or("", |(_, rest)| rest);
+    }
+    let blank = &text[..text.len() - text.trim_start().len()];
+    &text[blank.rfind('\n').map_or(0, |newline| newline + 1)..]
+}
+
+/// The text before and after the first line that `is_cut` picks.
+fn cut(text: &str, mut is_cut: impl FnMut(&str) -> bool) -> Option<(&str, &str)> {
+    let mut offset = 0;
+    for line in text.split_inclusive('\n') {
+        if is_cut(line) {
+            return Some((&text[..offset], &text[offset + line.len()..]));
+        }
+        offset += line.len();
+    }
+    None
+}
+
+fn at_first_blank(text: &str) -> (&str, &str) {
+    let mut seen_key = false;
+    let ends = |line: &str| {
+        seen_key |= key_of(line).is_some();
+        seen_key && line.trim().is_empty()
+    };
+    cut(text, ends).unwrap_or((text, ""))
+}
+
+/// Whether the `---` that seems to close this header is really a rule in the instructions.
+fn runs_into_prose(header: &str, first: u32) -> bool {
+    let (_, after) = at_first_blank(header);
+    let at_margin = || after.lines().filter(|line| line.starts_with(|c: char| !c.is_whitespace()));
+    at_margin().any(|line| key_of(line).is_none())
+        && !at_margin().filter_map(key_of).any(|(key, _)| is_known_key(key) && key.starts_with(char::is_lowercase))
+        && (header.len() > HEADER_BYTES || repair::parse_keys(header, first).is_err())
+        && (at_margin().any(|line| line.starts_with('#')) || at_margin().all(|line| key_of(line).is_none()))
+}
+
+/// The description of a file without a header.
+pub(super) fn guess_description(body: &str) -> String {
+    let body = after_banner(body);
+    let stated = body.lines().take(NEAR_THE_TOP).filter_map(key_of).find(|(key, _)| key.eq_ignore_ascii_case("description"));
+    if let Some((_, description)) = stated {
+        return description.into();
+    }
+    let is_underline = |line: &str| !line.is_empty() && line.chars().all(|c| c == '=' || c == '-');
+    let mut paragraph = Vec::new();
+    for line in body.lines().map(str::trim) {
+        if is_underline(line) {
+            paragraph.clear();
+        } else if !line.is_empty() && !line.starts_with('#') {
+            paragraph.push(line);
+        } else if !paragraph.is_empty() {
+            break;
+        }
+    }
+    paragraph.join(" ")
+}

@@ -1,0 +1,63 @@
+//! The limits that every skill is held to, wherever it comes from.
+
+/// Characters in a name.
+pub const NAME_CHARS: usize = 64;
+/// Characters in a description that meets the standard. A longer one on disk loads with a warning.
+pub const DESCRIPTION_CHARS: usize = 1024;
+/// Bytes in the header of a `SKILL.md`.
+pub const HEADER_BYTES: usize = 16 << 10;
+/// Levels of nesting in a header or a `skill.toml`.
+pub const HEADER_LEVELS: usize = 32;
+/// YAML aliases in a header.
+pub const HEADER_ALIASES: usize = 64;
+/// Dependencies of one skill, and likewise its needs.
+pub const LIST_ITEMS: usize = 256;
+/// Bytes in a `SKILL.md` or a `skill.toml`.
+pub const MANIFEST_BYTES: u64 = 1 << 20;
+/// Bytes in any other file.
+pub const FILE_BYTES: u64 = 32 << 20;
+/// Bytes in all of a skill's files.
+pub const SKILL_BYTES: u64 = 64 << 20;
+/// Files in a skill.
+pub const SKILL_FILES: usize = 5000;
+/// Folders between a root and a file.
+pub const FOLDER_DEPTH: usize = 32;
+/// Bytes in a file's path inside its skill.
+pub const PATH_BYTES: usize = 1024;
+/// Skills in a chain of dependencies, the first included.
+pub const CHAIN_SKILLS: usize = 5;
+
+use super::Fault;
+use crate::error::quoted;
+
+/// Counts a skill's files against the limits, before their bytes are read.
+#[derive(Default)]
+pub(crate) struct Tally {
+    files: usize,
+    bytes: u64,
+}
+
+impl Tally {
+    pub fn add(&mut self, path: &str, size: u64) -> Result<(), Fault> {
+        self.files += 1;
+        self.bytes = self.bytes.saturating_add(size);
+        let most = most_bytes(path);
+        let detail = if size > most {
+            format!("{} is over the limit of {} MiB for such a file; make it smaller", quoted(path), most >> 20)
+        } else if path.len() > PATH_BYTES {
+            format!("the path {} is over the limit of {PATH_BYTES} bytes; shorten it", quoted(path))
+        } else if self.files > SKILL_FILES {
+            format!("the skill is over the limit of {SKILL_FILES} files; remove some")
+        } else if self.bytes > SKILL_BYTES {
+            format!("the skill's files are over the limit of {} MiB in all; remove some", SKILL_BYTES >> 20)
+        } else {
+            return Ok(());
+        };
+        Err(Fault::too_large(detail))
+    }
+}
+
+/// The most bytes that the file at this path inside a skill may have.
+pub(crate) fn most_bytes(path: &str) -> u64 {
+    if super::path::manifest_name(path).is_some() { MANIFEST_BYTES } else { FILE_BYTES }
+}

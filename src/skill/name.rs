@@ -1,0 +1,149 @@
+//! The names of skills, desks and groups.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
+
+use super::limits::NAME_CHARS;
+use crate::error::{Error, Result, quoted};
+
+macro_rules! name_type {
+    ($(#[$doc:meta])+ $name:ident) => {
+        $(#[$doc])+
+        #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(Arc<str>);
+
+        impl $name {
+            /// The name as text.
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl AsRef<str> for $name {
+            fn as_ref(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.serialize_str(&self.0)
+            }
+        }
+    };
+}
+
+name_type! {
+    /// A skill's name: lower-case letters and digits of any script, with single hyphens between.
+    ///
+    /// Parsing normalises, so `Gas & Costs` and `gas-costs` are one name.
+    SkillName
+}
+
+name_type! {
+    /// A desk's name: `[a-z0-9][a-z0-9_-]{0,63}`.
+    DeskName
+}
+
+name_type! {
+    /// The name of a group of desks, spelled like a desk's.
+    GroupName
+}
+
+impl SkillName {
+    /// Accepts only a name that is normalised already, as an agent's must be.
+    pub(crate) fn exact(text: &str) -> Result<Self> {
+        let name: Self = text.parse()?;
+        if name.as_str() == text {
+            return Ok(name);
+        }
+        Err(Error::invalid(format!(
+            "{} is not a valid skill name: use lower-case letters, digits and single hyphens, as in {name}",
+            quoted(text)
+        )))
+    }
+
+    /// A name that skilldesk normalised earlier. It is taken as it is, so that a newer Unicode
+    /// table cannot rename a stored skill.
+    pub(crate) fn trusted(text: &str) -> Self {
+        Self(text.into())
+    }
+}
+
+impl FromStr for SkillName {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let name = normalise(text);
+        if name.is_empty() {
+            Err(Error::invalid(format!("{} is not a skill name: it needs a letter or a digit", quoted(text))))
+        } else if name.chars().count() > NAME_CHARS {
+            let message = format!("the name {} is over the limit of {NAME_CHARS} characters; shorten it", quoted(text));
+            Err(Error::new(crate::Reason::TooLarge, message))
+        } else {
+            Ok(Self(name.into()))
+        }
+    }
+}
+
+/// NFKC, lower case, and one hyphen for each inner run of anything but letters and digits.
+pub(crate) fn normalise(text: &str) -> String {
+    let mut name = String::new();
+    let mut in_word = false;
+    // Lower-casing can leave a letter and a mark that compose, hence the second pass.
+    for c in text.nfkc().flat_map(char::to_lowercase).nfkc() {
+        // Many scripts spell words with marks that Unicode does not count as letters.
+        let keep = c.is_alphanumeric() || (in_word && is_combining_mark(c));
+        if keep && !in_word && !name.is_empty() {
+            name.push('-');
+        }
+        if keep {
+            name.push(c);
+        }
+        in_word = keep;
+    }
+    name
+}
+
+fn label(kind: &str, text: &str) -> Result<Arc<str>> {
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    if text.len() <= NAME_CHARS && text.starts_with(plain) && text.chars().all(|c| plain(c) || c == '-' || c == '_') {
+        return Ok(text.into());
+    }
+    Err(Error::invalid(format!(
+        "{} is not a {kind} name: use 1 to {NAME_CHARS} of a-z, 0-9, - and _, starting with a letter or a digit",
+        quoted(text)
+    )))
+}
+
+impl FromStr for DeskName {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        label("desk", text).map(Self)
+    }
+}
+
+impl FromStr for GroupName {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        label("group", text).map(Self)
+    }
+}

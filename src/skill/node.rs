@@ -1,0 +1,80 @@
+//! The tree that a YAML header and a TOML table both read into. Scalars keep their text as typed.
+
+use serde_json::Value;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Node {
+    Null,
+    Text(String),
+    /// A number or a boolean, as typed.
+    Typed(String),
+    List(Vec<Node>),
+    /// In the order written, repeated keys included.
+    Map(Vec<(String, Node)>),
+}
+
+/// Keys are the same whatever their letter case, and with `_` for `-`.
+pub(crate) fn same_key(a: &str, b: &str) -> bool {
+    let fold = |byte: u8| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
+    a.bytes().map(fold).eq(b.bytes().map(fold))
+}
+
+impl Node {
+    /// The last value under this key, unless it is null.
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        let (_, value) = self.entries().iter().rfind(|(name, _)| same_key(name, key))?;
+        (*value != Self::Null).then_some(value)
+    }
+
+    pub fn entries(&self) -> &[(String, Node)] {
+        match self {
+            Self::Map(entries) => entries,
+            _ => &[],
+        }
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) | Self::Typed(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// Keeps the last of each repeated key, naming those in `repeated`, and applies `<<` merges.
+    pub fn tidy(self, repeated: &mut Vec<String>) -> Self {
+        match self {
+            Self::List(items) => Self::List(items.into_iter().map(|item| item.tidy(repeated)).collect()),
+            Self::Map(entries) => {
+                let mut seen = std::collections::HashSet::new();
+                let (mut own, mut merged) = (Vec::new(), Vec::new());
+                for (key, value) in entries.into_iter().rev() {
+                    match (key.as_str(), value.tidy(repeated)) {
+                        ("<<", Self::Map(more)) => merged.extend(more),
+                        ("<<", Self::List(maps)) => merged.extend(maps.iter().flat_map(Self::entries).cloned()),
+                        (_, value) if seen.insert(key.clone()) => own.push((key, value)),
+                        _ => repeated.push(key),
+                    }
+                }
+                own.reverse();
+                own.extend(merged.into_iter().filter(|(key, _)| seen.insert(key.clone())));
+                Self::Map(own)
+            }
+            scalar => scalar,
+        }
+    }
+
+    /// As JSON. A number stays one only if JSON would write it the same, so `1.10` is text.
+    pub fn to_json(&self) -> Value {
+        match self {
+            Self::Null => Value::Null,
+            Self::Text(text) => text.as_str().into(),
+            Self::Typed(text) => match serde_json::from_str::<Value>(&text.to_lowercase()) {
+                Ok(Value::Bool(flag)) => flag.into(),
+                Ok(Value::Number(number)) if number.to_string() == *text => number.into(),
+                _ => text.as_str().into(),
+            },
+            Self::List(items) => items.iter().map(Self::to_json).collect(),
+            Self::Map(entries) => entries.iter().map(|(key, value)| (key.clone(), value.to_json())).collect(),
+        }
+    }
+}

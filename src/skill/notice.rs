@@ -1,0 +1,146 @@
+//! What reading has to say about a file: a warning if it loaded, a skip if it did not.
+
+use std::fmt;
+
+use crate::error::{Error, Reason};
+
+/// The codes of warnings. docs/writing-skills.md gives the fix for each.
+pub(crate) mod code {
+    pub const NO_HEADER: &str = "no-header";
+    pub const NO_CLOSING_FENCE: &str = "no-closing-fence";
+    pub const UNQUOTED_VALUE: &str = "unquoted-value";
+    pub const TAB_INDENT: &str = "tab-indent";
+    pub const JSON5_VALUE: &str = "json5-value";
+    pub const REPEATED_KEY: &str = "repeated-key";
+    pub const KEY_SPELLING: &str = "key-spelling";
+    pub const NAME_NORMALISED: &str = "name-normalised";
+    pub const NAME_UNLIKE_FOLDER: &str = "name-unlike-folder";
+    pub const NO_DESCRIPTION: &str = "no-description";
+    pub const LONG_DESCRIPTION: &str = "long-description";
+    pub const UNKNOWN_NEED: &str = "unknown-need";
+    pub const FILE_LEFT_OUT: &str = "file-left-out";
+}
+
+/// Something that was repaired, guessed or left out while a skill loaded.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Warning {
+    /// A fixed word for the kind of warning, such as `unquoted-value`.
+    pub code: String,
+    /// What was found and what to do, with the line where there is one.
+    pub detail: String,
+    /// The line of the manifest, counted from 1.
+    pub line: Option<u32>,
+}
+
+impl Warning {
+    pub(crate) fn new(code: &str, line: Option<u32>, detail: impl fmt::Display) -> Self {
+        Self { code: code.into(), detail: at_line(line, detail), line }
+    }
+}
+
+/// A file or folder that gave no skill.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Skip {
+    /// Its path, beginning with the folder as it was given.
+    pub location: String,
+    /// The kind of fault.
+    pub reason: SkipReason,
+    /// What was found and what to do, with the line where there is one.
+    pub detail: String,
+    /// The line of the manifest, counted from 1.
+    pub line: Option<u32>,
+}
+
+/// Why a file gave no skill.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SkipReason {
+    /// The manifest names nothing.
+    MissingName,
+    /// The header or TOML cannot be read, or a known key has an impossible shape.
+    MalformedFrontmatter,
+    /// Another skill in the same root has the name.
+    DuplicateName,
+    /// Permissions, a bad link, not a regular file, or an unknown encoding.
+    Unreadable,
+    /// Past one of the [`limits`](super::limits).
+    TooLarge,
+}
+
+impl fmt::Display for SkipReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::MissingName => "missing-name",
+            Self::MalformedFrontmatter => "malformed-frontmatter",
+            Self::DuplicateName => "duplicate-name",
+            Self::Unreadable => "unreadable",
+            Self::TooLarge => "too-large",
+        })
+    }
+}
+
+impl serde::Serialize for SkipReason {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// A skip that does not know its location yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Fault {
+    pub reason: SkipReason,
+    pub detail: String,
+    pub line: Option<u32>,
+    /// Which manifest is at fault, for a skill that may have two.
+    pub file: Option<&'static str>,
+}
+
+impl Fault {
+    pub fn new(reason: SkipReason, detail: impl Into<String>) -> Self {
+        Self { reason, detail: detail.into(), line: None, file: None }
+    }
+
+    pub fn malformed(detail: impl Into<String>) -> Self {
+        Self::new(SkipReason::MalformedFrontmatter, detail)
+    }
+
+    pub fn unreadable(detail: impl Into<String>) -> Self {
+        Self::new(SkipReason::Unreadable, detail)
+    }
+
+    pub fn too_large(detail: impl Into<String>) -> Self {
+        Self::new(SkipReason::TooLarge, detail)
+    }
+
+    pub fn at(self, line: impl Into<Option<u32>>) -> Self {
+        Self { line: line.into(), ..self }
+    }
+
+    pub fn within(self, file: &'static str) -> Self {
+        Self { file: Some(file), ..self }
+    }
+
+    pub fn skip(&self, location: impl Into<String>) -> Skip {
+        Skip { location: location.into(), reason: self.reason, detail: self.to_string(), line: self.line }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&at_line(self.line, &self.detail))
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        let reason = if fault.reason == SkipReason::TooLarge { Reason::TooLarge } else { Reason::InvalidSkill };
+        let message = fault.file.map_or_else(|| fault.to_string(), |file| format!("{file}: {fault}"));
+        Error::new(reason, message).with("skip_reason", fault.reason)
+    }
+}
+
+fn at_line(line: Option<u32>, detail: impl fmt::Display) -> String {
+    line.map_or_else(|| detail.to_string(), |line| format!("line {line}: {detail}"))
+}

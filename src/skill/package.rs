@@ -1,0 +1,69 @@
+//! A package's manifest: `package.toml` or `.claude-plugin/plugin.json`.
+
+use super::node::Node;
+use super::{Fault, text, toml_file, yaml};
+use crate::error::quoted;
+
+pub(crate) const TOML: &str = "package.toml";
+pub(crate) const PLUGIN: &str = ".claude-plugin/plugin.json";
+
+/// What a package says of itself. Empty text is a field that it does not give.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct PackageManifest {
+    pub name: String,
+    pub version: String,
+    pub description: String,
+    /// Folders of skills beside `skills/`, relative to the package's.
+    pub folders: Vec<String>,
+}
+
+impl PackageManifest {
+    /// Reads the manifest at `path`, one of [`TOML`] and [`PLUGIN`]. Fields that are set already stay.
+    pub fn read(mut self, path: &str, bytes: &[u8]) -> Result<Self, Fault> {
+        let text = text::decode(bytes)?;
+        let table = if path == TOML {
+            let package = toml_file::parse(&text)?.get("package").cloned();
+            package.ok_or_else(|| Fault::malformed("there is no [package] table; add one, or remove the file"))?
+        } else {
+            yaml::parse_json5(&text).ok_or_else(|| match serde_json::from_str::<serde::de::IgnoredAny>(&text) {
+                Err(error) => Fault::malformed(format!("not valid JSON ({error})")).at(error.line() as u32),
+                Ok(_) => Fault::too_large("nested too deeply; flatten it"),
+            })?
+        };
+        if !matches!(table, Node::Map(_)) {
+            return Err(Fault::malformed("it must hold keys, such as name and version"));
+        }
+        let wrong = |key: &str| Fault::malformed(format!("cannot read {key}: it must be text"));
+        for (key, field) in [("name", &mut self.name), ("version", &mut self.version), ("description", &mut self.description)] {
+            if let Some(value) = table.get(key).filter(|_| field.is_empty()) {
+                *field = value.text().ok_or_else(|| wrong(key))?.trim().into();
+            }
+        }
+        if !self.name.is_empty() {
+            check_name(&self.name)?;
+        }
+        let folders = match table.get("skills").filter(|_| path == PLUGIN) {
+            Some(Node::List(folders)) => folders.as_slice(),
+            one => one.map_or(&[][..], std::slice::from_ref),
+        };
+        for folder in folders {
+            let folder = folder.text().ok_or_else(|| wrong("skills"))?.trim().replace('\\', "/");
+            if folder.starts_with('/') || folder.split('/').any(|part| part == "..") {
+                return Err(Fault::malformed(format!("the folder {} is outside the package; move it in", quoted(&folder))));
+            }
+            self.folders.push(itertools::join(folder.split('/').filter(|part| !matches!(*part, "" | ".")), "/"));
+        }
+        Ok(self)
+    }
+}
+
+/// A package's name is kept as typed, and must be short enough to show and to store.
+pub(crate) fn check_name(name: &str) -> Result<(), Fault> {
+    if name.len() > 255 {
+        Err(Fault::too_large(format!("the package name {} is over the limit of 255 bytes", quoted(name))))
+    } else if super::normalise(name).is_empty() || name.contains(char::is_control) {
+        Err(Fault::malformed(format!("{} is not a package name: use letters, digits and hyphens", quoted(name))))
+    } else {
+        Ok(())
+    }
+}

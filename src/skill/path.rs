@@ -1,0 +1,74 @@
+//! Which names of files and folders mean something, and which paths a skill may hold.
+
+use super::limits::FOLDER_DEPTH;
+use super::{Fault, FileInfo};
+use crate::error::quoted;
+
+pub(crate) const MARKDOWN: &str = "SKILL.md";
+pub(crate) const TOML: &str = "skill.toml";
+
+/// The standard spelling of a manifest's name, if this is one in any letter case.
+pub(crate) fn manifest_name(name: &str) -> Option<&'static str> {
+    [MARKDOWN, TOML].into_iter().find(|manifest| manifest.eq_ignore_ascii_case(name))
+}
+
+/// Whether a file or folder of this name is never looked at: tools' litter and editors' spare copies.
+pub(crate) fn is_ignored(name: &str) -> bool {
+    const NAMES: [&str; 9] =
+        [".git", "node_modules", ".venv", "venv", "__pycache__", "__MACOSX", ".archive", ".worktrees", ".DS_Store"];
+    NAMES.contains(&name)
+        || ["..", "._", ".#"].iter().any(|start| name.starts_with(start))
+        || name.ends_with('~')
+        || (name.starts_with('#') && name.ends_with('#'))
+        || (name.starts_with('.') && [".swp", ".swo", ".swx"].iter().any(|end| name.ends_with(end)))
+}
+
+/// Why a file of this name is not handed to desks, if it is not.
+pub(crate) fn left_out(name: &str) -> Option<&'static str> {
+    if name == ".env" {
+        Some("it usually holds secrets; keep it outside the skill")
+    } else if name.contains(|c: char| c == '\\' || c.is_control()) {
+        Some("its name has a backslash or a control character; rename it")
+    } else {
+        None
+    }
+}
+
+/// Accepts the paths that reading the skill's folder from disk would give, and no others.
+pub(crate) fn check(path: &str) -> Result<(), Fault> {
+    let refuse = |why: &str| Err(Fault::malformed(format!("{} cannot be a skill's file: {why}", quoted(path))));
+    if path == MARKDOWN || path == TOML {
+        return Ok(());
+    }
+    if path.split('/').count() > FOLDER_DEPTH {
+        return Err(Fault::too_large(format!("{} is over the limit of {FOLDER_DEPTH} folders deep", quoted(path))));
+    }
+    for part in path.split('/') {
+        if matches!(part, "" | "." | "..") || part.len() > 255 {
+            return refuse("give a plain path inside the skill's folder, such as scripts/size.sh");
+        } else if manifest_name(part).is_some() {
+            return refuse("a skill has one SKILL.md and one skill.toml, at its top and spelled so");
+        } else if is_ignored(part) {
+            return refuse("such names are ignored when skills are read; choose another");
+        } else if let Some(why) = left_out(part) {
+            return refuse(why);
+        }
+    }
+    Ok(())
+}
+
+/// Refuses files that no folder could hold together. `files` must be sorted by path.
+pub(super) fn check_together(files: &[FileInfo]) -> Result<(), Fault> {
+    for (index, file) in files.iter().enumerate() {
+        let is_file = |path: &str| files[..index].binary_search_by(|other| other.path.as_str().cmp(path)).is_ok();
+        let folders = file.path.match_indices('/').map(|(slash, _)| &file.path[..slash]);
+        if let Some(taken) = folders.chain([file.path.as_str()]).find(|path| is_file(path)) {
+            return Err(Fault::malformed(format!(
+                "{} clashes with the file {}; choose another path",
+                quoted(&file.path),
+                quoted(taken)
+            )));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,82 @@
+//! From a skill's files to the skill. Every skill comes through here, whatever its origin.
+
+use std::sync::Arc;
+
+use super::fields::Fields;
+use super::limits::Tally;
+use super::path::{self, MARKDOWN, TOML};
+use super::{Blob, Fault, FileInfo, Skill, Warning, code, content_digest, header, text, toml_file};
+
+/// A skill's files: the bytes of its manifests, and the digests of all.
+#[derive(Default)]
+pub(crate) struct Sources<'a> {
+    /// The name of the skill's folder, if it has one.
+    pub folder: Option<&'a str>,
+    pub markdown: Option<&'a [u8]>,
+    pub toml: Option<&'a [u8]>,
+    /// Manifests included, in any order.
+    pub files: Vec<FileInfo>,
+    /// What gathering the files had to say.
+    pub warnings: Vec<Warning>,
+}
+
+/// A skill, with the parts that are not kept in memory.
+#[derive(Clone, Debug)]
+pub(crate) struct Reading {
+    pub skill: Skill,
+    pub body: Blob,
+    /// The manifests' keys as read, unknown ones too.
+    pub frontmatter: serde_json::Value,
+}
+
+pub(crate) fn read(sources: Sources<'_>) -> Result<Reading, Fault> {
+    let Sources { folder, markdown, toml, mut files, warnings } = sources;
+    files.sort_by(|a, b| a.path.cmp(&b.path));
+    let mut tally = Tally::default();
+    files.iter().try_for_each(|file| tally.add(&file.path, file.size))?;
+    path::check_together(&files)?;
+
+    let mut fields = Fields::default();
+    let (mut body, mut headerless) = (String::new(), false);
+    if let Some(bytes) = markdown {
+        let text = text::decode(bytes).map_err(|fault| fault.within(MARKDOWN))?;
+        let parts = header::split(&text).map_err(|fault| fault.within(MARKDOWN))?;
+        headerless = parts.header.is_none();
+        parts.header.into_iter().for_each(|header| fields.add(MARKDOWN, header));
+        body = parts.body.into();
+    }
+    if let Some(bytes) = toml {
+        let table = text::decode(bytes).and_then(|text| toml_file::skill_table(&text));
+        fields.add(TOML, table.map_err(|fault| fault.within(TOML))?);
+    }
+    let frontmatter = fields.to_json();
+    if headerless {
+        fields.default_to("name", || folder.unwrap_or_default().into());
+        fields.default_to("description", || header::guess_description(&body));
+    }
+    if headerless && toml.is_none() {
+        let detail = "there is no header, so the name is the folder's and the description is a guess; add a header";
+        fields.warnings.push(Warning::new(code::NO_HEADER, Some(1), detail));
+    }
+    let (manifest, steps) = fields.manifest(folder)?;
+    let body = Blob::new(body);
+    let skill = Skill {
+        manifest: Arc::new(manifest),
+        steps,
+        content_digest: content_digest(&files),
+        files,
+        body: body.digest,
+        warnings: fields.warnings.into_iter().chain(warnings).collect(),
+    };
+    Ok(Reading { skill, body, frontmatter })
+}
+
+impl Reading {
+    /// Refuses what was repaired or falls short of the standard, as an agent's skill must not.
+    pub fn strict(self) -> Result<Self, Fault> {
+        match self.skill.warnings.first() {
+            Some(warning) => Err(Fault::malformed(format!("the skill must meet the standard as written: {}", warning.detail))),
+            None => Ok(self),
+        }
+    }
+}

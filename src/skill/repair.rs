@@ -1,0 +1,299 @@
+//! Reads a header as its writer meant it, where YAML would refuse or misread it.
+//!
+//! A header is cut into blocks, one for each key. Only a block that fails by itself is rewritten,
+//! in as many lines as it had, so no repair touches another key or moves a line number.
+
+use std::collections::BTreeSet;
+
+use super::fields::{is_known_key, is_need_key};
+use super::limits::HEADER_LEVELS;
+use super::node::{Node, same_key};
+use super::{Fault, SkipReason, Warning, code, yaml};
+use crate::error::quoted;
+
+/// A header's keys, and the line of the file that each is on.
+pub(super) struct Parsed {
+    pub node: Node,
+    pub lines: Vec<(String, u32)>,
+    pub warnings: Vec<Warning>,
+}
+
+/// Parses a header whose first line is line `first` of its file.
+pub(super) fn parse(header: &str, first: u32) -> Result<Parsed, Fault> {
+    let mut lines: Vec<String> = header.lines().map(String::from).collect();
+    let mut mender = Mender { anchors: yaml::anchors(header), warnings: Vec::new() };
+    let mut node = match parse_keys(header, first) {
+        Err(fault) if fault.reason == SkipReason::MalformedFrontmatter => {
+            mender.mend_all(&mut lines, first, 0)?;
+            parse_keys(&(lines.join("\n") + "\n"), first)?
+        }
+        parsed => parsed?,
+    };
+    let mut key_lines = Vec::new();
+    for range in blocks(&lines) {
+        let (block, line) = (&lines[range.clone()], first + range.start as u32);
+        let Some((key, value)) = key_of(&block[0]) else { continue };
+        let nth = key_lines.iter().filter(|(earlier, _)| earlier == key).count();
+        if let Node::Map(entries) = &mut node
+            && let Some((_, read)) = entries.iter_mut().filter(|(name, _)| name == key).nth(nth)
+        {
+            mender.reread(key, value, &block[1..], line, read)?;
+        }
+        key_lines.push((key.to_owned(), line));
+    }
+    Ok(Parsed { node, lines: key_lines, warnings: mender.warnings })
+}
+
+pub(super) fn parse_keys(header: &str, first: u32) -> Result<Node, Fault> {
+    match yaml::parse(header) {
+        Ok(Node::Null) => Ok(Node::Map(Vec::new())),
+        Ok(map @ Node::Map(_)) => Ok(map),
+        Ok(_) => Err(Fault::malformed("the header must be lines of `key: value`").at(first)),
+        Err(fault) => Err(Fault { line: fault.line.map(|line| line + first - 1), ..fault }),
+    }
+}
+
+/// The key that a line opens, and the rest of the line.
+pub(super) fn key_of(line: &str) -> Option<(&str, &str)> {
+    let line = line.trim();
+    if let Some(quote @ ('"' | '\'')) = line.chars().next() {
+        let (key, rest) = line[1..].split_once(quote)?;
+        return Some((key, rest.trim_start().strip_prefix(':')?.trim_start()));
+    }
+    if is_item(line) || line.starts_with(|c| "#[]{},*`>|@".contains(c)) {
+        return None;
+    }
+    let ends_key = |&(colon, _): &(usize, &str)| {
+        line[colon + 1..].chars().next().is_none_or(char::is_whitespace) || is_known_key(&line[..colon])
+    };
+    let (colon, _) = line.match_indices(':').find(ends_key)?;
+    (colon > 0).then(|| (line[..colon].trim_end(), line[colon + 1..].trim_start()))
+}
+
+fn is_item(line: &str) -> bool {
+    line.trim_start().strip_prefix('-').is_some_and(|rest| rest.chars().next().is_none_or(char::is_whitespace))
+}
+
+fn is_content(line: &str) -> bool {
+    !line.trim().is_empty() && !line.trim_start().starts_with('#')
+}
+
+fn indent(line: &str) -> usize {
+    line.len() - line.trim_start_matches([' ', '\t']).len()
+}
+
+/// The lines of each key, or of each item if the lines are a list.
+fn blocks(lines: &[String]) -> Vec<std::ops::Range<usize>> {
+    let Some(mut start) = lines.iter().position(|line| is_content(line)) else { return Vec::new() };
+    let (margin, list) = (indent(&lines[start]), is_item(&lines[start]));
+    let opens = |line: &str| indent(line) <= margin && if list { is_item(line) } else { key_of(line).is_some() };
+    let mut found = Vec::new();
+    while start < lines.len() {
+        let after = start + braced_lines(&lines[start..]).unwrap_or(1);
+        let end = (after..lines.len()).find(|&index| opens(&lines[index])).unwrap_or(lines.len());
+        found.push(start..end);
+        start = end;
+    }
+    found
+}
+
+/// How many lines `metadata` takes if it is JSON5, whose own keys may stand at any margin.
+fn braced_lines(lines: &[String]) -> Option<usize> {
+    let (_, value) = key_of(&lines[0]).filter(|(key, _)| same_key(key, "metadata"))?;
+    let mut text = value.to_owned();
+    let mut open = value.matches('{').count() as isize - value.matches('}').count() as isize;
+    for (index, line) in lines.iter().enumerate().skip(1) {
+        text = text + "\n" + line;
+        open += line.matches('{').count() as isize - line.matches('}').count() as isize;
+        if open <= 0 && !line.trim().is_empty() {
+            return matches!(yaml::parse_json5(&text), Some(Node::Map(_))).then_some(index + 1);
+        }
+    }
+    None
+}
+
+fn json5(value: &str, rest: &[String]) -> Option<Node> {
+    let rest = rest.iter().map(String::as_str).filter(|line| is_content(line));
+    let text = itertools::join([value].into_iter().chain(rest), "\n");
+    yaml::parse_json5(&text).filter(|node| matches!(node, Node::Map(_) | Node::List(_)))
+}
+
+/// A value and the lines under it, taken as plain text.
+fn as_text(value: &str, rest: &[String], line: u32) -> Result<String, Fault> {
+    let is_scalar_mark = value.starts_with(['|', '>']) && value[1..].chars().all(|c| "+-123456789".contains(c));
+    let joint = if is_scalar_mark && value.starts_with('|') { '\n' } else { ' ' };
+    let mut text = if is_scalar_mark { String::new() } else { value.to_owned() };
+    for (offset, more) in (1..).zip(rest) {
+        let is_comment = more.starts_with('#') || more.trim_start().starts_with("# ");
+        // Folding a stray key into a text would lose it, and with it perhaps what gates the skill.
+        if let Some((key, _)) = key_of(more)
+            && key.starts_with(char::is_lowercase)
+            && (is_known_key(key) || is_need_key(key))
+        {
+            let detail = format!("{} is indented as if it were part of the value above; line it up", quoted(key));
+            return Err(Fault::malformed(detail).at(line + offset));
+        } else if more.trim().is_empty() {
+            text.push('\n');
+        } else if !is_comment {
+            if !text.is_empty() && !text.ends_with('\n') {
+                text.push(joint);
+            }
+            text.push_str(more.trim());
+        }
+    }
+    let text = text.trim();
+    let unquoted = ['"', '\''].into_iter().find_map(|quote| {
+        let inner = text.strip_prefix(quote)?.strip_suffix(quote)?;
+        // In `"buy" or "sell"` the quotes at the ends are not a pair.
+        let closes_early = inner.split_once(quote).is_some_and(|(before, after)| {
+            !before.ends_with(char::is_whitespace) && !after.starts_with(char::is_alphanumeric)
+        });
+        (!closes_early).then_some(inner)
+    });
+    Ok(unquoted.unwrap_or(text).to_owned())
+}
+
+struct Mender<'a> {
+    anchors: BTreeSet<&'a str>,
+    warnings: Vec<Warning>,
+}
+
+impl Mender<'_> {
+    /// Whether a block parses by itself, given stand-ins for the anchors that it uses.
+    fn is_sound(&self, block: &[String]) -> bool {
+        let text: String = block.iter().map(|line| format!(" {line}\n")).collect();
+        let stand_ins: BTreeSet<_> = yaml::aliases(&text, &self.anchors).map(|name| format!("&{name} ~,")).collect();
+        let document = format!("- [{}]\n-\n{text}", itertools::join(stand_ins, " "));
+        match yaml::parse(&document) {
+            Ok(Node::List(items)) => matches!(items[..], [_, Node::Map(_) | Node::List(_)]),
+            // The parse of the whole header reports a limit, with its line.
+            Err(fault) => fault.reason == SkipReason::TooLarge,
+            Ok(_) => false,
+        }
+    }
+
+    fn mend_all(&mut self, lines: &mut [String], first: u32, level: usize) -> Result<(), Fault> {
+        for line in lines.iter_mut().filter(|line| line.trim().is_empty()) {
+            line.retain(|c| c == ' ');
+        }
+        for range in blocks(lines) {
+            let line = first + range.start as u32;
+            if level < HEADER_LEVELS && !self.is_sound(&lines[range.clone()]) {
+                self.mend(&mut lines[range], line, level)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn mend(&mut self, block: &mut [String], line: u32, level: usize) -> Result<(), Fault> {
+        if self.expand_tabs(block, line) {
+            return Ok(());
+        }
+        let opening = block[0].clone();
+        let margin = &opening[..indent(&opening)];
+        if is_item(&opening) {
+            let value = opening.trim()[1..].trim_start();
+            // Prose with a colon also looks like a key, so only a single word counts as one.
+            if key_of(value).is_some_and(|(key, _)| !key.contains(' ')) {
+                block[0] = opening.replacen('-', " ", 1);
+                self.mend_all(block, line, level + 1)?;
+                block[0].replace_range(margin.len()..=margin.len(), "-");
+                return Ok(());
+            }
+            return self.rewrite(block, &format!("{margin}-"), "the item", value, line);
+        }
+        let Some((key, value)) = key_of(&opening) else {
+            return Err(Fault::malformed("expected `key: value`; correct the line, or move it below the header").at(line));
+        };
+        let lead = format!("{margin}{}:", yaml::inline(&key.into()));
+        if opening.trim().strip_prefix(key).is_some_and(|rest| !value.is_empty() && rest.strip_prefix(':') == Some(value)) {
+            self.warn(code::KEY_SPELLING, line, format!("put a space after the colon of {}", quoted(key)));
+            block[0] = format!("{lead} {value}");
+            if self.is_sound(block) {
+                return Ok(());
+            }
+        }
+        if level == 0 && same_key(key, "name") {
+            return Err(Fault::malformed("the name is not valid YAML; write it as lower-case words and hyphens").at(line));
+        }
+        let first_below = block[1..].iter().find(|line| is_content(line));
+        let nests = !is_content(value.strip_prefix('&').map_or(value, |anchor| anchor.trim_start_matches(|c| c != ' ')))
+            && !same_key(key, "description")
+            && first_below.is_some_and(|below| is_item(below) || key_of(below).is_some());
+        if nests {
+            return self.mend_all(&mut block[1..], line + 1, level + 1);
+        }
+        self.rewrite(block, &lead, &format!("the value of {}", quoted(key)), value, line)
+    }
+
+    /// Turns tabs in the margin to spaces. True if that was all that the block needed.
+    fn expand_tabs(&mut self, block: &mut [String], line: u32) -> bool {
+        let Some(at) = block.iter().position(|text| text[..indent(text)].contains('\t')) else { return false };
+        self.warn(code::TAB_INDENT, line + at as u32, "a tab is used to indent; use spaces".into());
+        let expand = |spaces: &str| -> Vec<String> {
+            let widen = |text: &String| text[..indent(text)].replace('\t', spaces) + &text[indent(text)..];
+            block.iter().map(widen).collect()
+        };
+        let sound = ["  ", "    ", "        "].into_iter().map(expand).find(|lines| self.is_sound(lines));
+        let mended = sound.is_some();
+        let lines = sound.unwrap_or_else(|| expand("  "));
+        block.clone_from_slice(&lines);
+        mended
+    }
+
+    /// Puts the block's whole value on its first line, in a form that YAML reads.
+    fn rewrite(&mut self, block: &mut [String], lead: &str, what: &str, value: &str, line: u32) -> Result<(), Fault> {
+        let meant = if let Some(node) = json5(value, &block[1..]) {
+            self.warn(code::JSON5_VALUE, line, format!("{what} is JSON5; write it as YAML"));
+            node.to_json()
+        } else {
+            self.warn(code::UNQUOTED_VALUE, line, format!("{what} is not valid YAML, and was read as text; quote it"));
+            as_text(value, &block[1..], line)?.into()
+        };
+        block.fill(String::new());
+        block[0] = format!("{lead} {}", yaml::inline(&meant));
+        Ok(())
+    }
+
+    /// Corrects the values that are valid YAML and yet not what was meant.
+    fn reread(&mut self, key: &str, value: &str, rest: &[String], line: u32, read: &mut Node) -> Result<(), Fault> {
+        if same_key(key, "description") {
+            let below = rest.iter().map(|line| line.trim()).find(|line| is_content(line));
+            let start = if is_content(value) { value } else { below.unwrap_or(value) };
+            if start.is_empty() || start.starts_with(|c| "\"'|>&*[{".contains(c)) || is_item(start) {
+                return Ok(());
+            }
+            let value = if below.is_some() && value.starts_with("# ") { "" } else { value };
+            let text = match read {
+                Node::Map(_) => as_text(value, rest, line)?,
+                _ => as_text(value, rest, line).unwrap_or_default(),
+            };
+            let has_hash = text.starts_with('#') || text.contains(" #") || text.contains("\t#");
+            if has_hash || matches!(read, Node::Map(_)) {
+                let detail = "YAML would misread the description at ` #` or `: `, so it was read as text; quote it";
+                self.warn(code::UNQUOTED_VALUE, line, detail.into());
+                *read = Node::Text(text);
+            }
+        } else if same_key(key, "metadata") {
+            let meant = match read {
+                Node::Text(text) => json5(text, &[]),
+                _ if has_garbled_key(read) => json5(value, rest),
+                _ => None,
+            };
+            if let Some(meant) = meant.filter(|meant| meant != read) {
+                self.warn(code::JSON5_VALUE, line, "the value of \"metadata\" is JSON5; write it as YAML".into());
+                *read = meant;
+            }
+        }
+        Ok(())
+    }
+
+    fn warn(&mut self, code: &str, line: u32, detail: String) {
+        self.warnings.push(Warning::new(code, Some(line), detail));
+    }
+}
+
+/// Whether YAML took a JSON5 comment, or a `key:value` without its space, for a key.
+fn has_garbled_key(node: &Node) -> bool {
+    node.entries().iter().any(|(key, value)| key.contains(':') || key.starts_with('/') || has_garbled_key(value))
+}

@@ -1,0 +1,190 @@
+//! YAML to a [`Node`] and back, within limits. The only file that uses serde_yaml.
+
+use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+
+use super::Fault;
+use super::limits::{HEADER_ALIASES, HEADER_LEVELS};
+use super::node::Node;
+
+/// What aliases may add to a document, in bytes of text and of tree.
+const EXPANSION: usize = 2 << 20;
+/// What one node is counted as.
+const NODE_COST: usize = 32;
+
+/// Parses one document. A fault's line is counted from the start of `text`.
+///
+/// The parser is quadratic in nesting, so the caller must have bounded the length of `text`.
+pub(crate) fn parse(text: &str) -> Result<Node, Fault> {
+    if aliases(text, &anchors(text)).count() > HEADER_ALIASES {
+        return Err(Fault::too_large(format!("over the limit of {HEADER_ALIASES} aliases; write the values out")));
+    }
+    let pass = |shape: Option<&Node>| {
+        let budget = Budget::new(text);
+        let tree = Tree { shape, level: 0, budget: &budget };
+        let node = tree.deserialize(serde_yaml::Deserializer::from_str(text)).map_err(|error| {
+            let line = error.location().map(|location| location.line() as u32);
+            let message = error.to_string();
+            let cause = message.split(" at line ").next().unwrap_or_default();
+            budget.spent.take().unwrap_or_else(|| Fault::malformed(format!("not valid YAML ({cause})"))).at(line)
+        })?;
+        Ok((node, budget.saw_typed.get()))
+    };
+    // Untyped, the parser turns `1.10` into 1.1. Once the shape is known, a second pass can ask
+    // for each such scalar as a string, and gets it as typed.
+    match pass(None)? {
+        (node, false) => Ok(node),
+        (shape, true) => Ok(pass(Some(&shape))?.0),
+    }
+}
+
+/// Parses JSON5, which reads into the same tree under the same limits.
+pub(super) fn parse_json5(text: &str) -> Option<Node> {
+    let budget = Budget::new(text);
+    let mut parser = json5::Deserializer::from_str(text);
+    let node = Tree { shape: None, level: 1, budget: &budget }.deserialize(&mut parser).ok()?;
+    // The tree is shallow, so reading it again only checks that nothing follows it.
+    json5::from_str::<de::IgnoredAny>(text).ok().map(|_| node)
+}
+
+/// Writes a value as a YAML document.
+pub(crate) fn emit(value: &impl serde::Serialize) -> Result<String, Fault> {
+    serde_yaml::to_string(value).map_err(|error| Fault::malformed(format!("cannot be written as YAML ({error})")))
+}
+
+/// Writes a value on one line, as JSON that YAML reads the same.
+pub(super) fn inline(value: &serde_json::Value) -> String {
+    let special = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    let escape = |c: char| if special(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    value.to_string().chars().map(escape).collect()
+}
+
+/// The names that follow `&` at the start of a word: every anchor, and perhaps some prose.
+pub(super) fn anchors(text: &str) -> BTreeSet<&str> {
+    marked(text, '&').collect()
+}
+
+/// Each use of one of these anchors.
+pub(super) fn aliases<'a>(text: &'a str, anchors: &BTreeSet<&str>) -> impl Iterator<Item = &'a str> {
+    marked(text, '*').filter(|name| anchors.contains(name))
+}
+
+fn marked(text: &str, mark: char) -> impl Iterator<Item = &str> {
+    text.split(|c: char| c.is_whitespace() || "[]{},:".contains(c))
+        .filter_map(move |word| word.strip_prefix(mark))
+        .filter(|name| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_'))
+}
+
+struct Budget {
+    left: Cell<usize>,
+    saw_typed: Cell<bool>,
+    /// The limit that was passed, which serde's error type cannot carry.
+    spent: Cell<Option<Fault>>,
+}
+
+impl Budget {
+    fn new(text: &str) -> Self {
+        Self { left: Cell::new(EXPANSION + text.len() * NODE_COST), saw_typed: Cell::new(false), spent: Cell::new(None) }
+    }
+
+    fn refuse<E: de::Error>(&self, detail: String) -> E {
+        self.spent.set(Some(Fault::too_large(detail)));
+        E::custom("too large")
+    }
+
+    fn charge<E: de::Error>(&self, cost: usize) -> Result<(), E> {
+        let refusal = || format!("aliases expand past the limit of {} MiB; write the values out", EXPANSION >> 20);
+        self.left.set(self.left.get().checked_sub(cost).ok_or_else(|| self.refuse(refusal()))?);
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Tree<'a> {
+    /// What the first pass found here.
+    shape: Option<&'a Node>,
+    level: usize,
+    budget: &'a Budget,
+}
+
+impl<'a> Tree<'a> {
+    fn inside<E: de::Error>(self) -> Result<Self, E> {
+        if self.level >= HEADER_LEVELS {
+            return Err(self.budget.refuse(format!("nested past the limit of {HEADER_LEVELS} levels; flatten it")));
+        }
+        Ok(Self { shape: None, level: self.level + 1, ..self })
+    }
+
+    fn typed<E>(self, value: impl ToString) -> Result<Node, E> {
+        self.budget.saw_typed.set(true);
+        Ok(Node::Typed(value.to_string()))
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Tree<'_> {
+    type Value = Node;
+
+    fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<Node, D::Error> {
+        self.budget.charge(NODE_COST)?;
+        match self.shape {
+            Some(Node::Typed(_)) => de::Deserialize::deserialize(parser).map(Node::Typed),
+            _ => parser.deserialize_any(self),
+        }
+    }
+}
+
+macro_rules! visit_typed {
+    ($($method:ident: $type:ty),+) => {
+        $(fn $method<E: de::Error>(self, value: $type) -> Result<Node, E> {
+            self.typed(value)
+        })+
+    };
+}
+
+impl<'de> Visitor<'de> for Tree<'_> {
+    type Value = Node;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a value without a ! tag")
+    }
+
+    visit_typed!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64);
+
+    fn visit_unit<E: de::Error>(self) -> Result<Node, E> {
+        Ok(Node::Null)
+    }
+
+    fn visit_none<E: de::Error>(self) -> Result<Node, E> {
+        Ok(Node::Null)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Node, E> {
+        self.budget.charge(text.len())?;
+        Ok(Node::Text(text.into()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut source: A) -> Result<Node, A::Error> {
+        let inside = self.inside()?;
+        let shapes = if let Some(Node::List(shapes)) = self.shape { shapes.as_slice() } else { &[] };
+        let mut items = Vec::new();
+        while let Some(item) = source.next_element_seed(Tree { shape: shapes.get(items.len()), ..inside })? {
+            items.push(item);
+        }
+        Ok(Node::List(items))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut source: A) -> Result<Node, A::Error> {
+        let inside = self.inside()?;
+        let shapes = self.shape.map_or(&[][..], Node::entries);
+        let mut entries = Vec::new();
+        while let Some(key) = source.next_key::<String>()? {
+            self.budget.charge(key.len())?;
+            let shape = shapes.get(entries.len()).map(|(_, shape)| shape);
+            entries.push((key, source.next_value_seed(Tree { shape, ..inside })?));
+        }
+        Ok(Node::Map(entries))
+    }
+}

@@ -1,0 +1,109 @@
+//! The coordinator's state. `decide` turns a command into edits, and `apply` turns edits into the
+//! next state. Pure, so the writer, a replica and a restore all reach the same one.
+
+mod command;
+mod own;
+mod position;
+mod scopes;
+
+use std::sync::{Arc, LazyLock};
+
+use imbl::OrdMap;
+
+pub(crate) use command::{Blobs, Command, Decision, Quota};
+pub(crate) use own::{OwnCommand, OwnWrite};
+pub(crate) use position::{Claim, Position};
+
+use crate::catalog::{Overlay, OwnSkill, Place, Revision, Scope, ScopeData, Settings, SharedLayer, SharedSkill, View};
+use crate::skill::{DeskName, SkillName};
+
+/// Everything that is true at one revision. A clone shares all its parts.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct State {
+    pub head: Position,
+    /// When the newest change was made.
+    pub time: jiff::Timestamp,
+    pub shared: Arc<SharedLayer>,
+    /// A scope stays here once it is emptied, to say when that was.
+    pub scopes: OrdMap<Scope, Arc<ScopeData>>,
+}
+
+/// One thing's new value. `None` removes it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Edit {
+    Shared { name: SkillName, place: Place, skill: Option<Arc<SharedSkill>> },
+    Own { desk: DeskName, name: SkillName, skill: Option<OwnSkill> },
+    Settings { scope: Scope, settings: Arc<Settings> },
+    Overlay { scope: Scope, name: SkillName, overlay: Option<Arc<Overlay>> },
+}
+
+impl Edit {
+    pub fn put_shared(skill: Arc<SharedSkill>) -> Self {
+        Self::Shared { name: skill.skill.name().clone(), place: skill.place.clone(), skill: Some(skill) }
+    }
+
+    pub fn remove_shared(skill: &SharedSkill) -> Self {
+        Self::Shared { name: skill.skill.name().clone(), place: skill.place.clone(), skill: None }
+    }
+
+    /// The desks whose catalogs this edit can change.
+    pub fn reach(&self) -> Scope {
+        match self {
+            Self::Shared { .. } => Scope::Firm,
+            Self::Own { desk, .. } => Scope::Desk(desk.clone()),
+            Self::Settings { scope, .. } | Self::Overlay { scope, .. } => scope.clone(),
+        }
+    }
+}
+
+impl State {
+    pub fn scope(&self, scope: &Scope) -> &Arc<ScopeData> {
+        static EMPTY: LazyLock<Arc<ScopeData>> = LazyLock::new(Arc::default);
+        self.scopes.get(scope).unwrap_or(&EMPTY)
+    }
+
+    pub fn desk(&self, desk: &DeskName) -> &Arc<ScopeData> {
+        self.scope(&Scope::Desk(desk.clone()))
+    }
+
+    pub fn view(&self, desk: &DeskName) -> View {
+        let desk = Arc::clone(self.desk(desk));
+        let group = desk.settings.group.clone().map(|group| Arc::clone(self.scope(&Scope::Group(group))));
+        View { shared: Arc::clone(&self.shared), firm: Arc::clone(self.scope(&Scope::Firm)), group, desk }
+    }
+
+    /// A scope and those that it inherits from, widest first.
+    pub fn lineage(&self, scope: &Scope) -> Vec<Scope> {
+        let group = self.scope(scope).settings.group.clone().map(Scope::Group);
+        let own = Some(scope.clone()).filter(|scope| *scope != Scope::Firm);
+        [Some(Scope::Firm), group, own].into_iter().flatten().collect()
+    }
+
+    /// Applies one edit of the change at `revision`. Edits of different things apply in any order.
+    pub fn apply(&mut self, revision: Revision, edit: Edit) {
+        let reach = edit.reach();
+        match edit {
+            Edit::Shared { name, place, skill } => {
+                let shared = Arc::make_mut(&mut self.shared);
+                shared.revision = shared.revision.max(revision);
+                shared.set(&name, &place, skill);
+            }
+            Edit::Own { name, skill, .. } => set(&mut self.touch(reach, revision).own, name, skill),
+            Edit::Settings { settings, .. } => self.touch(reach, revision).settings = settings,
+            Edit::Overlay { name, overlay, .. } => set(&mut self.touch(reach, revision).overlays, name, overlay),
+        }
+    }
+
+    fn touch(&mut self, scope: Scope, revision: Revision) -> &mut ScopeData {
+        let data = Arc::make_mut(self.scopes.entry(scope).or_default());
+        data.revision = data.revision.max(revision);
+        data
+    }
+}
+
+fn set<V>(map: &mut std::collections::BTreeMap<SkillName, V>, name: SkillName, value: Option<V>) {
+    match value {
+        Some(value) => map.insert(name, value),
+        None => map.remove(&name),
+    };
+}

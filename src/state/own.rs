@@ -1,0 +1,202 @@
+//! Decides an agent's writes to its desk's own skills.
+
+use std::sync::Arc;
+
+use super::{Blobs, Decision, Edit, Quota, State};
+use crate::catalog::{OwnSkill, ScopeData, not_found};
+use crate::error::{Error, Reason, Result};
+use crate::skill::path::{self, MARKDOWN, TOML};
+use crate::skill::{self, Blob, DeskName, Digest, Draft, FileInfo, Skill, SkillName, Sources, text};
+
+#[derive(Clone, Debug)]
+pub(crate) struct OwnCommand {
+    pub desk: DeskName,
+    pub name: SkillName,
+    /// The content digest that the skill must have.
+    pub expected: Option<Digest>,
+    pub write: OwnWrite,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum OwnWrite {
+    Create { skill: Arc<Skill>, blobs: Vec<Blob> },
+    Patch { old: String, new: String },
+    PutFile { path: String, blob: Blob, executable: bool },
+    DeleteFile { path: String },
+    Archive,
+    Restore,
+}
+
+impl OwnWrite {
+    /// Reads a new skill, which needs no state, so that the writer does not have to.
+    pub fn create(name: &SkillName, description: &str, body: &str) -> Result<Self> {
+        let (reading, blobs) = Draft::new(name.as_str(), text::with_lf(description), body).read()?;
+        Ok(Self::Create { skill: Arc::new(reading.strict()?.skill), blobs })
+    }
+
+    pub(super) fn action(&self) -> &'static str {
+        match self {
+            Self::Create { .. } => "agent-create",
+            Self::Patch { .. } => "agent-patch",
+            Self::PutFile { .. } => "agent-put-file",
+            Self::DeleteFile { .. } => "agent-delete-file",
+            Self::Archive => "agent-archive",
+            Self::Restore => "agent-restore",
+        }
+    }
+}
+
+impl OwnCommand {
+    pub(super) fn reads(&self, state: &State) -> Vec<Digest> {
+        let rereads = matches!(self.write, OwnWrite::Patch { .. } | OwnWrite::PutFile { .. } | OwnWrite::DeleteFile { .. });
+        let own = state.desk(&self.desk).own.get(&self.name).filter(|_| rereads);
+        own.iter().flat_map(|own| &own.skill.files).filter(|file| file.is_manifest()).map(|file| file.digest).collect()
+    }
+
+    pub(super) fn decide(&self, state: &State, stored: &Blobs, quota: Quota) -> Result<Decision> {
+        let Self { desk, name, .. } = self;
+        let data = state.desk(desk);
+        let old = data.own.get(name);
+        let mut decision = Decision::default();
+        let live = |skill| OwnSkill { skill, archived: false };
+        let mut revise = |path: &str, file: Option<(Blob, bool)>| {
+            let (skill, blobs) = self.with_file(self.editable(state)?, path, file, stored)?;
+            decision.blobs = blobs;
+            Ok::<_, Error>(live(Arc::new(skill)))
+        };
+        let new = match &self.write {
+            OwnWrite::Create { skill, blobs } => {
+                self.refuse_shared(state, "choose another name")?;
+                match old {
+                    Some(OwnSkill { archived: false, .. }) => {
+                        let message = format!("desk {desk} has a skill named {name} already; patch it, or choose another name");
+                        return Err(Error::new(Reason::SkillExists, message));
+                    }
+                    Some(_) => decision.warnings.push(format!("this replaces the archived {name}, which stays in the log")),
+                    None => {}
+                }
+                decision.blobs.clone_from(blobs);
+                live(Arc::clone(skill))
+            }
+            OwnWrite::Patch { old, new } => {
+                let skill = self.editable(state)?;
+                let file = skill.file_or_error(MARKDOWN)?;
+                let patched = replace_once(&text::decode(bytes_of(file, stored)?)?, old, new)?;
+                revise(MARKDOWN, Some((Blob::new(patched), file.executable)))?
+            }
+            OwnWrite::PutFile { path, blob, executable } => revise(path, Some((blob.clone(), *executable)))?,
+            OwnWrite::DeleteFile { path } => revise(path, None)?,
+            OwnWrite::Archive => OwnSkill { skill: Arc::clone(&self.existing(state)?.skill), archived: true },
+            OwnWrite::Restore => {
+                let own = self.existing(state)?;
+                if own.archived {
+                    self.refuse_shared(state, "it can be restored once that one is gone")?;
+                }
+                live(Arc::clone(&own.skill))
+            }
+        };
+        if let Some(shared) = state.shared.winner(name).filter(|_| !new.archived) {
+            decision.warnings.push(format!("the desk uses the {} skill {name}, which shadows its own", shared.entry.tier));
+        }
+        decision.content_digest = Some(new.skill.content_digest);
+        if old != Some(&new) {
+            check_quota(desk, data, &new, quota)?;
+            decision.edits.push(Edit::Own { desk: desk.clone(), name: name.clone(), skill: Some(new) });
+        }
+        Ok(decision)
+    }
+
+    fn refuse_shared(&self, state: &State, remedy: &str) -> Result<()> {
+        let Some(shared) = state.shared.winner(&self.name) else { return Ok(()) };
+        let message = format!("{} is one of the firm's {} skills; {remedy}", self.name, shared.entry.tier);
+        Err(Error::new(Reason::SharedSkill, message))
+    }
+
+    fn existing<'a>(&self, state: &'a State) -> Result<&'a OwnSkill> {
+        let skills = &state.desk(&self.desk).own;
+        let Some(own) = skills.get(&self.name) else {
+            self.refuse_shared(state, "an agent can change only its desk's own")?;
+            return Err(not_found(&self.name, skills.keys()));
+        };
+        let actual = own.skill.content_digest;
+        if self.expected.is_some_and(|expected| expected != actual) {
+            let message = format!("{} has changed, and its content digest is now {actual}; read it again", self.name);
+            return Err(Error::new(Reason::DigestMismatch, message).with("content_digest", actual));
+        }
+        Ok(own)
+    }
+
+    fn editable<'a>(&self, state: &'a State) -> Result<&'a Skill> {
+        match self.existing(state)? {
+            own if own.archived => Err(Error::new(Reason::SkillArchived, format!("{} is archived; restore it first", self.name))),
+            own => Ok(&own.skill),
+        }
+    }
+
+    /// The skill read again with one file put or removed, and the blobs that are new.
+    fn with_file(&self, skill: &Skill, path: &str, file: Option<(Blob, bool)>, stored: &Blobs) -> Result<(Skill, Vec<Blob>)> {
+        let mut files: Vec<_> = skill.files.iter().filter(|other| other.path != path).cloned().collect();
+        match &file {
+            Some((blob, executable)) => {
+                path::check(path)?;
+                files.push(FileInfo::of(path, blob, *executable));
+            }
+            None if skill.file_or_error(path)?.is_manifest() && !files.iter().any(FileInfo::is_manifest) => {
+                return Err(Error::invalid(format!("a skill cannot be without its {path}; archive it instead")));
+            }
+            None => {}
+        }
+        let manifest = |name: &str| match &file {
+            _ if name != path => skill.file(name).map(|file| bytes_of(file, stored)).transpose(),
+            file => Ok(file.as_ref().map(|(blob, _)| &blob.bytes[..])),
+        };
+        let reading = skill::read(Sources { markdown: manifest(MARKDOWN)?, toml: manifest(TOML)?, files, ..Sources::default() })?;
+        if *reading.skill.name() != self.name {
+            let message = format!("a write may not rename {} to {}; create a new skill instead", self.name, reading.skill.name());
+            return Err(Error::new(Reason::InvalidSkill, message));
+        }
+        // An imported skill may have been repaired. It must meet the standard once its manifest is touched.
+        let reading = if path::manifest_name(path).is_some() { reading.strict()? } else { reading };
+        Ok((reading.skill, file.map(|(blob, _)| blob).into_iter().chain([reading.body]).collect()))
+    }
+}
+
+fn bytes_of<'a>(file: &FileInfo, stored: &'a Blobs) -> Result<&'a [u8]> {
+    let missing = || Error::new(Reason::DataDamaged, format!("the store lacks the bytes of {}", file.path));
+    stored.get(&file.digest).map(|bytes| &bytes[..]).ok_or_else(missing)
+}
+
+fn replace_once(whole: &str, old: &str, new: &str) -> Result<String> {
+    let old = text::with_lf(old);
+    let Some(first) = old.chars().next() else {
+        return Err(Error::invalid("the text to replace is empty; give some that occurs exactly once"));
+    };
+    let mut count = whole.matches(&old).count();
+    // `matches` passes over an occurrence that overlaps the one before.
+    if let (1, Some(at)) = (count, whole.find(&old)) {
+        count += usize::from(whole[at + first.len_utf8()..].contains(&old));
+    }
+    let remedy = match count {
+        1 => return Ok(whole.replacen(&old, &text::with_lf(new), 1)),
+        0 => "copy it exactly, white space included",
+        _ => "add some of the text around it",
+    };
+    let message = format!("the text to replace occurs {count} times in SKILL.md, and must occur once; {remedy}");
+    Err(Error::new(Reason::PatchMismatch, message).with("matches", count))
+}
+
+/// Refuses growth past the quota. A desk that is over it already can still shrink.
+fn check_quota(desk: &DeskName, data: &ScopeData, new: &OwnSkill, quota: Quota) -> Result<()> {
+    let usage = |skill: &Arc<Skill>| (1, skill.size());
+    let old = data.own.get(new.skill.name()).filter(|old| !old.archived).map_or((0, 0), |old| usage(&old.skill));
+    let new = if new.archived { (0, 0) } else { usage(&new.skill) };
+    let (skills, bytes) = data.live().map(usage).fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
+    let limit = if new.0 > old.0 && skills >= quota.skills {
+        format!("{} skills", quota.skills)
+    } else if new.1 > old.1 && bytes - old.1 + new.1 > quota.bytes {
+        format!("{} bytes", quota.bytes)
+    } else {
+        return Ok(());
+    };
+    Err(Error::new(Reason::QuotaExceeded, format!("desk {desk} is at its limit of {limit} of its own; archive some")))
+}

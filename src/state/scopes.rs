@@ -1,0 +1,97 @@
+//! Decides changes to a scope's settings and overlays.
+
+use std::sync::Arc;
+
+use super::{Decision, Edit, State};
+use crate::catalog::{Overlay, OverlayChange, Scope, Selector, Settings, SettingsChange};
+use crate::error::{Error, Reason, Result, quoted};
+use crate::skill::limits::DESCRIPTION_CHARS;
+use crate::skill::{Skill, SkillName};
+
+const LIST_ITEMS: usize = 1000;
+const OVERLAY_BYTES: usize = 64 << 10;
+
+pub(super) fn settings(state: &State, scope: &Scope, change: &SettingsChange) -> Result<Decision> {
+    let old = &state.scope(scope).settings;
+    let settings = change.applied_to(old);
+    check_settings(scope, &settings)?;
+    let mut decision = Decision::default();
+    for item in [&change.allow, &change.deny].into_iter().filter_map(|list| list.value()).flatten() {
+        if !picks_any(state, scope, item) {
+            decision.warnings.push(format!("{item} matches no skill at present"));
+        }
+    }
+    if let Some(group) = change.group.value().filter(|&group| !state.scopes.contains_key(&Scope::Group(group.clone()))) {
+        decision.warnings.push(format!("group {group} has no settings or overlays yet"));
+    }
+    if settings != **old {
+        decision.edits.push(Edit::Settings { scope: scope.clone(), settings: Arc::new(settings) });
+    }
+    Ok(decision)
+}
+
+pub(super) fn check_settings(scope: &Scope, settings: &Settings) -> Result<()> {
+    if settings.group.is_some() && !matches!(scope, Scope::Desk(_)) {
+        return Err(Error::invalid(format!("only a desk can join a group, and this is {scope}")));
+    }
+    let capabilities = settings.capabilities.as_deref().unwrap_or_default();
+    let is_word = |name: &&String| (1..=128).contains(&name.len()) && !name.contains(char::is_control) && name.trim() == *name;
+    if let Some(name) = capabilities.iter().find(|name| !is_word(name)) {
+        return Err(Error::invalid(format!("{} is not a capability: give 1 to 128 bytes on one line", quoted(name))));
+    }
+    let lengths = [&settings.allow, &settings.deny].map(|list| list.as_ref().map_or(0, Vec::len));
+    if lengths.into_iter().chain([capabilities.len()]).any(|length| length > LIST_ITEMS) {
+        let message = format!("a list is over the limit of {LIST_ITEMS} items; use globs, tags or packages");
+        return Err(Error::new(Reason::TooLarge, message));
+    }
+    Ok(())
+}
+
+/// The own skills of the desks in a scope.
+fn own_skills<'a>(state: &'a State, scope: &'a Scope) -> impl Iterator<Item = &'a Arc<Skill>> {
+    let desks = match scope {
+        Scope::Desk(_) => state.scopes.range(scope.clone()..=scope.clone()),
+        _ => state.scopes.range(scope.clone()..),
+    };
+    desks.filter(move |(_, data)| !matches!(scope, Scope::Group(group) if data.settings.group.as_ref() != Some(group))).flat_map(|(_, data)| data.live())
+}
+
+fn picks_any(state: &State, scope: &Scope, item: &Selector) -> bool {
+    state.shared.all().any(|shared| item.picks(&shared.skill.manifest, shared.package()))
+        || own_skills(state, scope).any(|skill| item.picks(&skill.manifest, None))
+}
+
+pub(super) fn overlay(state: &State, scope: &Scope, name: &SkillName, change: &OverlayChange) -> Result<Decision> {
+    let old = state.scope(scope).overlays.get(name);
+    let overlay = tidy_overlay(change.applied_to(old.map_or(&Overlay::default(), |old| old)))?;
+    let mut decision = Decision::default();
+    if overlay.is_none() && old.is_none() {
+        decision.warnings.push(format!("{scope} has no overlay for {name}"));
+    }
+    if overlay.is_some() && state.shared.winner(name).is_none() && !own_skills(state, scope).any(|skill| skill.name() == name) {
+        decision.warnings.push(format!("no skill is named {name} at present; the overlay will apply when one is"));
+    }
+    if overlay.as_ref() != old {
+        decision.edits.push(Edit::Overlay { scope: scope.clone(), name: name.clone(), overlay });
+    }
+    Ok(decision)
+}
+
+/// Checks an overlay and trims its texts. `None` if it sets nothing.
+pub(super) fn tidy_overlay(overlay: Overlay) -> Result<Option<Arc<Overlay>>> {
+    let trimmed = |text: String| crate::skill::text::with_lf(text.trim());
+    let overlay = Overlay {
+        description: overlay.description.map(trimmed),
+        note: overlay.note.map(trimmed).filter(|note| !note.is_empty()),
+        examples: overlay.examples,
+    };
+    if overlay.description.as_ref().is_some_and(|text| !(1..=DESCRIPTION_CHARS).contains(&text.chars().count())) {
+        return Err(Error::invalid(format!("an overlay's description must have 1 to {DESCRIPTION_CHARS} characters")));
+    }
+    let examples = overlay.examples.iter().flatten().flat_map(|example| [&example.input, &example.output]);
+    if examples.chain(&overlay.description).chain(&overlay.note).map(|text| text.len().max(1)).sum::<usize>() > OVERLAY_BYTES {
+        let message = format!("the overlay is over the limit of {} KiB; move text into the skill", OVERLAY_BYTES >> 10);
+        return Err(Error::new(Reason::TooLarge, message));
+    }
+    Ok((overlay != Overlay::default()).then(|| Arc::new(overlay)))
+}

@@ -1,0 +1,123 @@
+//! Durable storage: one small trait over bytes, and the [`Journal`] that gives those bytes meaning.
+//!
+//! docs/storage.md describes the format.
+
+mod blob_codec;
+mod journal;
+mod key;
+mod pack;
+mod row_codec;
+mod side;
+mod sled;
+
+use std::ops::Range;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+pub(crate) use self::sled::SledStore;
+pub(crate) use journal::{Journal, Pending, Provenance};
+pub(crate) use side::Receipt;
+
+use crate::catalog::Revision;
+use crate::error::{Error, Reason, Result};
+use crate::skill::{Blob, Digest};
+use crate::state::Position;
+
+#[allow(missing_docs, clippy::enum_variant_names)]
+mod pb {
+    tonic::include_proto!("skilldesk.store.v1");
+}
+
+/// What an engine must do. It knows keys and bytes, and nothing of skills.
+#[async_trait]
+pub(crate) trait Store: Send + Sync {
+    /// The newest durable record. After a failed write, this first tries to make the store
+    /// writable again, and the head may then include that write, whole.
+    async fn head(&self) -> Result<Position>;
+
+    /// Commits all of the batch or none, and returns once it would survive a power cut.
+    async fn append(&self, expected: Position, batch: Batch) -> Result<Appended>;
+
+    /// Up to `most` records, from `first` on.
+    async fn records(&self, first: Revision, most: usize) -> Result<Vec<Bytes>>;
+
+    /// For each key with this prefix, in order, its newest row at or before `at`.
+    async fn rows(&self, prefix: Vec<u8>, at: Revision) -> Result<Vec<Row>>;
+
+    /// Stores blobs ahead of the change that refers to them. That change's append makes them durable.
+    async fn put_blobs(&self, blobs: Vec<Blob>) -> Result<()>;
+
+    /// The bytes for each digest, checked against it, or `None` if the store lacks them.
+    async fn blobs(&self, digests: Vec<Digest>) -> Result<Vec<Option<Bytes>>>;
+
+    /// For each range of keys, up to `most` rows of a side table, in order.
+    async fn side_rows(&self, table: Table, ranges: Vec<Range<Vec<u8>>>, most: usize) -> Result<Vec<Vec<SideRow>>>;
+
+    /// Writes to side tables without a change.
+    async fn write_side(&self, writes: Vec<SideWrite>) -> Result<()>;
+}
+
+/// Records that follow one another, with all that must commit with them.
+#[derive(Clone, Default)]
+pub(crate) struct Batch {
+    /// In order, from the revision after the expected head.
+    pub records: Vec<Bytes>,
+    pub rows: Vec<Row>,
+    pub blobs: Vec<Blob>,
+    pub side: Vec<SideWrite>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Appended {
+    Done,
+    /// The head is not the expected one, and nothing was written.
+    Conflict,
+}
+
+/// One thing's value from a revision on. No key is a prefix of another.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Row {
+    pub key: Vec<u8>,
+    pub revision: Revision,
+    pub value: Bytes,
+}
+
+/// Tables that are no part of the log, and whose old rows are dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub(crate) enum Table {
+    Receipts = b'r',
+    Subscribers = b's',
+    Acks = b'a',
+}
+
+/// A key and its value.
+pub(crate) type SideRow = (Vec<u8>, Bytes);
+
+#[derive(Clone, Debug)]
+pub(crate) struct SideWrite {
+    pub table: Table,
+    pub key: Vec<u8>,
+    /// `None` removes the row.
+    pub value: Option<Bytes>,
+}
+
+fn damaged(what: impl std::fmt::Display) -> Error {
+    Error::new(Reason::DataDamaged, format!("the store is damaged: {what}"))
+}
+
+fn unavailable(cause: impl std::fmt::Display) -> Error {
+    Error::new(Reason::StoreUnavailable, format!("the store cannot be used at present: {cause}"))
+}
+
+fn decode<M: prost::Message + Default>(bytes: &[u8]) -> Result<M> {
+    M::decode(bytes).map_err(damaged)
+}
+
+fn digest_from(bytes: &[u8]) -> Result<Digest> {
+    bytes.try_into().map(Digest).map_err(|_| damaged("a digest is not 32 bytes long"))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,252 @@
+//! The log and the state as typed values, over any [`Store`].
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use prost::Message;
+use quick_cache::sync::Cache;
+
+use super::row_codec::{self, keep};
+use super::{Appended, Batch, Row, Store, damaged, decode, digest_from, key, pb};
+use crate::catalog::{Revision, Scope, SharedLayer, View};
+use crate::error::Result;
+use crate::skill::{Blob, DeskName, Digest};
+use crate::state::{Blobs, Claim, Decision, Edit, Position, State};
+
+const BLOB_CACHE_BYTES: u64 = 8 << 20;
+/// How many rows are decoded at a time, which bounds the bytes that a load holds.
+const ROWS_AT_ONCE: usize = 256;
+
+pub(crate) struct Journal {
+    pub(super) store: Box<dyn Store>,
+    blobs: Cache<Digest, Bytes, ByLength>,
+    hashes: Cache<Revision, Digest>,
+    /// Past shared layers, by the revision that made each. After a restart, every desk asks for the same few.
+    layers: Cache<Revision, Arc<SharedLayer>>,
+}
+
+#[derive(Clone)]
+struct ByLength;
+
+impl quick_cache::Weighter<Digest, Bytes> for ByLength {
+    fn weight(&self, _: &Digest, bytes: &Bytes) -> u64 {
+        bytes.len() as u64 + 100
+    }
+}
+
+/// Who made a change, and why.
+pub(crate) struct Provenance<'a> {
+    pub actor: &'a str,
+    pub action: &'a str,
+    pub reason: &'a str,
+}
+
+/// Changes that are decided and not yet appended, and the state that they lead to.
+pub(crate) struct Pending {
+    base: Position,
+    pub state: State,
+    /// The time of all its records.
+    pub time: Timestamp,
+    pub(super) batch: Batch,
+    /// The scopes whose desks must look again.
+    pub reach: Vec<Scope>,
+}
+
+impl Pending {
+    pub fn on(state: State) -> Self {
+        let time = Timestamp::now().max(state.time);
+        Self { base: state.head, state, time, batch: Batch::default(), reach: Vec::new() }
+    }
+
+    /// Bytes that an earlier change of this group brought.
+    pub fn blob(&self, digest: &Digest) -> Option<Bytes> {
+        self.batch.blobs.iter().find(|blob| blob.digest == *digest).map(|blob| blob.bytes.clone())
+    }
+
+    /// Adds a decision's edits as the next revision.
+    pub fn push(&mut self, provenance: &Provenance<'_>, decision: Decision) {
+        let revision = Revision(self.state.head.revision.0 + 1);
+        let Batch { records, rows, blobs, .. } = &mut self.batch;
+        blobs.extend(decision.blobs);
+        let commit = |(source, id)| pb::Commit { source: Some(row_codec::encode_source(&source)), id };
+        let mut record = pb::Record {
+            revision: revision.0,
+            previous: self.state.head.hash.0.into(),
+            time_micros: self.time.as_microsecond(),
+            actor: provenance.actor.into(),
+            reason: keep(blobs, Blob::new(provenance.reason.to_owned())),
+            action: provenance.action.into(),
+            rows: Vec::new(),
+            commits: decision.commits.into_iter().map(commit).collect(),
+        };
+        for edit in decision.edits {
+            let row = row_codec::encode(&edit, blobs);
+            rows.push(Row { key: key::of(&edit), revision, value: row.encode_to_vec().into() });
+            record.rows.push(row);
+            self.reach.push(edit.reach());
+            self.state.apply(revision, edit);
+        }
+        if self.state.shared.revision == revision {
+            rows.push(Row { key: key::SHARED_MARK.into(), revision, value: Bytes::new() });
+        }
+        let record = Blob::new(record.encode_to_vec());
+        self.state.head = Position { revision, hash: record.digest };
+        self.state.time = self.time;
+        records.push(record.bytes);
+    }
+}
+
+impl Journal {
+    pub fn new(store: impl Store + 'static) -> Self {
+        Self {
+            store: Box::new(store),
+            blobs: Cache::with_weighter(512, BLOB_CACHE_BYTES, ByLength),
+            hashes: Cache::new(1024),
+            layers: Cache::new(16),
+        }
+    }
+
+    /// The newest state, from its rows. The log is not replayed.
+    pub async fn load(&self) -> Result<State> {
+        let mut state = State { head: self.store.head().await?, ..State::default() };
+        if let Some(record) = self.store.records(state.head.revision, 1).await?.first() {
+            state.time = time_of(&decode(record)?)?;
+        }
+        let rows = self.store.rows(Vec::new(), state.head.revision).await?;
+        self.apply(&mut state, parse_rows(rows)?).await?;
+        Ok(state)
+    }
+
+    /// Brings a state up to the store's head, which also reopens a store that failed a write.
+    pub async fn catch_up(&self, state: &State) -> Result<State> {
+        let head = self.store.head().await?;
+        let mut state = state.clone();
+        while state.head != head {
+            let Some(bytes) = self.store.records(Revision(state.head.revision.0 + 1), 1).await?.pop() else {
+                return self.load().await;
+            };
+            let record: pb::Record = decode(&bytes)?;
+            if digest_from(&record.previous)? != state.head.hash {
+                return self.load().await;
+            }
+            let revision = Revision(record.revision);
+            state.time = time_of(&record)?;
+            state.head = Position { revision, hash: Digest::of(&bytes) };
+            self.apply(&mut state, record.rows.into_iter().map(|row| (revision, row)).collect()).await?;
+        }
+        Ok(state)
+    }
+
+    /// Makes the pending changes durable. `false` if the log has moved on and nothing was written.
+    pub async fn commit(&self, pending: &mut Pending) -> Result<bool> {
+        let batch = std::mem::take(&mut pending.batch);
+        let is_empty = batch.records.is_empty() && batch.side.is_empty();
+        if !is_empty && self.store.append(pending.base, batch).await? == Appended::Conflict {
+            return Ok(false);
+        }
+        self.hashes.insert(pending.state.head.revision, pending.state.head.hash);
+        Ok(true)
+    }
+
+    /// The position that a cursor stands for, if the log up to `head` has it.
+    pub async fn confirm(&self, claim: Claim, head: Position) -> Result<Option<Position>> {
+        let revision = claim.revision;
+        let read = async {
+            let record = self.store.records(revision, 1).await?.pop();
+            record.map(Digest::of).ok_or_else(|| damaged(format!("its log lacks revision {revision}")))
+        };
+        let position = if revision >= head.revision {
+            head
+        } else if revision == Revision(0) {
+            Position::default()
+        } else {
+            Position { revision, hash: self.hashes.get_or_insert_async(&revision, read).await? }
+        };
+        Ok(claim.is(&position).then_some(position))
+    }
+
+    /// A desk's view at a past revision. Only the parts that have changed since are read.
+    pub async fn view_at(&self, now: &State, desk: &DeskName, revision: Revision) -> Result<View> {
+        let mut past = State { shared: self.shared_at(now, revision).await?, ..State::default() };
+        self.recall(now, &mut past, Scope::Firm, revision).await?;
+        self.recall(now, &mut past, Scope::Desk(desk.clone()), revision).await?;
+        if let Some(group) = past.desk(desk).settings.group.clone() {
+            self.recall(now, &mut past, Scope::Group(group), revision).await?;
+        }
+        Ok(past.view(desk))
+    }
+
+    async fn recall(&self, now: &State, past: &mut State, scope: Scope, revision: Revision) -> Result<()> {
+        let data = now.scope(&scope);
+        if data.revision <= revision {
+            past.scopes.insert(scope, Arc::clone(data));
+            return Ok(());
+        }
+        self.apply(past, parse_rows(self.store.rows(key::scope(&scope), revision).await?)?).await
+    }
+
+    /// Undoes the rows written since, so that the past layer shares the rest with the present one.
+    async fn shared_at(&self, now: &State, revision: Revision) -> Result<Arc<SharedLayer>> {
+        if now.shared.revision <= revision {
+            return Ok(Arc::clone(&now.shared));
+        }
+        let Some(mark) = self.store.rows(key::SHARED_MARK.into(), revision).await?.pop() else { return Ok(Arc::default()) };
+        let undo = async {
+            let then = self.store.rows(key::SHARED.into(), mark.revision).await?;
+            let then: HashMap<_, _> = then.into_iter().map(|row| (row.key, row.value)).collect();
+            let newest = self.store.rows(key::SHARED.into(), now.head.revision).await?;
+            let undone = newest.iter().filter(|row| row.revision > mark.revision).map(|row| match then.get(&row.key) {
+                Some(value) => Ok((mark.revision, decode(value)?)),
+                None => Ok((mark.revision, row_codec::shared_removal(decode(&row.value)?))),
+            });
+            let undone = undone.collect::<Result<_>>()?;
+            let mut past = State { shared: Arc::clone(&now.shared), ..State::default() };
+            self.apply(&mut past, undone).await?;
+            Arc::make_mut(&mut past.shared).revision = mark.revision;
+            Ok(past.shared)
+        };
+        self.layers.get_or_insert_async(&mark.revision, undo).await
+    }
+
+    async fn apply(&self, state: &mut State, mut rows: Vec<(Revision, pb::Row)>) -> Result<()> {
+        while !rows.is_empty() {
+            let some = rows.split_off(rows.len().saturating_sub(ROWS_AT_ONCE));
+            let blobs = self.blobs(some.iter().flat_map(|(_, row)| row_codec::wanted(row)).collect()).await?;
+            for (revision, row) in some {
+                let edit: Edit = row_codec::decode(row, &blobs)?;
+                state.apply(revision, edit);
+            }
+        }
+        Ok(())
+    }
+
+    /// The blobs that the store has among these, past the cache.
+    pub async fn blobs(&self, digests: Vec<Digest>) -> Result<Blobs> {
+        let found = self.store.blobs(digests.clone()).await?;
+        Ok(digests.into_iter().zip(found).filter_map(|(digest, bytes)| Some((digest, bytes?))).collect())
+    }
+
+    /// One blob that the store must have, through the cache.
+    pub async fn blob(&self, digest: Digest) -> Result<Bytes> {
+        let read = async {
+            let found = self.store.blobs(vec![digest]).await?.pop().flatten();
+            found.ok_or_else(|| damaged(format!("it lacks the blob {digest}")))
+        };
+        self.blobs.get_or_insert_async(&digest, read).await
+    }
+
+    /// Stores blobs ahead of the change that refers to them, so that a large one is never all in memory.
+    pub async fn stage(&self, blobs: Vec<Blob>) -> Result<()> {
+        if blobs.is_empty() { Ok(()) } else { self.store.put_blobs(blobs).await }
+    }
+}
+
+fn parse_rows(rows: Vec<Row>) -> Result<Vec<(Revision, pb::Row)>> {
+    rows.into_iter().filter(|row| row.key != key::SHARED_MARK).map(|row| Ok((row.revision, decode(&row.value)?))).collect()
+}
+
+fn time_of(record: &pb::Record) -> Result<Timestamp> {
+    Timestamp::from_microsecond(record.time_micros).map_err(damaged)
+}

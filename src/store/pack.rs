@@ -1,0 +1,91 @@
+//! The pack: an append-only file of blobs beside sled.
+//!
+//! Each frame is a digest, a length as 8 big-endian bytes, and that many bytes. A blob lies in one
+//! place, uncompressed, so that it can be overwritten there.
+
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use crate::skill::Blob;
+
+const MAGIC: &[u8] = b"skilldesk pack 1\n";
+/// The length of a pack that has no frames.
+pub(super) const EMPTY: u64 = MAGIC.len() as u64;
+/// Smaller frames are gathered into one write.
+const GATHER: usize = 256 << 10;
+
+/// Where a blob's bytes are.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Span {
+    offset: u64,
+    length: u64,
+}
+
+impl Span {
+    pub fn to_bytes(self) -> Vec<u8> {
+        [self.offset.to_be_bytes(), self.length.to_be_bytes()].concat()
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (offset, length) = bytes.split_first_chunk()?;
+        Some(Self { offset: u64::from_be_bytes(*offset), length: u64::from_be_bytes(length.try_into().ok()?) })
+    }
+
+    pub fn end(self) -> u64 {
+        self.offset.saturating_add(self.length)
+    }
+}
+
+pub(super) struct Pack(File);
+
+impl Pack {
+    pub fn open(path: &Path, create: bool) -> io::Result<Self> {
+        let file = OpenOptions::new().read(true).write(true).create(create).truncate(false).open(path)?;
+        if create {
+            file.write_all_at(MAGIC, 0)?;
+            file.sync_data()?;
+        }
+        Ok(Self(file))
+    }
+
+    pub fn len(&self) -> io::Result<u64> {
+        Ok(self.0.metadata()?.len())
+    }
+
+    /// Drops frames that a crash or a failed write left past `end`, and that nothing refers to.
+    pub fn cut(&self, end: u64) -> io::Result<()> {
+        self.0.set_len(end)
+    }
+
+    /// Writes frames from `end` on, and syncs them.
+    pub fn append(&self, mut end: u64, blobs: &[&Blob]) -> io::Result<Vec<Span>> {
+        let mut spans = Vec::with_capacity(blobs.len());
+        let mut gathered = Vec::new();
+        for blob in blobs {
+            let length = blob.bytes.len() as u64;
+            gathered.extend(blob.digest.0);
+            gathered.extend(length.to_be_bytes());
+            let offset = end + gathered.len() as u64;
+            spans.push(Span { offset, length });
+            if gathered.len() + blob.bytes.len() < GATHER {
+                gathered.extend_from_slice(&blob.bytes);
+            } else {
+                self.0.write_all_at(&gathered, end)?;
+                self.0.write_all_at(&blob.bytes, offset)?;
+                gathered.clear();
+                end = offset + length;
+            }
+        }
+        self.0.write_all_at(&gathered, end)?;
+        self.0.sync_data()?;
+        Ok(spans)
+    }
+
+    pub fn read(&self, span: Span) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; span.length as usize];
+        self.0.read_exact_at(&mut bytes, span.offset)?;
+        Ok(bytes)
+    }
+}

@@ -1,0 +1,117 @@
+//! The data folder: its format marker, its lock, and opening what is in it.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::super::pack::{self, Pack};
+use crate::error::{Error, Reason, Result};
+
+/// The newest format that this release reads, and the one that it writes.
+const FORMAT: u32 = 1;
+const MARKER: &str = "skilldesk store format ";
+/// sled's default is 1 GiB. Served state is in memory already, so this is for look-ups alone.
+const CACHE_BYTES: u64 = 4 << 20;
+
+/// A data folder that this process alone may use.
+pub(super) struct Folder {
+    path: PathBuf,
+    _lock: File,
+}
+
+/// An open sled database, and a handle to the file that it does not sync by itself.
+pub(super) struct Index {
+    pub db: sled::Db,
+    file: File,
+}
+
+impl Index {
+    /// sled's `flush` only starts the write-back on Linux, so a real sync follows it.
+    pub fn sync(&self) -> sled::Result<()> {
+        self.db.flush()?;
+        Ok(self.file.sync_data()?)
+    }
+}
+
+impl Folder {
+    /// Opens the store at `path`, making it if there is none.
+    pub fn open(path: &Path) -> Result<(Self, Index, Pack)> {
+        let refuse = |why: String| Error::new(Reason::CannotStart, format!("the store in {} {why}", path.display()));
+        let failed = |error: io::Error| refuse(format!("cannot be opened: {error}"));
+        // Opening sled changes its files, so the format is read before anything else is touched.
+        let read_format = || match fs::read_to_string(path.join("FORMAT")) {
+            Ok(text) => match text.trim().strip_prefix(MARKER).and_then(|number| number.parse::<u32>().ok()) {
+                Some(1..=FORMAT) => Ok(true),
+                Some(newer @ 1..) => Err(refuse(format!(
+                    "has format {newer}, from a newer skilldesk; this one reads up to format {FORMAT}, so upgrade it"
+                ))),
+                _ => Err(refuse("has a FORMAT file that skilldesk did not write; choose another folder".into())),
+            },
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            Err(error) => Err(failed(error)),
+        };
+        read_format()?;
+        DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed)?;
+        let lock = File::create(path.join("LOCK")).map_err(failed)?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => refuse("is in use by another process; stop that one, or choose another folder".into()),
+            TryLockError::Error(error) => failed(error),
+        })?;
+        let exists = read_format()?;
+        let has_data = fs::metadata(path.join("pack")).is_ok_and(|pack| pack.len() > pack::EMPTY);
+        if (has_data && !exists) || (exists && !path.join("sled/db").exists()) {
+            return Err(refuse("has lost some of its files; bring it back from a backup".into()));
+        }
+        let folder = Self { path: path.into(), _lock: lock };
+        let index = folder.open_index().map_err(|error| refuse(format!("cannot be opened: {error}")))?;
+        let pack = Pack::open(&path.join("pack"), !exists).map_err(failed)?;
+        if !exists {
+            folder.mark().map_err(failed)?;
+        }
+        Ok((folder, index, pack))
+    }
+
+    pub fn open_index(&self) -> sled::Result<Index> {
+        let path = self.path.join("sled");
+        let open = || sled::Config::new().path(&path).cache_capacity(CACHE_BYTES).open();
+        let mut opened = open();
+        // sled's threads let go of its file a moment after the last handle is dropped.
+        for _ in 0..100 {
+            if !matches!(&opened, Err(sled::Error::Io(error)) if error.to_string().contains("could not acquire lock")) {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(20));
+            opened = open();
+        }
+        let index = Index { db: opened?, file: File::open(path.join("db"))? };
+        // What an earlier process wrote without a sync must be durable before it is served.
+        index.sync()?;
+        for entry in fs::read_dir(&path)? {
+            File::open(entry?.path())?.sync_all()?;
+        }
+        File::open(&path)?.sync_all()?;
+        Ok(index)
+    }
+
+    /// The last step of making a store, so a folder with a marker has all its files.
+    fn mark(&self) -> io::Result<()> {
+        let spare = self.path.join("FORMAT.new");
+        let mut file = File::create(&spare)?;
+        writeln!(file, "{MARKER}{FORMAT}")?;
+        file.sync_all()?;
+        File::open(&self.path)?.sync_all()?;
+        fs::rename(spare, self.path.join("FORMAT"))?;
+        File::open(&self.path)?.sync_all()?;
+        // The parent may be unreadable, but then the folder was not made just now.
+        File::open(self.path.join("..")).map_or(Ok(()), |parent| parent.sync_all())
+    }
+
+    /// Checks that the disk takes writes, with more than sled needs to open.
+    pub fn probe(&self) -> io::Result<()> {
+        let mut file = tempfile::tempfile_in(&self.path)?;
+        file.write_all(&vec![0; 2 << 20])?;
+        file.sync_data()
+    }
+}

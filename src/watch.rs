@@ -1,0 +1,263 @@
+//! One stream's session: what to send, when, and what to make of what comes back.
+//!
+//! A session holds only the view that it last sent. It queues nothing: when it has room, it sends
+//! the difference to whatever view is newest.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use futures_util::{Stream, StreamExt};
+use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
+
+use crate::catalog::{Change, Cursor, Hidden, Resolved, Revision, View, changes};
+use crate::coordinator::{Coordinator, stopping};
+use crate::error::{Error, Reason, Result};
+use crate::fleet::{Fleet, Membership};
+use crate::skill::DeskName;
+use crate::state::{Claim, Position};
+
+/// About how large a chunk is. A stream's buffers grow to its largest message and stay so.
+pub(crate) const CHUNK_BYTES: usize = 4 << 10;
+/// How long a first sync that is waiting for its reader keeps its place in the gate.
+const GATE_PATIENCE: Duration = Duration::from_millis(250);
+
+/// What all sessions share.
+pub(crate) struct Watches {
+    pub coordinator: Arc<Coordinator>,
+    pub fleet: Arc<Fleet>,
+    /// Bounds the first syncs under way, so that a storm of reconnects queues.
+    pub gate: Semaphore,
+    pub heartbeat: Duration,
+    /// How long a reader may take nothing.
+    pub stall: Duration,
+    pub draining: CancellationToken,
+}
+
+pub(crate) struct Start {
+    pub desk: DeskName,
+    pub cursor: Option<Claim>,
+    /// `None` for an observer.
+    pub subscriber: Option<String>,
+}
+
+pub(crate) enum Incoming {
+    Ack { cursor: Claim, hidden: Vec<Hidden> },
+    Goodbye,
+}
+
+#[derive(Debug)]
+pub(crate) enum Outgoing {
+    /// The last chunk of an update has the cursor.
+    Chunk { revision: Revision, kind: Kind, changes: Vec<Change>, cursor: Option<Cursor> },
+    Heartbeat { revision: Revision, cursor: Cursor },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Difference,
+    Snapshot,
+    /// A snapshot for a client whose cursor is not in the log.
+    Reset,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum End {
+    /// The client said goodbye, or is gone.
+    Closed,
+    /// The client takes nothing. Only closing its connection frees what is buffered for it.
+    Stalled,
+    Failed(Error),
+}
+
+impl From<Error> for End {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+struct Session<'a> {
+    watches: &'a Watches,
+    desk: DeskName,
+    membership: Option<Membership>,
+    out: mpsc::Sender<Outgoing>,
+    /// The newest revision whose cursor the client can have from this stream.
+    told: AtomicU64,
+}
+
+impl Watches {
+    /// Runs one session to its end.
+    pub async fn serve(&self, start: Start, incoming: impl Stream<Item = Result<Incoming>>, out: mpsc::Sender<Outgoing>) -> End {
+        let (membership, replaced) = start.subscriber.map(|id| self.fleet.join(start.desk.clone(), id)).unzip();
+        let session = Session { watches: self, desk: start.desk, membership, out, told: AtomicU64::new(0) };
+        let replaced = async {
+            match replaced {
+                Some(replaced) => drop(replaced.await),
+                None => std::future::pending().await,
+            }
+        };
+        let Err(end) = tokio::select! {
+            end = session.send(start.cursor) => end,
+            end = session.receive(incoming) => end,
+            () = session.out.closed() => Err(End::Closed),
+            () = self.draining.cancelled() => Err(stopping().into()),
+            () = replaced => {
+                let message = "another stream has this desk and subscriber id; give each process its own";
+                Err(Error::new(Reason::SubscriberReplaced, message).into())
+            }
+        };
+        end
+    }
+}
+
+/// A place in the gate, and when a blocked stream must give it up.
+type Place<'a> = Option<(SemaphorePermit<'a>, Instant)>;
+
+impl<'a> Session<'a> {
+    async fn receive(&self, incoming: impl Stream<Item = Result<Incoming>>) -> Result<Infallible, End> {
+        let mut incoming = pin!(incoming);
+        while let Some(message) = incoming.next().await {
+            match (message?, &self.membership) {
+                (Incoming::Goodbye, membership) => {
+                    membership.iter().for_each(Membership::leave);
+                    return Err(End::Closed);
+                }
+                (Incoming::Ack { cursor, hidden }, Some(membership)) => {
+                    // Only a cursor that this stream can have given is proof of anything.
+                    let was_told = cursor.revision.0 <= self.told.load(Ordering::Relaxed);
+                    if was_told && Box::pin(self.watches.coordinator.confirm(cursor)).await?.is_some() {
+                        membership.acked(cursor.revision, hidden);
+                    }
+                }
+                (Incoming::Ack { .. }, None) => {}
+            }
+        }
+        // A client may half-close and go on reading.
+        std::future::pending().await
+    }
+
+    async fn send(&self, cursor: Option<Claim>) -> Result<Infallible, End> {
+        let Watches { coordinator, gate, heartbeat, .. } = self.watches;
+        let mut wakeup = coordinator.wakeup(self.desk.clone());
+        let permit = gate.acquire().await.map_err(|_| stopping())?;
+        // What is boxed here is large and short-lived, and an idle stream should not pay for it.
+        let (mut held, kind) = Box::pin(self.starting_point(cursor)).await?;
+        let mut place = Some((permit, Instant::now() + GATE_PATIENCE));
+        let (mut position, _) = Box::pin(self.catch_up(&mut held, kind, &mut place)).await?;
+        drop(place);
+        loop {
+            let beat = Outgoing::Heartbeat { revision: position.revision, cursor: position.cursor(&self.desk) };
+            self.room(&mut None).await?.send(beat);
+            let mut due = Instant::now() + *heartbeat;
+            loop {
+                tokio::select! {
+                    () = wakeup.changed() => {}
+                    () = sleep_until(due) => {}
+                }
+                let sent;
+                (position, sent) = Box::pin(self.catch_up(&mut held, Kind::Difference, &mut None)).await?;
+                if sent {
+                    due = Instant::now() + *heartbeat;
+                } else if Instant::now() >= due {
+                    break;
+                }
+            }
+        }
+    }
+
+    /// The view that the client holds, and so the kind of its first update.
+    async fn starting_point(&self, cursor: Option<Claim>) -> Result<(View, Kind)> {
+        let coordinator = &self.watches.coordinator;
+        let position = match cursor {
+            Some(claim) => coordinator.confirm(claim).await?,
+            None => None,
+        };
+        self.membership.iter().for_each(|membership| membership.starts_at(position.map(|position| position.revision)));
+        match (position, cursor) {
+            (Some(position), _) => Ok((coordinator.view_at(&self.desk, position).await?, Kind::Difference)),
+            (None, None) => Ok((View::default(), Kind::Snapshot)),
+            (None, Some(claim)) => {
+                tracing::warn!(desk = %self.desk, revision = %claim.revision, "a cursor is not from this store; sending a reset");
+                Ok((View::default(), Kind::Reset))
+            }
+        }
+    }
+
+    /// Waits for room, and brings the client from `held` to the newest view. Says whether that took an update.
+    async fn catch_up(&self, held: &mut View, kind: Kind, place: &mut Place<'a>) -> Result<(Position, bool), End> {
+        drop(self.room(place).await?);
+        let (position, view) = {
+            let state = self.watches.coordinator.state();
+            (state.head, state.view(&self.desk))
+        };
+        let revision = position.revision;
+        let mut steps = changes(held, &view).peekable();
+        let sends = kind != Kind::Difference || steps.peek().is_some();
+        if sends {
+            self.membership.iter().for_each(|membership| membership.sent(revision));
+        }
+        let mut more = sends;
+        while more {
+            let room = self.room(place).await?;
+            let changes = take_chunk(&mut steps, weight);
+            more = steps.peek().is_some();
+            room.send(Outgoing::Chunk { revision, kind, changes, cursor: (!more).then(|| position.cursor(&self.desk)) });
+        }
+        self.told.store(revision.0, Ordering::Relaxed);
+        drop(steps);
+        *held = view;
+        Ok((position, sends))
+    }
+
+    async fn room(&self, place: &mut Place<'a>) -> Result<mpsc::Permit<'_, Outgoing>, End> {
+        if let Ok(room) = self.out.try_reserve() {
+            return Ok(room);
+        }
+        if let Some((_, deadline)) = place {
+            match timeout_at(*deadline, self.out.reserve()).await {
+                Ok(room) => return room.map_err(|_| End::Closed),
+                Err(_) => *place = None,
+            }
+        }
+        timeout(self.watches.stall, self.out.reserve()).await.map_err(|_| End::Stalled)?.map_err(|_| End::Closed)
+    }
+}
+
+/// The next items, up to about [`CHUNK_BYTES`] of them.
+pub(crate) fn take_chunk<T>(items: &mut impl Iterator<Item = T>, weight: impl Fn(&T) -> usize) -> Vec<T> {
+    let (mut chunk, mut bytes) = (Vec::new(), 0);
+    while bytes < CHUNK_BYTES {
+        let Some(item) = items.next() else { break };
+        bytes += weight(&item);
+        chunk.push(item);
+    }
+    chunk
+}
+
+/// About how many bytes a change takes on the wire.
+fn weight(change: &Change) -> usize {
+    match change {
+        Change::Put(resolved) => resolved_weight(resolved),
+        Change::Remove(name) => name.as_str().len() + 4,
+    }
+}
+
+pub(crate) fn resolved_weight(resolved: &Resolved) -> usize {
+    let entry = match resolved {
+        Resolved::Usable(entry) => entry,
+        Resolved::Hidden(hidden) => return 80 + hidden.detail.len(),
+    };
+    let manifest = &entry.manifest;
+    let texts = [&entry.note, &manifest.description, &manifest.version, &manifest.author, &manifest.license, &manifest.compatibility];
+    let lists = manifest.tags.iter().chain(&manifest.tools).chain(&manifest.capabilities);
+    let examples = manifest.examples.iter().flat_map(|example| [&example.input, &example.output]);
+    let needs = manifest.needs.iter().flat_map(|need| &need.any_of);
+    200 + 64 * manifest.depends.len() + texts.into_iter().chain(lists).chain(examples).chain(needs).map(|text| text.len() + 2).sum::<usize>()
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,130 @@
+//! Finds and reads the skills in folders on disk. It never writes to them.
+
+mod disk;
+#[cfg(feature = "server")]
+mod events;
+mod git;
+mod load;
+#[cfg(feature = "server")]
+mod plan;
+mod scanner;
+mod walk;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+#[cfg(feature = "server")]
+pub(crate) use events::{Events, Hints};
+pub(crate) use load::read_file;
+#[cfg(feature = "server")]
+pub(crate) use plan::{Plan, RootsReport, plan};
+pub(crate) use scanner::Scanner;
+
+use crate::catalog::{Place, SharedSkill, Source};
+use crate::error::{Error, Result};
+use crate::skill::{Blob, Skip};
+
+/// Where a workspace keeps its packages.
+pub(crate) const PACKAGES: &str = "shared/packages";
+
+/// The folders that shared skills are read from.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Roots {
+    /// A folder with `shared/skills/installed/`, and perhaps `shared/packages/`.
+    pub workspace: Option<PathBuf>,
+    /// More folders of installed skills. They rank after the workspace's, the first highest.
+    pub installed: Vec<PathBuf>,
+    /// More packages, each a folder with `skills/` in it.
+    pub packages: Vec<PathBuf>,
+    /// Other folders that links in the roots may lead into.
+    pub allow_links: Vec<PathBuf>,
+}
+
+impl Roots {
+    /// Reads this workspace.
+    pub fn workspace(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.workspace = Some(folder.into());
+        self
+    }
+
+    /// Adds a folder of installed skills.
+    pub fn installed(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.installed.push(folder.into());
+        self
+    }
+
+    /// Adds a package.
+    pub fn package(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.packages.push(folder.into());
+        self
+    }
+
+    /// Lets links lead into this folder.
+    pub fn allow_links(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.allow_links.push(folder.into());
+        self
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.workspace.is_none() && self.installed.is_empty() && self.packages.is_empty()
+    }
+
+    /// A path inside the workspace, beginning with the workspace as it was given.
+    fn in_workspace(&self, path: &str) -> Option<PathBuf> {
+        self.workspace.as_ref().map(|workspace| workspace.join(path))
+    }
+
+    /// The installed roots, from the highest rank down.
+    fn installed_roots(&self) -> impl Iterator<Item = (Source, PathBuf)> {
+        let own = Source::Installed.folder().and_then(|path| self.in_workspace(path)).map(|path| (Source::Installed, path));
+        let more = self.installed.iter().map(|path| (Source::Folder(path.to_string_lossy().into()), path.clone()));
+        itertools::Itertools::unique(own.into_iter().chain(more))
+    }
+}
+
+/// Takes the bytes that a scan reads, so that they are never all in memory.
+pub(crate) type Sink<'a> = dyn FnMut(Blob) -> Result<()> + 'a;
+
+/// What is in the roots.
+#[derive(Default)]
+pub(crate) struct Scan {
+    /// By root, and within a root by rank.
+    pub found: Vec<Found>,
+    pub skipped: Vec<Skipped>,
+    /// Roots that could not be read, which is not the same as empty. `None` stands for all packages.
+    pub failed: Vec<(Option<Source>, Error)>,
+    /// The roots that were given or found, readable or not.
+    pub sources: BTreeSet<Source>,
+    /// Packages whose manifests could not be read, so that their names are guesses.
+    pub unnamed: BTreeSet<Source>,
+    pub commits: Vec<(Source, String)>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Found {
+    pub shared: Arc<SharedSkill>,
+    /// Its manifest's path, beginning with the folder as it was given.
+    pub location: String,
+    /// Only from a scanner that was asked for details.
+    pub detail: Option<Arc<Detail>>,
+}
+
+/// The parts of a skill that a coordinator leaves to its store.
+pub(crate) struct Detail {
+    pub body: Bytes,
+    pub frontmatter: serde_json::Value,
+    /// Where each of the skill's files really is, in the same order.
+    pub paths: Vec<PathBuf>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Skipped {
+    pub place: Place,
+    /// Whether it is a folder that could not be looked into, and may have any skills below it.
+    pub opaque: bool,
+    pub skip: Skip,
+}

@@ -1,0 +1,158 @@
+//! Listings of folders, kept between scans so that one edit does not cost a walk of the disk.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
+use std::fs::{self, Metadata};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+/// File times can be this coarse, so a file this new can change again and keep its stamp.
+const TIME_GRAIN: Duration = Duration::from_secs(2);
+
+/// Reports changes to the folders that it is told of.
+pub(super) trait Watcher: Send {
+    fn watch(&mut self, folder: &Path) -> bool;
+    fn unwatch(&mut self, folder: &Path);
+}
+
+/// What a listing says of a regular file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Stamp {
+    pub size: u64,
+    pub executable: bool,
+    /// Differs whenever the file may have changed.
+    pub version: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Kind {
+    Folder,
+    File(Stamp),
+    Link,
+    /// A pipe, a socket or a device.
+    Special,
+}
+
+/// Sorted by name.
+pub(super) type Listing = Arc<[(OsString, Kind)]>;
+
+#[derive(Default)]
+struct Known {
+    listing: Listing,
+    fresh: bool,
+    watched: bool,
+    /// The last scan that asked for it.
+    used: u64,
+}
+
+/// All paths here are real: absolute, with no links in them.
+#[derive(Default)]
+pub(super) struct Disk {
+    folders: HashMap<OsString, Known>,
+    /// Files that an event named, and that must be read again whatever their times say.
+    named: HashSet<PathBuf>,
+    watcher: Option<Box<dyn Watcher>>,
+    scan: u64,
+}
+
+impl Disk {
+    pub fn list(&mut self, folder: &Path) -> io::Result<Listing> {
+        if let Some(known) = self.folders.get_mut(folder.as_os_str()).filter(|known| known.fresh) {
+            known.used = self.scan;
+            return Ok(Arc::clone(&known.listing));
+        }
+        let known = self.folders.entry(folder.into()).or_default();
+        known.used = self.scan;
+        // The watch comes first. Each file is then in the listing or in an event, even in a new folder.
+        known.watched = known.watched || self.watcher.as_mut().is_some_and(|watcher| watcher.watch(folder));
+        let now = SystemTime::now();
+        let mut entries = Vec::new();
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            let kind = match entry.file_type()? {
+                kind if kind.is_dir() => Kind::Folder,
+                kind if kind.is_symlink() => Kind::Link,
+                kind if kind.is_file() => match entry.metadata() {
+                    Ok(metadata) => {
+                        let named = !self.named.is_empty() && self.named.contains(&entry.path());
+                        Kind::File(stamp(&metadata, now, named, self.scan))
+                    }
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                    Err(error) => return Err(error),
+                },
+                _ => Kind::Special,
+            };
+            entries.push((entry.file_name(), kind));
+        }
+        entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        (known.listing, known.fresh) = (entries.into(), true);
+        Ok(Arc::clone(&known.listing))
+    }
+
+    /// Makes the next scan list every folder again.
+    pub fn doubt_all(&mut self) {
+        self.folders.values_mut().for_each(|known| known.fresh = false);
+    }
+
+    /// Forgets the folders that this scan did not come to.
+    pub fn end_scan(&mut self) {
+        for (folder, known) in self.folders.extract_if(|_, known| known.used != self.scan) {
+            if let Some(watcher) = self.watcher.as_mut().filter(|_| known.watched) {
+                watcher.unwatch(folder.as_ref());
+            }
+        }
+        self.named.clear();
+        self.scan += 1;
+    }
+}
+
+#[cfg(feature = "server")]
+impl Disk {
+    /// Starts again with a new watcher, as when the roots are other folders than they were.
+    pub fn reset(&mut self, watcher: Option<Box<dyn Watcher>>) {
+        self.folders.clear();
+        self.watcher = watcher;
+    }
+
+    /// Takes note that something happened to this path.
+    pub fn doubt(&mut self, path: PathBuf) {
+        if let Some(known) = path.parent().and_then(|parent| self.folders.get_mut(parent.as_os_str())) {
+            known.fresh = false;
+        }
+        // A folder that an event names may be another one now, and so may all below it.
+        let mut replaced = vec![path.clone()];
+        while let Some(folder) = replaced.pop() {
+            let Some(known) = self.folders.remove(folder.as_os_str()) else { continue };
+            let below = known.listing.iter().filter(|(_, kind)| matches!(kind, Kind::Folder));
+            replaced.extend(below.map(|(name, _)| folder.join(name)));
+            if let Some(watcher) = self.watcher.as_mut().filter(|_| known.watched) {
+                watcher.unwatch(&folder);
+            }
+        }
+        self.named.insert(path);
+    }
+
+    /// How many readable folders only a periodic scan will notice changes in.
+    pub fn unwatched(&self) -> usize {
+        self.folders.values().filter(|known| known.fresh && !known.watched).count()
+    }
+}
+
+fn stamp(metadata: &Metadata, now: SystemTime, named: bool, scan: u64) -> Stamp {
+    let modified = metadata.modified().ok();
+    #[cfg(unix)]
+    let (identity, changed, executable) = {
+        use std::os::unix::fs::MetadataExt;
+        let changed = Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
+        ((metadata.dev(), metadata.ino()), SystemTime::UNIX_EPOCH.checked_add(changed), metadata.mode() & 0o111 != 0)
+    };
+    #[cfg(not(unix))]
+    let (identity, changed, executable) = ((), modified, false);
+    let is_new = changed.is_none_or(|changed| now.duration_since(changed).unwrap_or_else(|ahead| ahead.duration()) < TIME_GRAIN);
+    let mut hasher = DefaultHasher::new();
+    (identity, metadata.len(), modified, changed, (named || is_new).then_some(scan)).hash(&mut hasher);
+    Stamp { size: metadata.len(), executable, version: hasher.finish() }
+}

@@ -1,0 +1,114 @@
+//! From a scan to one change: what to put, what to remove, and what to keep in spite of the scan. Pure.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::{PACKAGES, Scan, Skipped};
+use crate::catalog::{Place, SharedLayer, SharedSkill, Source};
+use crate::skill::{Fault, SkipReason, code};
+use crate::state::Edit;
+
+/// An unmounted volume looks like an emptied one, so emptying a root of this many skills is held.
+const MASS_REMOVAL: usize = 10;
+
+/// What the last scan had to say, for those who ask why a skill is missing or old.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct RootsReport {
+    pub skipped: Vec<Skipped>,
+    /// The skills served at their last good version, each with the index of its skip.
+    pub kept: BTreeMap<Place, usize>,
+    /// The roots whose emptying is held, and how many skills each has.
+    pub held: Vec<(String, usize)>,
+    /// What is wrong with the roots as a whole.
+    pub problems: Vec<String>,
+}
+
+#[derive(Default)]
+pub(crate) struct Plan {
+    pub edits: Vec<Edit>,
+    /// The skills among the edits whose files are gone.
+    pub removals: BTreeSet<Place>,
+    pub report: RootsReport,
+}
+
+impl Plan {
+    /// Drops the removals that are not among these.
+    pub fn spare_all_but(&mut self, confirmed: &BTreeSet<Place>) {
+        let is_spared = |place: &Place| self.removals.contains(place) && !confirmed.contains(place);
+        self.edits.retain(|edit| !matches!(edit, Edit::Shared { place, .. } if is_spared(place)));
+    }
+}
+
+/// The edits that make the layer's skills on disk what the scan found.
+pub(crate) fn plan(layer: &SharedLayer, scan: &Scan, accept_removals: bool) -> Plan {
+    let mut plan = Plan::default();
+    plan.report.skipped.clone_from(&scan.skipped);
+    plan.report.problems = scan.failed.iter().map(|(_, error)| format!("{error}; its skills stay as they were")).collect();
+    let on_disk = || layer.all().filter(|old| !old.place.source.is_uploaded());
+    let mut stored: HashMap<&Place, &Arc<SharedSkill>> = on_disk().map(|old| (&old.place, old)).collect();
+    // A deny list may pick a package by its name, so a broken manifest must not change that.
+    let last_names: HashMap<_, _> =
+        on_disk().filter(|old| scan.unnamed.contains(&old.place.source)).map(|old| (&old.place.source, old.package())).collect();
+
+    for found in &scan.found {
+        let mut new = Arc::clone(&found.shared);
+        if let Some(name) = last_names.get(&new.place.source) {
+            let renamed = SharedSkill::new(new.place.clone(), *name, Arc::clone(&new.skill));
+            new = Arc::new(SharedSkill { entry: renamed.entry, ..SharedSkill::clone(&new) });
+        }
+        match stored.remove(&new.place) {
+            Some(old) if *old == new => continue,
+            Some(old) if new.skill.warns_of(code::NO_CLOSING_FENCE) && !old.skill.warns_of(code::NO_CLOSING_FENCE) => {
+                let skip = Fault::malformed("the header has lost its closing `---`; put it back").skip(&found.location);
+                plan.report.kept.insert(new.place.clone(), plan.report.skipped.len());
+                plan.report.skipped.push(Skipped { place: new.place.clone(), opaque: false, skip });
+                continue;
+            }
+            Some(old) if old.skill.name() != new.skill.name() => plan.edits.push(Edit::remove_shared(old)),
+            _ => {}
+        }
+        plan.edits.push(Edit::put_shared(new));
+    }
+
+    let faults = || scan.skipped.iter().enumerate().filter(|(_, skipped)| skipped.skip.reason != SkipReason::DuplicateName);
+    let at_place: HashMap<_, _> = faults().map(|(index, skipped)| (&skipped.place, index)).collect();
+    let opaque: Vec<_> = faults().filter(|(_, skipped)| skipped.opaque).collect();
+    let mut gone: BTreeMap<&str, Vec<&Arc<SharedSkill>>> = BTreeMap::new();
+    for old in on_disk().filter(|old| stored.contains_key(&old.place)) {
+        let Place { source, path } = &old.place;
+        // The folders that a package lists beside skills/ are unknown while its manifest is broken.
+        let unlisted = scan.unnamed.contains(source) && !path.starts_with("skills/");
+        let covers = |skipped: &Skipped| old.place.is_within(&skipped.place) || (unlisted && skipped.place.source == *source);
+        let fault = at_place.get(&old.place).or_else(|| opaque.iter().find(|(_, skipped)| covers(skipped)).map(|(index, _)| index));
+        let failed = |(root, _): &(Option<Source>, _)| root.as_ref().map_or(matches!(source, Source::Package(_)), |root| root == source);
+        if let Some(index) = fault {
+            plan.report.kept.insert(old.place.clone(), *index);
+        } else if !scan.failed.iter().any(failed) {
+            gone.entry(volume(source)).or_default().push(old);
+        }
+    }
+
+    for (name, skills) in gone {
+        let mut left = scan.found.iter().map(|found| &found.shared.place).chain(plan.report.kept.keys());
+        if accept_removals || skills.len() < MASS_REMOVAL || left.any(|place| volume(&place.source) == name) {
+            plan.removals.extend(skills.iter().map(|old| old.place.clone()));
+            plan.edits.extend(skills.iter().map(|old| Edit::remove_shared(old)));
+            continue;
+        }
+        plan.report.held.push((name.into(), skills.len()));
+        // A root that is no longer given must not shadow those that are.
+        let is_dropped = |source: &Source| !matches!(source, Source::Package(_)) && !scan.sources.contains(source);
+        for old in skills.into_iter().filter(|old| is_dropped(&old.place.source) && old.order != u32::MAX) {
+            plan.edits.push(Edit::put_shared(Arc::new(SharedSkill { order: u32::MAX, ..SharedSkill::clone(old) })));
+        }
+    }
+    plan
+}
+
+/// The unit that can be emptied by mistake: one installed root, or all packages.
+fn volume(source: &Source) -> &str {
+    match source {
+        Source::Package(_) => PACKAGES,
+        _ => source.folder().unwrap_or_default(),
+    }
+}

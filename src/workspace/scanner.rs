@@ -1,0 +1,296 @@
+//! One pass over all the roots, reading again only the skills that may have changed.
+
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::disk::Disk;
+use super::load::{Loaded, load, read_file};
+use super::walk::{Child, Site, Target, Walker, cannot_list};
+use super::{Detail, Found, PACKAGES, Roots, Scan, Sink, Skipped, git};
+use crate::catalog::{Place, SharedSkill, Source, joined};
+use crate::error::{Error, Reason, Result};
+use crate::skill::limits::MANIFEST_BYTES;
+use crate::skill::package::{self, PackageManifest};
+use crate::skill::{Fault, Reading, SkipReason};
+
+/// How often a scan starts again because a link moved under it, before it gives up.
+const ATTEMPTS: usize = 8;
+
+pub(crate) struct Scanner {
+    pub(super) roots: Roots,
+    pub(super) disk: Disk,
+    /// Whether each skill keeps its [`Detail`].
+    detailed: bool,
+    /// What the last scan read at each place, and the signature of the files that it read.
+    known: HashMap<Place, (u64, Found)>,
+}
+
+/// A root, as one scan sees it.
+struct Root {
+    source: Source,
+    /// Its path as it was given.
+    shown: String,
+    order: u32,
+    package: Option<String>,
+    sites: Vec<Site>,
+}
+
+impl Scanner {
+    pub fn new(roots: Roots, detailed: bool) -> Self {
+        Self { roots, disk: Disk::default(), detailed, known: HashMap::new() }
+    }
+
+    /// Makes the next scan list every folder again, as it must when no events have been followed.
+    pub fn doubt_all(&mut self) {
+        self.disk.doubt_all();
+    }
+
+    /// Scans once, for a caller that needs every root and keeps no bytes.
+    pub fn scan_all(&mut self) -> Result<Scan> {
+        self.doubt_all();
+        let scan = self.scan(&mut |_| Ok(()))?;
+        scan.failed.first().map(|(_, error)| error.clone()).map_or(Ok(scan), Err)
+    }
+
+    /// Scans the roots. Every blob of a skill that is read anew goes to `sink`.
+    pub fn scan(&mut self, sink: &mut Sink<'_>) -> Result<Scan> {
+        for _ in 0..ATTEMPTS {
+            let mut survey = Survey { walker: Walker::new(&mut self.disk), scan: Scan::default(), roots: Vec::new() };
+            survey.all(&self.roots);
+            let Survey { walker, mut scan, roots } = survey;
+            let mut known = HashMap::with_capacity(self.known.len());
+            let reader = Reader { detailed: self.detailed, before: &self.known };
+            let read = roots.into_iter().try_for_each(|root| reader.root(root, &mut scan, &mut known, sink));
+            let swapped = walker.saw_a_swap();
+            self.disk.end_scan();
+            read?;
+            self.known = known;
+            if !swapped {
+                return Ok(scan);
+            }
+            self.doubt_all();
+        }
+        Err(Error::new(Reason::PathUnreadable, "links in the roots keep moving while they are read"))
+    }
+
+    /// Makes the next scan read every skill again, because the sink has lost some bytes.
+    #[cfg(feature = "server")]
+    pub fn forget(&mut self) {
+        self.known.clear();
+    }
+}
+
+/// The first half of a scan: finding the sites.
+struct Survey<'a> {
+    walker: Walker<'a>,
+    scan: Scan,
+    roots: Vec<Root>,
+}
+
+fn unreadable(folder: &Path, cause: impl std::fmt::Display) -> Error {
+    Error::new(Reason::PathUnreadable, format!("cannot read the folder {}: {cause}", folder.display()))
+}
+
+/// A folder's own name, also when it was given as `.`.
+fn name_of(given: &Path, real: &Path) -> String {
+    given.file_name().or(real.file_name()).unwrap_or_default().to_string_lossy().into()
+}
+
+impl Survey<'_> {
+    fn all(&mut self, roots: &Roots) {
+        let installed: Vec<_> = roots.installed_roots().map(|(source, given)| (source, self.open(&given), given)).collect();
+        let packages: Vec<_> = roots.packages.iter().map(|given| (self.open(given), given)).collect();
+        let workspace = roots.workspace.as_ref().map(|given| self.walker.resolve(given));
+        self.walker.allowed.extend(workspace.iter().flatten().cloned());
+        for folder in &roots.allow_links {
+            let real = self.walker.resolve(folder);
+            self.walker.allowed.extend(real);
+        }
+        let workspace_lost = installed.iter().any(|(source, real, _)| *source == Source::Installed && real.is_err());
+        let first_order = u32::from(workspace.is_none());
+        for (order, (source, real, given)) in (first_order..).zip(installed) {
+            self.scan.sources.insert(source.clone());
+            match real {
+                Err(error) => self.scan.failed.push((Some(source), unreadable(&given, error))),
+                Ok(real) => {
+                    self.scan.commits.extend(git::commit(&real).map(|commit| (source.clone(), commit)));
+                    let sites = self.walker.sites(&real, "", &name_of(&given, &real), &mut HashSet::new());
+                    self.roots.push(Root { source, shown: given.to_string_lossy().into(), order, package: None, sites });
+                }
+            }
+        }
+        if let (Some(real), Some(given)) = (workspace, roots.in_workspace(PACKAGES)) {
+            match real.and_then(|real| self.packages(&real)) {
+                // With its installed root gone too, the workspace is more likely unmounted than emptied.
+                Ok(None) if workspace_lost => self.scan.failed.push((None, unreadable(&given, "it is gone"))),
+                Ok(children) => children.into_iter().flatten().for_each(|Child { name, target }| {
+                    self.package(Source::Package(joined(PACKAGES, &name).into()), &given.join(name), target);
+                }),
+                Err(error) => self.scan.failed.push((None, unreadable(&given, error))),
+            }
+        }
+        for (real, given) in packages {
+            let source = Source::Package(given.to_string_lossy().into());
+            match real {
+                Ok(real) => self.package(source, given, Target::Folder { real, linked: false }),
+                Err(error) => self.scan.failed.push((Some(source), unreadable(given, error))),
+            }
+        }
+    }
+
+    /// Resolves a folder that was named, lets links lead into it, and checks that it can be listed.
+    fn open(&mut self, given: &Path) -> io::Result<PathBuf> {
+        let real = self.walker.resolve(given)?;
+        self.walker.allowed.push(real.clone());
+        self.walker.children(&real)?;
+        Ok(real)
+    }
+
+    /// What is in a workspace's folder of packages, if it has one.
+    fn packages(&mut self, workspace: &Path) -> io::Result<Option<Vec<Child>>> {
+        // The workspace's own folder may hold the store or a log, so it is neither listed nor watched.
+        let real = match self.walker.resolve(&workspace.join(PACKAGES)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && !workspace.join(PACKAGES).is_symlink() => return Ok(None),
+            resolved => resolved?,
+        };
+        if !self.walker.allowed.iter().any(|folder| real.starts_with(folder)) {
+            return Err(io::Error::other("it is a link that leaves the workspace; name its target with --allow-links"));
+        }
+        self.walker.children(&real).map(Some)
+    }
+
+    fn package(&mut self, source: Source, given: &Path, target: Target) {
+        let mut root = Root { source, shown: given.to_string_lossy().into(), order: 0, package: None, sites: Vec::new() };
+        match target {
+            Target::Folder { real, .. } => {
+                if let Err(error) = self.package_sites(&mut root, &name_of(given, &real), &real) {
+                    root.sites = vec![Site::opaque(String::new(), cannot_list(error))];
+                }
+            }
+            Target::Bad { why, maybe_folder: true } => root.sites.push(Site::opaque(String::new(), Fault::unreadable(why))),
+            _ => return,
+        }
+        self.scan.sources.insert(root.source.clone());
+        self.roots.push(root);
+    }
+
+    fn package_sites(&mut self, root: &mut Root, folder_name: &str, real: &Path) -> io::Result<()> {
+        let mut manifest = PackageManifest::default();
+        for path in [package::TOML, package::PLUGIN] {
+            let read = match self.walker.descend(real, path)? {
+                None | Some(Target::Folder { .. }) => continue,
+                Some(Target::Bad { why, .. }) => Err(Fault::unreadable(why)),
+                Some(Target::File { real, .. }) => match read_file(&real, MANIFEST_BYTES) {
+                    Ok(bytes) if bytes.len() as u64 > MANIFEST_BYTES => Err(Fault::too_large("it is over the limit of 1 MiB")),
+                    Ok(bytes) => manifest.clone().read(path, &bytes).map(|read| manifest = read),
+                    Err(error) => Err(Fault::unreadable(format!("it cannot be read ({error}); check its permissions"))),
+                },
+            };
+            if let Err(fault) = read {
+                self.scan.unnamed.insert(root.source.clone());
+                root.sites.push(Site::opaque(path.into(), fault));
+            }
+        }
+        root.package = Some(if manifest.name.is_empty() { folder_name.into() } else { manifest.name });
+        let mut seen = HashSet::new();
+        for path in ["skills"].into_iter().chain(manifest.folders.iter().map(String::as_str)) {
+            let name = path.rsplit('/').next().filter(|name| !name.is_empty()).unwrap_or(folder_name);
+            match self.walker.descend(real, path)? {
+                Some(Target::Folder { real, .. }) => root.sites.extend(self.walker.sites(&real, path, name, &mut seen)),
+                Some(Target::Bad { why, .. }) => root.sites.push(Site::opaque(path.into(), Fault::unreadable(why))),
+                _ if path == "skills" => {}
+                _ => {
+                    let fault = Fault::unreadable("plugin.json lists this folder, which is not there; correct the list");
+                    root.sites.push(Site::opaque(path.into(), fault));
+                }
+            }
+        }
+        if seen.is_empty() {
+            let astray = self.walker.sites(real, "", folder_name, &mut seen).into_iter();
+            root.sites.extend(astray.filter(|site| !site.manifest(None).is_empty()).map(|site| Site {
+                files: Err(Fault::unreadable("a package's skills must be in its skills/ folder; move this one there")),
+                ..site
+            }));
+        }
+        Ok(())
+    }
+}
+
+/// The second half of a scan: reading the sites.
+struct Reader<'a> {
+    detailed: bool,
+    before: &'a HashMap<Place, (u64, Found)>,
+}
+
+impl Reader<'_> {
+    fn root(&self, root: Root, scan: &mut Scan, known: &mut HashMap<Place, (u64, Found)>, sink: &mut Sink<'_>) -> Result<()> {
+        let mut found = Vec::with_capacity(root.sites.len());
+        for site in &root.sites {
+            let place = Place { source: root.source.clone(), path: site.path.clone() };
+            let location = |at_fault| joined(&joined(&root.shown, &site.path), site.manifest(at_fault));
+            let mut skip = |place, fault: &Fault| {
+                scan.skipped.push(Skipped { place, opaque: site.opaque, skip: fault.skip(location(fault.file)) });
+            };
+            let files = match &site.files {
+                Ok(files) => files,
+                Err(fault) => {
+                    skip(place, fault);
+                    continue;
+                }
+            };
+            let signature = files.signature();
+            let unchanged = |(old, found): &&(u64, Found)| *old == signature && found.shared.package() == root.package.as_deref();
+            let one = match self.before.get(&place).filter(unchanged) {
+                Some((_, same)) => same.clone(),
+                None => match load(files, sink)? {
+                    Loaded::Foreign => continue,
+                    Loaded::Fault(fault) => {
+                        skip(place, &fault);
+                        continue;
+                    }
+                    Loaded::Skill(reading) => {
+                        let Reading { skill, body, frontmatter } = *reading;
+                        let detail = self.detailed.then(|| {
+                            let sorted = itertools::Itertools::sorted_by_key(files.files.iter(), |(path, ..)| path);
+                            let paths = sorted.map(|(_, real, _)| real.clone()).collect();
+                            Arc::new(Detail { body: body.bytes, frontmatter, paths })
+                        });
+                        let shared = SharedSkill::new(place.clone(), root.package.as_deref(), Arc::new(skill));
+                        let shared = SharedSkill { manifest_file: site.manifest(None).into(), order: root.order, ..shared };
+                        // An equal skill keeps its pointer, which spares every later comparison.
+                        let old = self.before.get(&place).map(|(_, old)| &old.shared).filter(|old| ***old == shared);
+                        Found { shared: old.cloned().unwrap_or_else(|| Arc::new(shared)), location: location(None), detail }
+                    }
+                },
+            };
+            known.insert(place, (signature, one.clone()));
+            found.push(one);
+        }
+        found.sort_by(|a, b| a.shared.rank_in_root().cmp(&b.shared.rank_in_root()));
+        scan.take_first_of_each_name(found);
+        Ok(())
+    }
+}
+
+impl Scan {
+    /// Adds the first skill of each name to those found, and the others to those skipped.
+    pub fn take_first_of_each_name(&mut self, found: Vec<Found>) {
+        let mut firsts = HashMap::new();
+        for one in found {
+            match firsts.entry(one.shared.skill.name().clone()) {
+                Entry::Vacant(first) => {
+                    first.insert(self.found.len());
+                    self.found.push(one);
+                }
+                Entry::Occupied(first) => {
+                    let (name, winner) = (first.key(), &self.found[*first.get()].location);
+                    let fault = Fault::new(SkipReason::DuplicateName, format!("{winner} is named {name} too; rename one of them"));
+                    self.skipped.push(Skipped { place: one.shared.place.clone(), opaque: false, skip: fault.skip(one.location) });
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,287 @@
+//! Walks a root: which folders are skills, which files are each one's, and which links may be followed.
+
+use std::collections::{HashSet, VecDeque};
+use std::ffi::OsStr;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::disk::{Disk, Kind, Stamp};
+use crate::catalog::joined;
+use crate::error::quoted;
+use crate::skill::limits::{FOLDER_DEPTH, Tally};
+use crate::skill::path::{self, MARKDOWN, TOML};
+use crate::skill::{Fault, Warning, code};
+
+/// The link that Kubernetes swaps to change a mounted ConfigMap or Secret at once.
+const DATA_LINK: &str = "..data";
+
+/// What a name in a folder leads to.
+#[derive(Clone, Debug)]
+pub(super) enum Target {
+    Folder { real: PathBuf, linked: bool },
+    File { real: PathBuf, stamp: Stamp },
+    /// Something that is never read, and whether it might have been a folder.
+    Bad { why: String, maybe_folder: bool },
+}
+
+pub(super) struct Child {
+    pub name: String,
+    pub target: Target,
+}
+
+/// A skill's files, found and not yet read.
+#[derive(Default)]
+pub(super) struct Files {
+    /// The path inside the skill, the real path, and the stamp.
+    pub files: Vec<(String, PathBuf, Stamp)>,
+    pub warnings: Vec<Warning>,
+    /// The name of the folder, unless the skill is a flat `*.toml`.
+    pub folder: Option<String>,
+    tally: Tally,
+}
+
+impl Files {
+    fn add(&mut self, path: String, real: PathBuf, stamp: Stamp) -> Result<(), Fault> {
+        self.tally.add(&path, stamp.size)?;
+        self.files.push((path, real, stamp));
+        Ok(())
+    }
+
+    fn leave_out(&mut self, path: &str, why: &str) {
+        self.warnings.push(Warning::new(code::FILE_LEFT_OUT, None, format!("{} is left out: {why}", quoted(path))));
+    }
+
+    /// Differs whenever reading them may give something else.
+    pub fn signature(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.files.iter().for_each(|(path, real, stamp)| (path, real.as_os_str(), stamp.version).hash(&mut hasher));
+        self.warnings.iter().for_each(|warning| warning.detail.hash(&mut hasher));
+        hasher.finish()
+    }
+}
+
+/// A place in a root that should give a skill.
+pub(super) struct Site {
+    /// The folder or the flat `*.toml`, inside the root.
+    pub path: String,
+    /// The names on disk of its `SKILL.md` and its `skill.toml`. A flat skill has neither.
+    pub manifests: [Option<String>; 2],
+    pub files: Result<Files, Fault>,
+    /// Whether it is a folder that could not be looked into.
+    pub opaque: bool,
+}
+
+impl Site {
+    pub fn opaque(path: String, fault: Fault) -> Self {
+        Self { path, manifests: [None, None], files: Err(fault), opaque: true }
+    }
+
+    /// The name on disk of the manifest that is at fault, or else of the main one.
+    pub fn manifest(&self, at_fault: Option<&str>) -> &str {
+        let [markdown, toml] = self.manifests.each_ref().map(Option::as_deref);
+        toml.filter(|_| at_fault == Some(TOML)).or(markdown).or(toml).unwrap_or_default()
+    }
+}
+
+pub(super) struct Walker<'a> {
+    disk: &'a mut Disk,
+    /// The real folders that links may lead into.
+    pub allowed: Vec<PathBuf>,
+    /// Each link to a folder that was resolved, and where it led.
+    followed: HashSet<(PathBuf, PathBuf)>,
+}
+
+impl<'a> Walker<'a> {
+    pub fn new(disk: &'a mut Disk) -> Self {
+        Self { disk, allowed: Vec::new(), followed: HashSet::new() }
+    }
+
+    /// Resolves a folder that may be a link to anywhere.
+    pub fn resolve(&mut self, folder: &Path) -> io::Result<PathBuf> {
+        let real = fs::canonicalize(folder)?;
+        self.followed.insert((folder.into(), real.clone()));
+        Ok(real)
+    }
+
+    /// Whether a link was swapped during the walk, which has then seen some of both sides.
+    pub fn saw_a_swap(&self) -> bool {
+        self.followed.iter().any(|(link, real)| fs::canonicalize(link).ok().as_ref() != Some(real))
+    }
+
+    pub fn children(&mut self, folder: &Path) -> io::Result<Vec<Child>> {
+        let listing = self.disk.list(folder)?;
+        let mut children = Vec::with_capacity(listing.len());
+        let has_data = listing.iter().any(|(name, kind)| name == DATA_LINK && matches!(kind, Kind::Link));
+        if has_data && let Target::Folder { real, .. } = self.follow(&folder.join(DATA_LINK)) {
+            let inner = self.disk.list(&real)?;
+            children.extend(inner.iter().filter_map(|(name, kind)| self.child(&real, name, *kind)));
+        }
+        // Kubernetes adds and removes the links beside `..data` a moment after the swap.
+        let is_mirror = |name: &OsStr| has_data && fs::read_link(folder.join(name)).is_ok_and(|to| to.starts_with(DATA_LINK));
+        children.extend(listing.iter().filter(|(name, _)| !is_mirror(name)).filter_map(|(name, kind)| self.child(folder, name, *kind)));
+        Ok(children)
+    }
+
+    /// What a path of plain names below a real folder leads to, if anything.
+    pub fn descend(&mut self, folder: &Path, path: &str) -> io::Result<Option<Target>> {
+        let mut target = Target::Folder { real: folder.into(), linked: false };
+        for part in path.split_terminator('/') {
+            let Target::Folder { real, .. } = &target else { return Ok(Some(target).filter(|to| matches!(to, Target::Bad { .. }))) };
+            let Some(child) = self.children(real)?.into_iter().find(|child| child.name == part) else { return Ok(None) };
+            target = child.target;
+        }
+        Ok(Some(target))
+    }
+
+    fn child(&mut self, folder: &Path, name: &OsStr, kind: Kind) -> Option<Child> {
+        let text = name.to_string_lossy();
+        if path::is_ignored(&text) {
+            return None;
+        }
+        let target = match kind {
+            _ if name.to_str().is_none() => bad("its name is not UTF-8; rename it", matches!(kind, Kind::Folder | Kind::Link)),
+            Kind::Folder => Target::Folder { real: folder.join(name), linked: false },
+            Kind::File(stamp) => Target::File { real: folder.join(name), stamp },
+            Kind::Link => self.follow(&folder.join(name)),
+            Kind::Special => bad(NOT_REGULAR, false),
+        };
+        Some(Child { name: text.into(), target })
+    }
+
+    fn follow(&mut self, link: &Path) -> Target {
+        let real = match fs::canonicalize(link) {
+            Ok(real) => real,
+            Err(error) => return bad(&format!("it is a link that leads nowhere ({error}); mend or remove it"), true),
+        };
+        if !self.allowed.iter().any(|folder| real.starts_with(folder)) {
+            return bad("it is a link that leaves the roots; copy its target in, or name its folder with --allow-links", real.is_dir());
+        }
+        if real.is_dir() {
+            self.followed.insert((link.into(), real.clone()));
+            return Target::Folder { real, linked: true };
+        }
+        // Listing the target's folder also has it watched.
+        let listing = real.parent().and_then(|parent| self.disk.list(parent).ok()).unwrap_or_default();
+        match listing.iter().find(|(name, _)| Some(&**name) == real.file_name()) {
+            Some((_, Kind::File(stamp))) => Target::File { stamp: *stamp, real },
+            _ => bad(NOT_REGULAR, false),
+        }
+    }
+
+    /// Every site at or below `start`, which is at `path` in its root and is called `name`.
+    ///
+    /// A folder in `seen` is passed over, and links wait their turn until no plain folder is left,
+    /// so a folder that can be reached twice is found once, by its own path.
+    pub fn sites(&mut self, start: &Path, path: &str, name: &str, seen: &mut HashSet<PathBuf>) -> Vec<Site> {
+        let mut sites = Vec::new();
+        let mut plain = VecDeque::from([(start.to_owned(), path.to_owned(), 0, false)]);
+        let mut linked = VecDeque::new();
+        while let Some((real, path, depth, mut in_skill)) = plain.pop_front().or_else(|| linked.pop_front()) {
+            if !seen.insert(real.clone()) {
+                continue;
+            }
+            let children = if depth > FOLDER_DEPTH { Err(too_deep()) } else { self.children(&real).map_err(cannot_list) };
+            let children = match children {
+                Ok(children) => children,
+                // Inside a skill, the fault is that skill's, and gathering its files meets it.
+                Err(_) if in_skill => continue,
+                Err(fault) => {
+                    sites.push(Site::opaque(path, fault));
+                    continue;
+                }
+            };
+            let manifests = [MARKDOWN, TOML].map(|standard| manifest(&children, standard).map(|child| child.name.clone()));
+            if manifests.iter().any(Option::is_some) {
+                let name = if depth == 0 { name } else { path.rsplit('/').next().unwrap_or_default() };
+                let files = self.gather(&real, depth, &children).map(|files| Files { folder: Some(name.into()), ..files });
+                sites.push(Site { path: path.clone(), manifests, files, opaque: false });
+                in_skill = true;
+            }
+            for Child { name, target } in children {
+                let is_flat = depth == 0 && is_flat_toml(&name);
+                match target {
+                    Target::Folder { real, linked: true } => linked.push_back((real, joined(&path, &name), depth + 1, in_skill)),
+                    Target::Folder { real, .. } => plain.push_back((real, joined(&path, &name), depth + 1, in_skill)),
+                    Target::File { real, stamp } if is_flat => {
+                        let mut files = Files::default();
+                        let files = files.add(TOML.into(), real, stamp).map(|()| files);
+                        sites.push(Site { path: joined(&path, &name), manifests: [None, None], files, opaque: false });
+                    }
+                    Target::Bad { why, maybe_folder } if !in_skill && (maybe_folder || is_flat) => {
+                        sites.push(Site::opaque(joined(&path, &name), Fault::unreadable(why)));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        sites
+    }
+
+    /// The files of the skill in `top`, less those of any skill nested in it.
+    fn gather(&mut self, top: &Path, depth: usize, children: &[Child]) -> Result<Files, Fault> {
+        let mut files = Files::default();
+        for standard in [MARKDOWN, TOML] {
+            match manifest(children, standard).map(|child| &child.target) {
+                Some(Target::File { real, stamp }) => files.add(standard.into(), real.clone(), *stamp),
+                Some(Target::Folder { .. }) => Err(Fault::unreadable(NOT_REGULAR)),
+                Some(Target::Bad { why, .. }) => Err(Fault::unreadable(why)),
+                None => Ok(()),
+            }
+            .map_err(|fault| fault.within(standard))?;
+        }
+        let mut waiting = VecDeque::new();
+        let mut take = |folder: &str, depth: usize, children: &[Child], waiting: &mut VecDeque<_>| {
+            for Child { name, target } in children {
+                let path = joined(folder, name);
+                match (path::manifest_name(name), path::left_out(name), target) {
+                    (Some(standard), ..) if manifest(children, standard).is_some_and(|used| used.name == *name) => {}
+                    (Some(standard), ..) => files.leave_out(&path, &format!("the folder has another {standard}; remove one")),
+                    (_, Some(why), _) => files.leave_out(&path, why),
+                    (.., Target::Bad { why, .. }) => files.leave_out(&path, why),
+                    (.., Target::File { real, stamp }) => files.add(path, real.clone(), *stamp)?,
+                    (.., Target::Folder { real, .. }) if top.starts_with(real) => files.leave_out(&path, "it is a link that loops; remove it"),
+                    (.., Target::Folder { real, linked: true }) => waiting.push_back((real.clone(), path, depth + 1)),
+                    (.., Target::Folder { real, .. }) => waiting.push_front((real.clone(), path, depth + 1)),
+                }
+            }
+            Ok::<_, Fault>(())
+        };
+        take("", depth, children, &mut waiting)?;
+        let mut seen = HashSet::new();
+        while let Some((real, path, depth)) = waiting.pop_front() {
+            if depth > FOLDER_DEPTH {
+                return Err(too_deep());
+            }
+            let unlisted = |error| Fault::unreadable(format!("{}: {}", quoted(&path), cannot_list(error)));
+            let children = self.children(&real).map_err(unlisted)?;
+            if seen.insert(real) && !children.iter().any(|child| path::manifest_name(&child.name).is_some()) {
+                take(&path, depth, &children, &mut waiting)?;
+            }
+        }
+        Ok(files)
+    }
+}
+
+const NOT_REGULAR: &str = "it is not a regular file; replace it with one";
+
+fn bad(why: &str, maybe_folder: bool) -> Target {
+    Target::Bad { why: why.into(), maybe_folder }
+}
+
+pub(super) fn cannot_list(error: io::Error) -> Fault {
+    Fault::unreadable(format!("the folder cannot be read ({error}); check its permissions"))
+}
+
+fn too_deep() -> Fault {
+    Fault::too_large(format!("folders are nested past the limit of {FOLDER_DEPTH}; flatten them"))
+}
+
+/// The manifest among a folder's children. The standard spelling beats any other.
+fn manifest<'a>(children: &'a [Child], standard: &str) -> Option<&'a Child> {
+    children.iter().filter(|child| child.name.eq_ignore_ascii_case(standard)).min_by_key(|child| child.name != standard)
+}
+
+fn is_flat_toml(name: &str) -> bool {
+    Path::new(name).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) && path::manifest_name(name).is_none()
+}
