@@ -17,7 +17,7 @@ pub use entry::{Entry, Hidden, HiddenReason, LoadedSkill, Tier};
 pub(crate) use entry::{Resolved, not_found};
 pub use explain::{Candidate, Explanation, Rule, Standing};
 pub(crate) use layer::{Place, SharedLayer, SharedSkill, Source, joined};
-pub use report::{DeskSummary, OwnEntry, Outcome, ScopeOverlay, Subscriber, Written};
+pub use report::{DeskSummary, Outcome, OwnEntry, ScopeOverlay, Subscriber, Written};
 pub(crate) use resolve::Resolver;
 pub use scope::{FieldChange, Overlay, OverlayChange, Scope, Settings, SettingsChange};
 pub(crate) use scope::{OwnSkill, ScopeData};

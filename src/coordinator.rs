@@ -5,6 +5,7 @@
 mod importer;
 mod published;
 mod reads;
+mod survey;
 mod writer;
 
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use tokio::sync::{mpsc, oneshot};
 
 pub(crate) use importer::{Importer, ImporterConfig};
 pub(crate) use published::Wakeup;
-pub(crate) use reads::ReadPoint;
+pub(crate) use reads::{ReadPoint, Sight};
 
 use self::published::Published;
 use self::writer::{Job, Writer};
@@ -84,7 +85,8 @@ impl Coordinator {
 
     /// Answers once the change is durable and published. Dropping the future does not stop the write.
     pub async fn write(&self, write: Write) -> Result<Written> {
-        let too_long = |what: &str, most| Error::new(Reason::TooLarge, format!("the {what} is over the limit of {most} bytes"));
+        let too_long =
+            |what: &str, most| Error::new(Reason::TooLarge, format!("the {what} is over the limit of {most} bytes"));
         if matches!(write.command, Command::Own(_)) && write.reason.trim().is_empty() {
             return Err(Error::invalid("an agent's write needs a reason, for the log"));
         } else if write.reason.len() > REASON_BYTES {

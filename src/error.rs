@@ -110,6 +110,8 @@ reasons! {
     PathUnreadable = "PATH_UNREADABLE",
     /// No server answered in time.
     Unreachable = "UNREACHABLE",
+    /// The subscription has been closed.
+    Closed = "CLOSED",
     /// A fault in skilldesk, or a reason that this version does not know.
     Internal = "INTERNAL",
 }

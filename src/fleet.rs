@@ -69,7 +69,16 @@ impl Fleet {
         let (keep, replaced) = oneshot::channel();
         let key = (desk.clone(), id.clone());
         let last_contact = Timestamp::now();
-        let new = Subscriber { desk, id, connected: true, sent: Revision(0), acked: None, lagging: true, last_contact, hidden: Vec::new() };
+        let new = Subscriber {
+            desk,
+            id,
+            connected: true,
+            sent: Revision(0),
+            acked: None,
+            lagging: true,
+            last_contact,
+            hidden: Vec::new(),
+        };
         let mut roll = self.roll.lock();
         roll.streams_opened += 1;
         let stream = roll.streams_opened;
@@ -86,8 +95,17 @@ impl Fleet {
         all.filter(|info| desk.is_none_or(|desk| info.desk == *desk)).cloned().collect()
     }
 
+    /// For each desk with a subscriber, how many are connected.
+    pub fn connected(&self) -> BTreeMap<DeskName, u32> {
+        let mut counts = BTreeMap::new();
+        for Member { info, .. } in self.roll.lock().members.values() {
+            *counts.entry(info.desk.clone()).or_default() += u32::from(info.connected);
+        }
+        counts
+    }
+
     /// Saves and sweeps until it is dropped.
-    pub async fn run(&self) {
+    pub async fn run(self: Arc<Self>) {
         let mut next_sweep = tokio::time::Instant::now();
         loop {
             tokio::time::sleep(SAVE_EVERY).await;
@@ -107,7 +125,8 @@ impl Fleet {
             let mut roll = self.roll.lock();
             let Roll { members, dirty, acks, .. } = &mut *roll;
             let cutoff = ago(self.linger);
-            let expired = members.extract_if(.., |_, member| !member.info.connected && member.info.last_contact < cutoff);
+            let expired =
+                members.extract_if(.., |_, member| !member.info.connected && member.info.last_contact < cutoff);
             dirty.extend(expired.map(|(key, _)| key));
             let changed: Vec<_> = dirty.iter().filter_map(|key| Some(members.get(key)?.info.clone())).collect();
             let gone: Vec<_> = dirty.iter().filter(|key| !members.contains_key(key)).cloned().collect();

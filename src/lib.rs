@@ -1,17 +1,65 @@
-//! x
-pub mod catalog;
+//! skilldesk decides which skills each trading desk's agent has, and tells the desk the moment that changes.
+//!
+//! A desk subscribes, and from then on reads its catalog from memory:
+//!
+//! ```no_run
+//! # async fn example() -> skilldesk::Result<()> {
+//! use skilldesk::{Client, Skills};
+//!
+//! let skills = Client::new("http://127.0.0.1:7420")?.desk("fx")?.subscribe().await?;
+//! for entry in skills.catalog().await?.skills {
+//!     println!("{}: {}", entry.name(), entry.description());
+//! }
+//! let hedge = skills.load("hedge").await?;
+//! println!("{}", skilldesk::prompt::loaded(&hedge, 10));
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! [`Local`] answers the same calls with no coordinator. The default feature `server` holds the
+//! coordinator and the command line; a desk that only links the client turns it off.
+
+// The pure layers are shared, and some of what they offer is for the server alone.
+#![cfg_attr(not(feature = "server"), allow(dead_code, unused_imports))]
+
+mod catalog;
+mod client;
 mod error;
 pub mod prompt;
-pub mod skill;
+mod skill;
+mod wire;
 mod workspace;
+
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod cli;
 #[cfg(feature = "server")]
 mod coordinator;
 #[cfg(feature = "server")]
 mod fleet;
+#[cfg(feature = "server")]
+mod grpc;
+#[cfg(feature = "server")]
+pub mod server;
 #[cfg(feature = "server")]
 mod state;
 #[cfg(feature = "server")]
 mod store;
 #[cfg(feature = "server")]
 mod watch;
+
+pub use catalog::{
+    Candidate, Cursor, DeskSummary, Entry, Explanation, FieldChange, Hidden, HiddenReason, LoadedSkill, Outcome,
+    Overlay, OverlayChange, OwnEntry, Revision, Rule, Scope, ScopeOverlay, Selector, Settings, SettingsChange,
+    Standing, Subscriber, Tier, Written,
+};
+pub use client::{
+    Admin, Catalog, Client, ClientBuilder, Desk, Local, Skills, SubscribeOptions, Subscription, SystemHost, Update,
+    Updates, WriteOptions,
+};
 pub use error::{Error, Reason, Result};
+pub use skill::{
+    Call, DeskName, Digest, Draft, Example, FileInfo, GroupName, Host, HostFacts, Manifest, Need, NeedKind, SkillName,
+    Skip, SkipReason, Step, Warning, limits,
+};
+pub use workspace::Roots;

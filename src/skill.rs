@@ -22,12 +22,12 @@ use std::sync::Arc;
 pub use digest::Digest;
 pub(crate) use digest::{Blob, Hasher};
 pub use draft::Draft;
-pub use name::{DeskName, GroupName, SkillName};
 pub(crate) use name::normalise;
+pub use name::{DeskName, GroupName, SkillName};
 pub(crate) use needs::missing;
 pub use needs::{Host, HostFacts, Need, NeedKind};
-pub use notice::{Skip, SkipReason, Warning};
 pub(crate) use notice::{Fault, code};
+pub use notice::{Skip, SkipReason, Warning};
 pub(crate) use read::{Reading, Sources, read};
 
 /// What a skill's header or `skill.toml` says of it.

@@ -53,8 +53,16 @@ pub(crate) enum Incoming {
 #[derive(Debug)]
 pub(crate) enum Outgoing {
     /// The last chunk of an update has the cursor.
-    Chunk { revision: Revision, kind: Kind, changes: Vec<Change>, cursor: Option<Cursor> },
-    Heartbeat { revision: Revision, cursor: Cursor },
+    Chunk {
+        revision: Revision,
+        kind: Kind,
+        changes: Vec<Change>,
+        cursor: Option<Cursor>,
+    },
+    Heartbeat {
+        revision: Revision,
+        cursor: Cursor,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,7 +99,12 @@ struct Session<'a> {
 
 impl Watches {
     /// Runs one session to its end.
-    pub async fn serve(&self, start: Start, incoming: impl Stream<Item = Result<Incoming>>, out: mpsc::Sender<Outgoing>) -> End {
+    pub async fn serve(
+        &self,
+        start: Start,
+        incoming: impl Stream<Item = Result<Incoming>>,
+        out: mpsc::Sender<Outgoing>,
+    ) -> End {
         let (membership, replaced) = start.subscriber.map(|id| self.fleet.join(start.desk.clone(), id)).unzip();
         let session = Session { watches: self, desk: start.desk, membership, out, told: AtomicU64::new(0) };
         let replaced = async {
@@ -205,7 +218,12 @@ impl<'a> Session<'a> {
             let room = self.room(place).await?;
             let changes = take_chunk(&mut steps, weight);
             more = steps.peek().is_some();
-            room.send(Outgoing::Chunk { revision, kind, changes, cursor: (!more).then(|| position.cursor(&self.desk)) });
+            room.send(Outgoing::Chunk {
+                revision,
+                kind,
+                changes,
+                cursor: (!more).then(|| position.cursor(&self.desk)),
+            });
         }
         self.told.store(revision.0, Ordering::Relaxed);
         drop(steps);
@@ -252,11 +270,19 @@ pub(crate) fn resolved_weight(resolved: &Resolved) -> usize {
         Resolved::Hidden(hidden) => return 80 + hidden.detail.len(),
     };
     let manifest = &entry.manifest;
-    let texts = [&entry.note, &manifest.description, &manifest.version, &manifest.author, &manifest.license, &manifest.compatibility];
+    let texts = [
+        &entry.note,
+        &manifest.description,
+        &manifest.version,
+        &manifest.author,
+        &manifest.license,
+        &manifest.compatibility,
+    ];
     let lists = manifest.tags.iter().chain(&manifest.tools).chain(&manifest.capabilities);
     let examples = manifest.examples.iter().flat_map(|example| [&example.input, &example.output]);
     let needs = manifest.needs.iter().flat_map(|need| &need.any_of);
-    200 + 64 * manifest.depends.len() + texts.into_iter().chain(lists).chain(examples).chain(needs).map(|text| text.len() + 2).sum::<usize>()
+    200 + 64 * manifest.depends.len()
+        + texts.into_iter().chain(lists).chain(examples).chain(needs).map(|text| text.len() + 2).sum::<usize>()
 }
 
 #[cfg(test)]

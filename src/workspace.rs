@@ -25,7 +25,7 @@ pub(crate) use scanner::Scanner;
 
 use crate::catalog::{Place, SharedSkill, Source};
 use crate::error::{Error, Result};
-use crate::skill::{Blob, Skip};
+use crate::skill::{Blob, SkillName, Skip, normalise};
 
 /// Where a workspace keeps its packages.
 pub(crate) const PACKAGES: &str = "shared/packages";
@@ -42,6 +42,8 @@ pub struct Roots {
     pub packages: Vec<PathBuf>,
     /// Other folders that links in the roots may lead into.
     pub allow_links: Vec<PathBuf>,
+    /// The real path of the store's folder, which is never read even if it is inside a root.
+    pub(crate) store: Option<PathBuf>,
 }
 
 impl Roots {
@@ -80,7 +82,8 @@ impl Roots {
 
     /// The installed roots, from the highest rank down.
     fn installed_roots(&self) -> impl Iterator<Item = (Source, PathBuf)> {
-        let own = Source::Installed.folder().and_then(|path| self.in_workspace(path)).map(|path| (Source::Installed, path));
+        let own =
+            Source::Installed.folder().and_then(|path| self.in_workspace(path)).map(|path| (Source::Installed, path));
         let more = self.installed.iter().map(|path| (Source::Folder(path.to_string_lossy().into()), path.clone()));
         itertools::Itertools::unique(own.into_iter().chain(more))
     }
@@ -127,4 +130,16 @@ pub(crate) struct Skipped {
     /// Whether it is a folder that could not be looked into, and may have any skills below it.
     pub opaque: bool,
     pub skip: Skip,
+}
+
+impl Skipped {
+    /// A file that did not load has no name, so its folder's or its own has to stand in.
+    pub fn may_be(&self, name: &SkillName) -> bool {
+        let last = self.place.path.rsplit('/').next().unwrap_or_default();
+        normalise(last.trim_end_matches(".toml")) == name.as_str()
+    }
+
+    pub fn did_not_load(&self) -> String {
+        format!("{} did not load: {}", self.skip.location, self.skip.detail)
+    }
 }

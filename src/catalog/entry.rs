@@ -70,7 +70,13 @@ impl Entry {
         &self.manifest.description
     }
 
-    pub(super) fn new(skill: &Skill, tier: Tier, package: Option<&str>, overlay: Overlay, more_needs: Vec<Need>) -> Self {
+    pub(super) fn new(
+        skill: &Skill,
+        tier: Tier,
+        package: Option<&str>,
+        overlay: Overlay,
+        more_needs: Vec<Need>,
+    ) -> Self {
         let mut manifest = Arc::clone(&skill.manifest);
         if let Some(description) = overlay.description {
             Arc::make_mut(&mut manifest).description = description;
@@ -241,7 +247,12 @@ pub struct LoadedSkill {
 
 impl LoadedSkill {
     pub(crate) fn new(entry: Arc<Entry>, skill: &Skill, body: &[u8]) -> Self {
-        Self { entry, body: String::from_utf8_lossy(body).into(), files: skill.files.clone(), steps: skill.steps.clone() }
+        Self {
+            entry,
+            body: String::from_utf8_lossy(body).into(),
+            files: skill.files.clone(),
+            steps: skill.steps.clone(),
+        }
     }
 
     /// The paths of its supporting files, sorted.

@@ -113,7 +113,8 @@ impl View {
             Some(Resolved::Hidden(hidden)) => (None, Some(hidden)),
             None => (None, None),
         };
-        let mut why = Explanation { name: name.clone(), entry, hidden, candidates: self.candidates(name), rules: Vec::new() };
+        let mut why =
+            Explanation { name: name.clone(), entry, hidden, candidates: self.candidates(name), rules: Vec::new() };
         if let Some(winner) = self.winner(name) {
             self.explain_settings(winner, &mut why);
         } else if let names @ [_, ..] = &nearest(name, self.unhidden_names())[..] {
@@ -126,7 +127,10 @@ impl View {
                 overlay.examples.as_ref().map(|_| "sets the examples"),
                 overlay.note.as_ref().map(|_| "adds a note"),
             ];
-            why.note("overlay", format!("the overlay of {} {}", self.scope_name(index), fields.iter().flatten().join(", ")));
+            why.note(
+                "overlay",
+                format!("the overlay of {} {}", self.scope_name(index), fields.iter().flatten().join(", ")),
+            );
         }
         why
     }

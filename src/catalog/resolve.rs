@@ -75,7 +75,9 @@ impl View {
     pub(super) fn winner(&self, name: &SkillName) -> Option<Winner<'_>> {
         match self.shared.winner(name) {
             Some(shared) => Some(Winner { skill: &shared.skill, plain: Some(&shared.entry) }),
-            None => self.desk.own.get(name).filter(|own| !own.archived).map(|own| Winner { skill: &own.skill, plain: None }),
+            None => {
+                self.desk.own.get(name).filter(|own| !own.archived).map(|own| Winner { skill: &own.skill, plain: None })
+            }
         }
     }
 
@@ -84,14 +86,20 @@ impl View {
         let (manifest, package) = (&*winner.skill.manifest, winner.package());
         for (index, scope) in self.scopes().into_iter().enumerate() {
             if let Some(item) = scope.settings.deny.iter().flatten().find(|item| item.picks(manifest, package)) {
-                return Some((HiddenReason::Denied, format!("{item} is on the deny list of {}", self.scope_name(index))));
+                return Some((
+                    HiddenReason::Denied,
+                    format!("{item} is on the deny list of {}", self.scope_name(index)),
+                ));
             }
         }
         if let Some((index, allow)) = self.narrowest(|settings| settings.allow.as_ref())
             && winner.tier() != Tier::Agent
             && !allow.iter().any(|item| item.picks(manifest, package))
         {
-            return Some((HiddenReason::NotAllowed, format!("it is not on the allow list of {}", self.scope_name(index))));
+            return Some((
+                HiddenReason::NotAllowed,
+                format!("it is not on the allow list of {}", self.scope_name(index)),
+            ));
         }
         let (index, granted) = self.narrowest(|settings| settings.capabilities.as_ref())?;
         let lacking = manifest.capabilities.iter().filter(|wanted| !granted.contains(wanted)).join(", ");
@@ -122,7 +130,9 @@ impl<'a> Resolver<'a> {
         }
         let inherited = match self.needs_below(winner, CHAIN_SKILLS - 1) {
             Ok(needs) => needs.into_iter().cloned().collect_vec(),
-            Err(chain) => return Some(Resolved::Hidden(Hidden::new(name, HiddenReason::Dependency, chain.describe(name)))),
+            Err(chain) => {
+                return Some(Resolved::Hidden(Hidden::new(name, HiddenReason::Dependency, chain.describe(name))));
+            }
         };
         let overlay = self.view.overlay(name);
         Some(Resolved::Usable(match winner.plain {

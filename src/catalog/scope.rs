@@ -66,6 +66,18 @@ pub enum FieldChange<T> {
     Unset,
 }
 
+impl<T> FieldChange<T> {
+    /// The change to the field `name`, from its new value if any and the names of the fields to unset.
+    pub(crate) fn of(name: &str, value: Option<T>, unset: &[String]) -> crate::Result<Self> {
+        match (value, unset.iter().any(|other| other == name)) {
+            (Some(_), true) => Err(crate::Error::invalid(format!("{name} is both set and unset; choose one"))),
+            (Some(value), false) => Ok(Self::Set(value)),
+            (None, true) => Ok(Self::Unset),
+            (None, false) => Ok(Self::Keep),
+        }
+    }
+}
+
 impl<T: Clone> FieldChange<T> {
     fn applied_to(&self, old: &Option<T>) -> Option<T> {
         match self {

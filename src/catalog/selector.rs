@@ -43,7 +43,10 @@ impl FromStr for Selector {
 
     fn from_str(text: &str) -> Result<Self> {
         let refuse = || {
-            Error::invalid(format!("{} picks no skill: give a name, a glob like fx-*, package:NAME or tag:TAG", quoted(text)))
+            Error::invalid(format!(
+                "{} picks no skill: give a name, a glob like fx-*, package:NAME or tag:TAG",
+                quoted(text)
+            ))
         };
         let (subject, glob) = match text.split_once(':').map(|(prefix, rest)| (prefix.trim().to_lowercase(), rest)) {
             None => (Subject::Name, text),

@@ -111,10 +111,13 @@ impl Importer {
         let deadline = Instant::now() + PATIENCE;
         let mut seen_gone = None::<BTreeSet<_>>;
         loop {
-            while let Some(quiet) = self.hints.last().map(|last| deadline.min(last + QUIET)).filter(|at| *at > Instant::now()) {
+            while let Some(quiet) =
+                self.hints.last().map(|last| deadline.min(last + QUIET)).filter(|at| *at > Instant::now())
+            {
                 sleep_until(quiet.into()).await;
             }
-            let (journal, shared) = (Arc::clone(&self.coordinator.journal), Arc::clone(&self.coordinator.state().shared));
+            let (journal, shared) =
+                (Arc::clone(&self.coordinator.journal), Arc::clone(&self.coordinator.state().shared));
             let scanned = self.with_eyes(move |eyes| {
                 let scan = eyes.scan(full, &journal)?;
                 let mut plan = plan(&shared, &scan, accept_removals);
@@ -149,7 +152,7 @@ impl Importer {
         }
     }
 
-    async fn commit(&self, scan: Scan, plan: Plan, actor: Actor, reason: String) -> Result<Written> {
+    async fn commit(&mut self, scan: Scan, plan: Plan, actor: Actor, reason: String) -> Result<Written> {
         let Plan { edits, report, .. } = plan;
         let changed = edits.len();
         let command = Command::Scan { edits, commits: scan.commits };

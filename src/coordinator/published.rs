@@ -35,7 +35,8 @@ impl Published {
         let desks = self.desks.lock();
         if reach.iter().any(|scope| !matches!(scope, Scope::Desk(_))) {
             let in_reach = |desk: &DeskName| {
-                reach.contains(&Scope::Firm) || state.lineage(&Scope::Desk(desk.clone())).iter().any(|scope| reach.contains(scope))
+                reach.contains(&Scope::Firm)
+                    || state.lineage(&Scope::Desk(desk.clone())).iter().any(|scope| reach.contains(scope))
             };
             desks.iter().filter(|(desk, _)| in_reach(desk)).for_each(|(_, channel)| channel.send_replace(()));
         } else {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::Coordinator;
-use crate::catalog::{Entry, Explanation, LoadedSkill, Resolved, Resolver, View, not_found};
+use crate::catalog::{Entry, Explanation, LoadedSkill, OwnEntry, Resolved, Resolver, View, not_found};
 use crate::error::{Error, Reason, Result};
-use crate::skill::{DeskName, FileInfo, Host, Skill, SkillName, normalise};
+use crate::skill::{DeskName, FileInfo, Host, Skill, SkillName};
 use crate::state::{Claim, Position};
 
 /// Which catalog a read is answered from.
@@ -53,7 +53,8 @@ impl Coordinator {
     }
 
     pub async fn sight(&self, desk: &DeskName, point: ReadPoint) -> Result<Sight> {
-        let unknown = || Error::new(Reason::UnknownCursor, "the cursor is not from this store's history; read the catalog again");
+        let unknown =
+            || Error::new(Reason::UnknownCursor, "the cursor is not from this store's history; read the catalog again");
         let past = match point {
             ReadPoint::Newest => None,
             ReadPoint::At(claim) => Some(self.confirm(claim).await?.ok_or_else(unknown)?),
@@ -70,11 +71,19 @@ impl Coordinator {
         }
     }
 
+    /// All of a desk's own skills, by name.
+    pub fn own_skills(&self, desk: &DeskName) -> Vec<OwnEntry> {
+        let view = self.state().view(desk);
+        view.desk.own.keys().filter_map(|name| view.own_entry(name)).collect()
+    }
+
     /// One of a desk's own skills as written, however it stands in the catalog.
     pub fn own(&self, desk: &DeskName, name: &SkillName) -> Result<(Arc<Entry>, Arc<Skill>)> {
         let view = self.state().view(desk);
         let found = view.own_entry(name).zip(view.desk.own.get(name));
-        found.map(|(own, stored)| (own.entry, Arc::clone(&stored.skill))).ok_or_else(|| not_found(name, view.desk.own.keys()))
+        found
+            .map(|(own, stored)| (own.entry, Arc::clone(&stored.skill)))
+            .ok_or_else(|| not_found(name, view.desk.own.keys()))
     }
 
     pub async fn load(&self, entry: Arc<Entry>, skill: &Skill) -> Result<LoadedSkill> {
@@ -92,15 +101,14 @@ impl Coordinator {
             why = still.explain(name);
         }
         let roots = Arc::clone(&self.roots.read());
-        let kept: Vec<_> = sight.view.shared.candidates(name).iter().filter_map(|shared| roots.kept.get(&shared.place)).collect();
+        let kept: Vec<_> =
+            sight.view.shared.candidates(name).iter().filter_map(|shared| roots.kept.get(&shared.place)).collect();
         for (index, skipped) in roots.skipped.iter().enumerate() {
-            // A file that did not load has no name, so its folder's or its own has to stand in.
-            let last = skipped.place.path.rsplit('/').next().unwrap_or_default();
             let (location, detail) = (&skipped.skip.location, &skipped.skip.detail);
             if kept.contains(&&index) {
                 why.note("skipped", format!("{location} is served at its last good version: {detail}"));
-            } else if normalise(last.trim_end_matches(".toml")) == name.as_str() {
-                why.note("skipped", format!("{location} did not load: {detail}"));
+            } else if skipped.may_be(name) {
+                why.note("skipped", skipped.did_not_load());
             }
         }
         match host {

@@ -95,7 +95,10 @@ impl Writer {
                 let request = write.request.as_ref().map(|(_, request)| *request).unwrap_or_default();
                 let decided = match id.and_then(|id| receipts.get(&id)) {
                     Some(receipt) if receipt.request == request => Ok((*receipt, Vec::new())),
-                    Some(_) => Err(Error::new(Reason::RequestIdReused, "this request id was used for another request; use a new one")),
+                    Some(_) => Err(Error::new(
+                        Reason::RequestIdReused,
+                        "this request id was used for another request; use a new one",
+                    )),
                     None => self.decide(write, request, &mut pending).await.inspect(|(receipt, _)| {
                         if let Some(id) = id {
                             pending.file_receipt(id, receipt);
@@ -126,7 +129,8 @@ impl Writer {
         let (applied, content_digest) = (!decision.edits.is_empty(), decision.content_digest);
         let warnings = std::mem::take(&mut decision.warnings);
         if applied {
-            let provenance = Provenance { actor: write.actor.name(), action: write.command.action(), reason: &write.reason };
+            let provenance =
+                Provenance { actor: write.actor.name(), action: write.command.action(), reason: &write.reason };
             pending.push(&provenance, decision);
         }
         Ok((Receipt { request, applied, position: pending.state.head, content_digest }, warnings))

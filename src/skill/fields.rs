@@ -11,8 +11,15 @@ use crate::error::{Reason, quoted};
 
 const TEXT_KEYS: [&str; 6] = ["name", "description", "version", "author", "license", "compatibility"];
 /// The keys that restrict where or by whom a skill is used.
-const GATING_KEYS: [&str; 7] =
-    ["requires", "prerequisites", "platforms", "metadata", "depends", "required-capabilities", "disable-model-invocation"];
+const GATING_KEYS: [&str; 7] = [
+    "requires",
+    "prerequisites",
+    "platforms",
+    "metadata",
+    "depends",
+    "required-capabilities",
+    "disable-model-invocation",
+];
 const OTHER_KEYS: [&str; 4] = ["tags", "tools", "allowed-tools", "user-invocable"];
 const PROGRAM_KEYS: [&str; 3] = ["programs", "commands", "bins"];
 const VARIABLE_KEYS: [&str; 3] = ["environment", "env-vars", "env"];
@@ -78,7 +85,11 @@ impl Fields {
             self.fields.push(Field { key, value, file, line });
         }
         for key in repeated.iter().unique() {
-            self.warn(code::REPEATED_KEY, line_of(key), format!("{} is given twice, and the last was used; remove one", quoted(key)));
+            self.warn(
+                code::REPEATED_KEY,
+                line_of(key),
+                format!("{} is given twice, and the last was used; remove one", quoted(key)),
+            );
         }
     }
 
@@ -158,12 +169,19 @@ impl Fields {
         let name: SkillName = typed.parse().map_err(|error: crate::Error| {
             let fault = match error.reason() {
                 Reason::TooLarge => Fault::too_large(error.message()),
-                _ => Fault::new(SkipReason::MissingName, "the skill has no name; give it one with a letter or a digit in it"),
+                _ => Fault::new(
+                    SkipReason::MissingName,
+                    "the skill has no name; give it one with a letter or a digit in it",
+                ),
             };
             self.blame("name", fault)
         })?;
         if name.as_str() != typed {
-            self.warn(code::NAME_NORMALISED, line, format!("the name {} is read as {name}; write it so", quoted(&typed)));
+            self.warn(
+                code::NAME_NORMALISED,
+                line,
+                format!("the name {} is read as {name}; write it so", quoted(&typed)),
+            );
         }
         if let Some(folder) = folder.filter(|folder| super::normalise(folder) != name.as_str()) {
             let detail = format!("the skill {name} is in a folder named {}; rename one of them", quoted(folder));
@@ -176,7 +194,11 @@ impl Fields {
         let (description, line) = (self.get("description", text)?, self.line("description"));
         let length = description.chars().count();
         if length == 0 {
-            self.warn(code::NO_DESCRIPTION, line, "there is no description; say what the skill does and when to use it".into());
+            self.warn(
+                code::NO_DESCRIPTION,
+                line,
+                "there is no description; say what the skill does and when to use it".into(),
+            );
         } else if length > DESCRIPTION_CHARS {
             let detail = format!("the description has {length} characters; shorten it to {DESCRIPTION_CHARS}");
             self.warn(code::LONG_DESCRIPTION, line, detail);
@@ -297,7 +319,8 @@ fn systems(node: &Node) -> Shape<Option<Need>> {
 fn requirements(node: &Node, unknown: &mut Vec<String>) -> Shape<Vec<Need>> {
     let mut needs = Vec::new();
     for (key, value) in keys(node, "programs: [jq]")?.iter().filter(|(_, value)| *value != Node::Null) {
-        let each = |kind| Ok::<_, String>(need_names(value)?.into_iter().filter_map(move |name| one_of(kind, vec![name])));
+        let each =
+            |kind| Ok::<_, String>(need_names(value)?.into_iter().filter_map(move |name| one_of(kind, vec![name])));
         if is_among(key, &PROGRAM_KEYS) {
             needs.extend(each(NeedKind::Program)?);
         } else if is_among(key, &VARIABLE_KEYS) {

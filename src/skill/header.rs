@@ -39,7 +39,8 @@ pub(super) fn split(text: &str) -> Result<Markdown<'_>, Fault> {
         if let Some((key, _)) = body.lines().find(|line| !line.trim().is_empty()).and_then(key_of)
             && is_gating_key(key)
         {
-            let detail = format!("the header has no closing `---`, so {} may or may not be in it; add one", quoted(key));
+            let detail =
+                format!("the header has no closing `---`, so {} may or may not be in it; add one", quoted(key));
             return Err(Fault::malformed(detail).at(fence_line));
         }
         let detail = "the header has no closing `---`, and was taken to end at its first blank line; add one";
@@ -91,7 +92,8 @@ fn runs_into_prose(header: &str, first: u32) -> bool {
 /// The description of a file without a header.
 pub(super) fn guess_description(body: &str) -> String {
     let body = after_banner(body);
-    let stated = body.lines().take(NEAR_THE_TOP).filter_map(key_of).find(|(key, _)| key.eq_ignore_ascii_case("description"));
+    let stated =
+        body.lines().take(NEAR_THE_TOP).filter_map(key_of).find(|(key, _)| key.eq_ignore_ascii_case("description"));
     if let Some((_, description)) = stated {
         return description.into();
     }

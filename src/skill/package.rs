@@ -34,7 +34,9 @@ impl PackageManifest {
             return Err(Fault::malformed("it must hold keys, such as name and version"));
         }
         let wrong = |key: &str| Fault::malformed(format!("cannot read {key}: it must be text"));
-        for (key, field) in [("name", &mut self.name), ("version", &mut self.version), ("description", &mut self.description)] {
+        for (key, field) in
+            [("name", &mut self.name), ("version", &mut self.version), ("description", &mut self.description)]
+        {
             if let Some(value) = table.get(key).filter(|_| field.is_empty()) {
                 *field = value.text().ok_or_else(|| wrong(key))?.trim().into();
             }
@@ -49,7 +51,10 @@ impl PackageManifest {
         for folder in folders {
             let folder = folder.text().ok_or_else(|| wrong("skills"))?.trim().replace('\\', "/");
             if folder.starts_with('/') || folder.split('/').any(|part| part == "..") {
-                return Err(Fault::malformed(format!("the folder {} is outside the package; move it in", quoted(&folder))));
+                return Err(Fault::malformed(format!(
+                    "the folder {} is outside the package; move it in",
+                    quoted(&folder)
+                )));
             }
             self.folders.push(itertools::join(folder.split('/').filter(|part| !matches!(*part, "" | ".")), "/"));
         }

@@ -75,7 +75,9 @@ impl Reading {
     /// Refuses what was repaired or falls short of the standard, as an agent's skill must not.
     pub fn strict(self) -> Result<Self, Fault> {
         match self.skill.warnings.first() {
-            Some(warning) => Err(Fault::malformed(format!("the skill must meet the standard as written: {}", warning.detail))),
+            Some(warning) => {
+                Err(Fault::malformed(format!("the skill must meet the standard as written: {}", warning.detail)))
+            }
             None => Ok(self),
         }
     }

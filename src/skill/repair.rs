@@ -203,10 +203,16 @@ impl Mender<'_> {
             return self.rewrite(block, &format!("{margin}-"), "the item", value, line);
         }
         let Some((key, value)) = key_of(&opening) else {
-            return Err(Fault::malformed("expected `key: value`; correct the line, or move it below the header").at(line));
+            return Err(
+                Fault::malformed("expected `key: value`; correct the line, or move it below the header").at(line)
+            );
         };
         let lead = format!("{margin}{}:", yaml::inline(&key.into()));
-        if opening.trim().strip_prefix(key).is_some_and(|rest| !value.is_empty() && rest.strip_prefix(':') == Some(value)) {
+        if opening
+            .trim()
+            .strip_prefix(key)
+            .is_some_and(|rest| !value.is_empty() && rest.strip_prefix(':') == Some(value))
+        {
             self.warn(code::KEY_SPELLING, line, format!("put a space after the colon of {}", quoted(key)));
             block[0] = format!("{lead} {value}");
             if self.is_sound(block) {
@@ -214,12 +220,15 @@ impl Mender<'_> {
             }
         }
         if level == 0 && same_key(key, "name") {
-            return Err(Fault::malformed("the name is not valid YAML; write it as lower-case words and hyphens").at(line));
+            return Err(
+                Fault::malformed("the name is not valid YAML; write it as lower-case words and hyphens").at(line)
+            );
         }
         let first_below = block[1..].iter().find(|line| is_content(line));
-        let nests = !is_content(value.strip_prefix('&').map_or(value, |anchor| anchor.trim_start_matches(|c| c != ' ')))
-            && !same_key(key, "description")
-            && first_below.is_some_and(|below| is_item(below) || key_of(below).is_some());
+        let nests =
+            !is_content(value.strip_prefix('&').map_or(value, |anchor| anchor.trim_start_matches(|c| c != ' ')))
+                && !same_key(key, "description")
+                && first_below.is_some_and(|below| is_item(below) || key_of(below).is_some());
         if nests {
             return self.mend_all(&mut block[1..], line + 1, level + 1);
         }

@@ -30,7 +30,8 @@ pub(crate) fn is_foreign(text: &str) -> bool {
     match document(text) {
         Ok(table) => !table.is_empty() && !table.keys().any(|key| same_key(key.get_ref(), "skill")),
         Err(_) => {
-            let mut tables = text.lines().filter_map(|line| line.trim().strip_prefix('[')?.strip_suffix(']')).peekable();
+            let mut tables =
+                text.lines().filter_map(|line| line.trim().strip_prefix('[')?.strip_suffix(']')).peekable();
             tables.peek().is_some() && !tables.any(|name| name.to_lowercase().contains("skill"))
         }
     }
@@ -62,7 +63,9 @@ fn node(value: &Spanned<DeValue<'_>>, text: &str, level: usize) -> Result<Node, 
             Err(too_deep().at(line_at(text, value.span().start)))
         }
         DeValue::Table(table) => table_node(table, text, level),
-        DeValue::Array(items) => items.iter().map(|item| node(item, text, level + 1)).collect::<Result<_, _>>().map(Node::List),
+        DeValue::Array(items) => {
+            items.iter().map(|item| node(item, text, level + 1)).collect::<Result<_, _>>().map(Node::List)
+        }
         DeValue::String(string) => Ok(Node::Text(string.to_string())),
         _ => Ok(Node::Typed(text.get(value.span()).unwrap_or_default().into())),
     }

@@ -57,7 +57,8 @@ pub(crate) fn emit(value: &impl serde::Serialize) -> Result<String, Fault> {
 
 /// Writes a value on one line, as JSON that YAML reads the same.
 pub(super) fn inline(value: &serde_json::Value) -> String {
-    let special = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    let special =
+        |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
     let escape = |c: char| if special(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
     value.to_string().chars().map(escape).collect()
 }
@@ -87,7 +88,11 @@ struct Budget {
 
 impl Budget {
     fn new(text: &str) -> Self {
-        Self { left: Cell::new(EXPANSION + text.len() * NODE_COST), saw_typed: Cell::new(false), spent: Cell::new(None) }
+        Self {
+            left: Cell::new(EXPANSION + text.len() * NODE_COST),
+            saw_typed: Cell::new(false),
+            spent: Cell::new(None),
+        }
     }
 
     fn refuse<E: de::Error>(&self, detail: String) -> E {

@@ -15,11 +15,21 @@ pub(crate) type Blobs = HashMap<Digest, Bytes>;
 #[derive(Clone, Debug)]
 pub(crate) enum Command {
     Own(OwnCommand),
-    Settings { scope: Scope, change: SettingsChange },
-    Overlay { scope: Scope, name: SkillName, change: OverlayChange },
+    Settings {
+        scope: Scope,
+        change: SettingsChange,
+    },
+    Overlay {
+        scope: Scope,
+        name: SkillName,
+        change: OverlayChange,
+    },
     /// What a scan of the roots found changed. Only the importer writes those sources, so its edits
     /// need no second look, and their blobs are in the store already.
-    Scan { edits: Vec<Edit>, commits: Vec<(Source, String)> },
+    Scan {
+        edits: Vec<Edit>,
+        commits: Vec<(Source, String)>,
+    },
 }
 
 /// How much of its own a desk may have, archived skills aside.
@@ -55,7 +65,9 @@ impl Command {
     pub fn desk(&self) -> Option<&DeskName> {
         match self {
             Self::Own(command) => Some(&command.desk),
-            Self::Settings { scope: Scope::Desk(desk), .. } | Self::Overlay { scope: Scope::Desk(desk), .. } => Some(desk),
+            Self::Settings { scope: Scope::Desk(desk), .. } | Self::Overlay { scope: Scope::Desk(desk), .. } => {
+                Some(desk)
+            }
             _ => None,
         }
     }
@@ -73,7 +85,9 @@ impl Command {
             Self::Own(command) => command.decide(state, blobs, quota),
             Self::Settings { scope, change } => scopes::settings(state, scope, change),
             Self::Overlay { scope, name, change } => scopes::overlay(state, scope, name, change),
-            Self::Scan { edits, commits } => Ok(Decision { edits: edits.clone(), commits: commits.clone(), ..Decision::default() }),
+            Self::Scan { edits, commits } => {
+                Ok(Decision { edits: edits.clone(), commits: commits.clone(), ..Decision::default() })
+            }
         }
     }
 }

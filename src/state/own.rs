@@ -48,7 +48,8 @@ impl OwnWrite {
 
 impl OwnCommand {
     pub(super) fn reads(&self, state: &State) -> Vec<Digest> {
-        let rereads = matches!(self.write, OwnWrite::Patch { .. } | OwnWrite::PutFile { .. } | OwnWrite::DeleteFile { .. });
+        let rereads =
+            matches!(self.write, OwnWrite::Patch { .. } | OwnWrite::PutFile { .. } | OwnWrite::DeleteFile { .. });
         let own = state.desk(&self.desk).own.get(&self.name).filter(|_| rereads);
         own.iter().flat_map(|own| &own.skill.files).filter(|file| file.is_manifest()).map(|file| file.digest).collect()
     }
@@ -69,10 +70,13 @@ impl OwnCommand {
                 self.refuse_shared(state, "choose another name")?;
                 match old {
                     Some(OwnSkill { archived: false, .. }) => {
-                        let message = format!("desk {desk} has a skill named {name} already; patch it, or choose another name");
+                        let message =
+                            format!("desk {desk} has a skill named {name} already; patch it, or choose another name");
                         return Err(Error::new(Reason::SkillExists, message));
                     }
-                    Some(_) => decision.warnings.push(format!("this replaces the archived {name}, which stays in the log")),
+                    Some(_) => {
+                        decision.warnings.push(format!("this replaces the archived {name}, which stays in the log"))
+                    }
                     None => {}
                 }
                 decision.blobs.clone_from(blobs);
@@ -96,7 +100,9 @@ impl OwnCommand {
             }
         };
         if let Some(shared) = state.shared.winner(name).filter(|_| !new.archived) {
-            decision.warnings.push(format!("the desk uses the {} skill {name}, which shadows its own", shared.entry.tier));
+            decision
+                .warnings
+                .push(format!("the desk uses the {} skill {name}, which shadows its own", shared.entry.tier));
         }
         decision.content_digest = Some(new.skill.content_digest);
         if old != Some(&new) {
@@ -128,13 +134,21 @@ impl OwnCommand {
 
     fn editable<'a>(&self, state: &'a State) -> Result<&'a Skill> {
         match self.existing(state)? {
-            own if own.archived => Err(Error::new(Reason::SkillArchived, format!("{} is archived; restore it first", self.name))),
+            own if own.archived => {
+                Err(Error::new(Reason::SkillArchived, format!("{} is archived; restore it first", self.name)))
+            }
             own => Ok(&own.skill),
         }
     }
 
     /// The skill read again with one file put or removed, and the blobs that are new.
-    fn with_file(&self, skill: &Skill, path: &str, file: Option<(Blob, bool)>, stored: &Blobs) -> Result<(Skill, Vec<Blob>)> {
+    fn with_file(
+        &self,
+        skill: &Skill,
+        path: &str,
+        file: Option<(Blob, bool)>,
+        stored: &Blobs,
+    ) -> Result<(Skill, Vec<Blob>)> {
         let mut files: Vec<_> = skill.files.iter().filter(|other| other.path != path).cloned().collect();
         match &file {
             Some((blob, executable)) => {
@@ -150,9 +164,11 @@ impl OwnCommand {
             _ if name != path => skill.file(name).map(|file| bytes_of(file, stored)).transpose(),
             file => Ok(file.as_ref().map(|(blob, _)| &blob.bytes[..])),
         };
-        let reading = skill::read(Sources { markdown: manifest(MARKDOWN)?, toml: manifest(TOML)?, files, ..Sources::default() })?;
+        let reading =
+            skill::read(Sources { markdown: manifest(MARKDOWN)?, toml: manifest(TOML)?, files, ..Sources::default() })?;
         if *reading.skill.name() != self.name {
-            let message = format!("a write may not rename {} to {}; create a new skill instead", self.name, reading.skill.name());
+            let message =
+                format!("a write may not rename {} to {}; create a new skill instead", self.name, reading.skill.name());
             return Err(Error::new(Reason::InvalidSkill, message));
         }
         // An imported skill may have been repaired. It must meet the standard once its manifest is touched.

@@ -21,7 +21,8 @@ pub(super) fn settings(state: &State, scope: &Scope, change: &SettingsChange) ->
             decision.warnings.push(format!("{item} matches no skill at present"));
         }
     }
-    if let Some(group) = change.group.value().filter(|&group| !state.scopes.contains_key(&Scope::Group(group.clone()))) {
+    if let Some(group) = change.group.value().filter(|&group| !state.scopes.contains_key(&Scope::Group(group.clone())))
+    {
         decision.warnings.push(format!("group {group} has no settings or overlays yet"));
     }
     if settings != **old {
@@ -35,7 +36,8 @@ pub(super) fn check_settings(scope: &Scope, settings: &Settings) -> Result<()> {
         return Err(Error::invalid(format!("only a desk can join a group, and this is {scope}")));
     }
     let capabilities = settings.capabilities.as_deref().unwrap_or_default();
-    let is_word = |name: &&String| (1..=128).contains(&name.len()) && !name.contains(char::is_control) && name.trim() == *name;
+    let is_word =
+        |name: &&String| (1..=128).contains(&name.len()) && !name.contains(char::is_control) && name.trim() == *name;
     if let Some(name) = capabilities.iter().find(|name| !is_word(name)) {
         return Err(Error::invalid(format!("{} is not a capability: give 1 to 128 bytes on one line", quoted(name))));
     }
@@ -53,7 +55,9 @@ fn own_skills<'a>(state: &'a State, scope: &'a Scope) -> impl Iterator<Item = &'
         Scope::Desk(_) => state.scopes.range(scope.clone()..=scope.clone()),
         _ => state.scopes.range(scope.clone()..),
     };
-    desks.filter(move |(_, data)| !matches!(scope, Scope::Group(group) if data.settings.group.as_ref() != Some(group))).flat_map(|(_, data)| data.live())
+    desks
+        .filter(move |(_, data)| !matches!(scope, Scope::Group(group) if data.settings.group.as_ref() != Some(group)))
+        .flat_map(|(_, data)| data.live())
 }
 
 fn picks_any(state: &State, scope: &Scope, item: &Selector) -> bool {
@@ -68,7 +72,10 @@ pub(super) fn overlay(state: &State, scope: &Scope, name: &SkillName, change: &O
     if overlay.is_none() && old.is_none() {
         decision.warnings.push(format!("{scope} has no overlay for {name}"));
     }
-    if overlay.is_some() && state.shared.winner(name).is_none() && !own_skills(state, scope).any(|skill| skill.name() == name) {
+    if overlay.is_some()
+        && state.shared.winner(name).is_none()
+        && !own_skills(state, scope).any(|skill| skill.name() == name)
+    {
         decision.warnings.push(format!("no skill is named {name} at present; the overlay will apply when one is"));
     }
     if overlay.as_ref() != old {
@@ -89,7 +96,9 @@ pub(super) fn tidy_overlay(overlay: Overlay) -> Result<Option<Arc<Overlay>>> {
         return Err(Error::invalid(format!("an overlay's description must have 1 to {DESCRIPTION_CHARS} characters")));
     }
     let examples = overlay.examples.iter().flatten().flat_map(|example| [&example.input, &example.output]);
-    if examples.chain(&overlay.description).chain(&overlay.note).map(|text| text.len().max(1)).sum::<usize>() > OVERLAY_BYTES {
+    if examples.chain(&overlay.description).chain(&overlay.note).map(|text| text.len().max(1)).sum::<usize>()
+        > OVERLAY_BYTES
+    {
         let message = format!("the overlay is over the limit of {} KiB; move text into the skill", OVERLAY_BYTES >> 10);
         return Err(Error::new(Reason::TooLarge, message));
     }

@@ -61,7 +61,8 @@ pub(super) fn encode_skill(skill: &Skill) -> Blob {
         arguments_template: step.arguments_template,
         output_key: step.output_key,
     };
-    let file = |FileInfo { path, digest, size, executable }| pb::File { path, digest: digest.0.into(), size, executable };
+    let file =
+        |FileInfo { path, digest, size, executable }| pb::File { path, digest: digest.0.into(), size, executable };
     let stored = pb::Skill {
         name: manifest.name.to_string(),
         description: manifest.description,
@@ -80,7 +81,12 @@ pub(super) fn encode_skill(skill: &Skill) -> Blob {
         steps: skill.steps.iter().cloned().map(step).collect(),
         files: skill.files.iter().cloned().map(file).collect(),
         body: skill.body.0.into(),
-        warnings: skill.warnings.iter().cloned().map(|Warning { code, detail, line }| pb::Warning { code, detail, line }).collect(),
+        warnings: skill
+            .warnings
+            .iter()
+            .cloned()
+            .map(|Warning { code, detail, line }| pb::Warning { code, detail, line })
+            .collect(),
     };
     Blob::new(stored.encode_to_vec())
 }
@@ -103,7 +109,9 @@ pub(super) fn decode_skill(bytes: &[u8], content_digest: Digest) -> Result<Skill
         };
         Ok(Step { call, arguments_template, output_key })
     };
-    let file = |pb::File { path, digest, size, executable }| Ok(FileInfo { path, digest: digest_from(&digest)?, size, executable });
+    let file = |pb::File { path, digest, size, executable }| {
+        Ok(FileInfo { path, digest: digest_from(&digest)?, size, executable })
+    };
     let manifest = Manifest {
         name: SkillName::trusted(&stored.name),
         description: stored.description,
@@ -126,6 +134,10 @@ pub(super) fn decode_skill(bytes: &[u8], content_digest: Digest) -> Result<Skill
         files: stored.files.into_iter().map(file).collect::<Result<_>>()?,
         body: digest_from(&stored.body)?,
         content_digest,
-        warnings: stored.warnings.into_iter().map(|pb::Warning { code, detail, line }| Warning { code, detail, line }).collect(),
+        warnings: stored
+            .warnings
+            .into_iter()
+            .map(|pb::Warning { code, detail, line }| Warning { code, detail, line })
+            .collect(),
     })
 }

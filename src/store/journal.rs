@@ -192,7 +192,9 @@ impl Journal {
         if now.shared.revision <= revision {
             return Ok(Arc::clone(&now.shared));
         }
-        let Some(mark) = self.store.rows(key::SHARED_MARK.into(), revision).await?.pop() else { return Ok(Arc::default()) };
+        let Some(mark) = self.store.rows(key::SHARED_MARK.into(), revision).await?.pop() else {
+            return Ok(Arc::default());
+        };
         let undo = async {
             let then = self.store.rows(key::SHARED.into(), mark.revision).await?;
             let then: HashMap<_, _> = then.into_iter().map(|row| (row.key, row.value)).collect();
@@ -244,7 +246,10 @@ impl Journal {
 }
 
 fn parse_rows(rows: Vec<Row>) -> Result<Vec<(Revision, pb::Row)>> {
-    rows.into_iter().filter(|row| row.key != key::SHARED_MARK).map(|row| Ok((row.revision, decode(&row.value)?))).collect()
+    rows.into_iter()
+        .filter(|row| row.key != key::SHARED_MARK)
+        .map(|row| Ok((row.revision, decode(&row.value)?)))
+        .collect()
 }
 
 fn time_of(record: &pb::Record) -> Result<Timestamp> {

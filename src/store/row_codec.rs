@@ -82,11 +82,14 @@ pub(super) fn decode(row: pb::Row, blobs: &Blobs) -> Result<Edit> {
         let digest = digest_from(digest)?;
         blobs.get(&digest).ok_or_else(|| damaged(format!("it lacks the blob {digest}")))
     };
-    let skill = |value: pb::SkillRef| blob_codec::decode_skill(blob(&value.skill)?, digest_from(&value.content_digest)?).map(Arc::new);
+    let skill = |value: pb::SkillRef| {
+        blob_codec::decode_skill(blob(&value.skill)?, digest_from(&value.content_digest)?).map(Arc::new)
+    };
     Ok(match row.thing.ok_or_else(|| damaged("a row is of no known kind"))? {
         Thing::Shared(row) => {
             let place = Place { source: decode_source(row.source.unwrap_or_default())?, path: row.path };
-            let origin = if row.origin.is_empty() { Arc::default() } else { String::from_utf8_lossy(blob(&row.origin)?).into() };
+            let origin =
+                if row.origin.is_empty() { Arc::default() } else { String::from_utf8_lossy(blob(&row.origin)?).into() };
             let skill = row.value.map(skill).transpose()?.map(|skill| {
                 let shared = SharedSkill::new(place.clone(), row.package.as_deref(), skill);
                 Arc::new(SharedSkill { manifest_file: row.manifest_file, order: row.order, origin, ..shared })
@@ -110,7 +113,11 @@ pub(super) fn decode(row: pb::Row, blobs: &Blobs) -> Result<Edit> {
         Thing::Overlay(row) => Edit::Overlay {
             scope: decode_scope(row.scope)?,
             name: SkillName::trusted(&row.name),
-            overlay: if row.value.is_empty() { None } else { Some(Arc::new(blob_codec::decode_overlay(blob(&row.value)?)?)) },
+            overlay: if row.value.is_empty() {
+                None
+            } else {
+                Some(Arc::new(blob_codec::decode_overlay(blob(&row.value)?)?))
+            },
         },
     })
 }

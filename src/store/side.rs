@@ -109,7 +109,12 @@ impl Journal {
     }
 
     /// Stores subscribers' latest states, forgets those that are gone, and adds to the acks.
-    pub async fn save_fleet(&self, changed: &[Subscriber], gone: &[(DeskName, String)], acks: &[Subscriber]) -> Result<()> {
+    pub async fn save_fleet(
+        &self,
+        changed: &[Subscriber],
+        gone: &[(DeskName, String)],
+        acks: &[Subscriber],
+    ) -> Result<()> {
         let mut blobs = Vec::new();
         let mut encode = |subscriber: &Subscriber| {
             let hidden = &subscriber.hidden;
@@ -121,7 +126,11 @@ impl Journal {
                 acked_revision: subscriber.acked.map(|revision| revision.0),
                 lagging: subscriber.lagging,
                 contact_micros: subscriber.last_contact.as_microsecond(),
-                hidden: if hidden.is_empty() { Vec::new() } else { keep(&mut blobs, blob_codec::encode_hidden(hidden)) },
+                hidden: if hidden.is_empty() {
+                    Vec::new()
+                } else {
+                    keep(&mut blobs, blob_codec::encode_hidden(hidden))
+                },
             };
             Some(stored.encode_to_vec().into())
         };
@@ -134,7 +143,8 @@ impl Journal {
             writes.push(SideWrite { table: Table::Subscribers, key: subscriber_key(desk, id), value: None });
         }
         for ack in acks {
-            let key = [&ack.last_contact.as_microsecond().to_be_bytes()[..], &subscriber_key(&ack.desk, &ack.id)].concat();
+            let key =
+                [&ack.last_contact.as_microsecond().to_be_bytes()[..], &subscriber_key(&ack.desk, &ack.id)].concat();
             writes.push(SideWrite { table: Table::Acks, key, value: encode(ack) });
         }
         self.stage(blobs).await?;
@@ -153,7 +163,9 @@ impl Journal {
                 if old.is_empty() {
                     break;
                 }
-                self.store.write_side(old.into_iter().map(|(key, _)| SideWrite { table, key, value: None }).collect()).await?;
+                self.store
+                    .write_side(old.into_iter().map(|(key, _)| SideWrite { table, key, value: None }).collect())
+                    .await?;
             }
         }
         Ok(())

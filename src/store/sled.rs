@@ -98,7 +98,9 @@ impl Engine {
             }
             self.pack.cut(pack_end).map_err(unavailable)?;
             let head = match index.db.scan_prefix([LOG]).next_back().transpose().map_err(unavailable)? {
-                Some((key, value)) => Position { revision: Revision(number(&key[1..])?), hash: Digest::of(self.value(index, &value)?) },
+                Some((key, value)) => {
+                    Position { revision: Revision(number(&key[1..])?), hash: Digest::of(self.value(index, &value)?) }
+                }
                 None => Position::default(),
             };
             Ok(Tail { head, pack_end })
@@ -128,7 +130,9 @@ impl Engine {
     fn value(&self, index: &Index, stored: &[u8]) -> Result<Bytes> {
         match stored.split_first() {
             Some((&INLINE, value)) => Ok(Bytes::copy_from_slice(value)),
-            Some((&IN_PACK, digest)) => self.blob(index, &digest_from(digest)?)?.ok_or_else(|| damaged("a long value is missing")),
+            Some((&IN_PACK, digest)) => {
+                self.blob(index, &digest_from(digest)?)?.ok_or_else(|| damaged("a long value is missing"))
+            }
             _ => Err(damaged("a value has no known form")),
         }
     }
@@ -248,7 +252,10 @@ impl Store for SledStore {
     }
 
     async fn blobs(&self, digests: Vec<Digest>) -> Result<Vec<Option<Bytes>>> {
-        self.run(move |engine| engine.with_index(|index| digests.iter().map(|digest| engine.blob(index, digest)).collect())).await
+        self.run(move |engine| {
+            engine.with_index(|index| digests.iter().map(|digest| engine.blob(index, digest)).collect())
+        })
+        .await
     }
 
     async fn side_rows(&self, table: Table, ranges: Vec<Range<Vec<u8>>>, most: usize) -> Result<Vec<Vec<SideRow>>> {
@@ -257,7 +264,10 @@ impl Store for SledStore {
             let rows = engine.scan(index, inside(&range.start)..inside(&range.end), most)?;
             Ok(rows.into_iter().map(|(key, value)| (key[2..].to_vec(), value)).collect())
         };
-        self.run(move |engine| engine.with_index(|index| ranges.iter().map(|range| read(engine, index, range)).collect())).await
+        self.run(move |engine| {
+            engine.with_index(|index| ranges.iter().map(|range| read(engine, index, range)).collect())
+        })
+        .await
     }
 
     async fn write_side(&self, side: Vec<SideWrite>) -> Result<()> {

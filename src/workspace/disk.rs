@@ -151,7 +151,8 @@ fn stamp(metadata: &Metadata, now: SystemTime, named: bool, scan: u64) -> Stamp 
     };
     #[cfg(not(unix))]
     let (identity, changed, executable) = ((), modified, false);
-    let is_new = changed.is_none_or(|changed| now.duration_since(changed).unwrap_or_else(|ahead| ahead.duration()) < TIME_GRAIN);
+    let is_new =
+        changed.is_none_or(|changed| now.duration_since(changed).unwrap_or_else(|ahead| ahead.duration()) < TIME_GRAIN);
     let mut hasher = DefaultHasher::new();
     (identity, metadata.len(), modified, changed, (named || is_new).then_some(scan)).hash(&mut hasher);
     Stamp { size: metadata.len(), executable, version: hasher.finish() }

@@ -53,7 +53,11 @@ impl Hints {
     fn add(&self, event: notify::Result<notify::Event>) {
         let paths = event.ok().filter(|event| !event.need_rescan()).map(|event| event.paths);
         // A name that begins with two dots is never read, but may be the link that a swap moves.
-        let matters = |path: &PathBuf| path.file_name().and_then(|name| name.to_str()).is_none_or(|name| name.starts_with("..") || !is_ignored(name));
+        let matters = |path: &PathBuf| {
+            path.file_name()
+                .and_then(|name| name.to_str())
+                .is_none_or(|name| name.starts_with("..") || !is_ignored(name))
+        };
         if paths.as_ref().is_some_and(|paths| !paths.iter().any(matters)) {
             return;
         }
@@ -85,7 +89,8 @@ type Anchors = Vec<Option<(PathBuf, u64, u64)>>;
 
 fn anchors(roots: &Roots) -> Anchors {
     let installed = roots.installed_roots().map(|(_, path)| path);
-    let paths = installed.chain(roots.in_workspace(PACKAGES)).chain(roots.packages.iter().chain(&roots.allow_links).cloned());
+    let paths =
+        installed.chain(roots.in_workspace(PACKAGES)).chain(roots.packages.iter().chain(&roots.allow_links).cloned());
     let anchor = |path: PathBuf| {
         let metadata = fs::metadata(&path).ok()?;
         Some((fs::canonicalize(path).ok()?, metadata.dev(), metadata.ino()))

@@ -59,8 +59,9 @@ fn is_foreign(toml: &[u8]) -> bool {
 fn read_all(found: &Files) -> Result<(Vec<FileInfo>, Vec<Blob>), Fault> {
     let mut tally = Tally::default();
     let read = |(path, real, stamp): &(String, std::path::PathBuf, super::disk::Stamp)| {
-        let bytes = read_file(real, most_bytes(path))
-            .map_err(|error| Fault::unreadable(format!("{} cannot be read ({error}); check its permissions", quoted(path))))?;
+        let bytes = read_file(real, most_bytes(path)).map_err(|error| {
+            Fault::unreadable(format!("{} cannot be read ({error}); check its permissions", quoted(path)))
+        })?;
         tally.add(path, bytes.len() as u64)?;
         let blob = Blob::new(bytes);
         Ok((FileInfo::of(path, &blob, stamp.executable), blob))

@@ -43,12 +43,15 @@ impl Plan {
 pub(crate) fn plan(layer: &SharedLayer, scan: &Scan, accept_removals: bool) -> Plan {
     let mut plan = Plan::default();
     plan.report.skipped.clone_from(&scan.skipped);
-    plan.report.problems = scan.failed.iter().map(|(_, error)| format!("{error}; its skills stay as they were")).collect();
+    plan.report.problems =
+        scan.failed.iter().map(|(_, error)| format!("{error}; its skills stay as they were")).collect();
     let on_disk = || layer.all().filter(|old| !old.place.source.is_uploaded());
     let mut stored: HashMap<&Place, &Arc<SharedSkill>> = on_disk().map(|old| (&old.place, old)).collect();
     // A deny list may pick a package by its name, so a broken manifest must not change that.
-    let last_names: HashMap<_, _> =
-        on_disk().filter(|old| scan.unnamed.contains(&old.place.source)).map(|old| (&old.place.source, old.package())).collect();
+    let last_names: HashMap<_, _> = on_disk()
+        .filter(|old| scan.unnamed.contains(&old.place.source))
+        .map(|old| (&old.place.source, old.package()))
+        .collect();
 
     for found in &scan.found {
         let mut new = Arc::clone(&found.shared);
@@ -70,7 +73,8 @@ pub(crate) fn plan(layer: &SharedLayer, scan: &Scan, accept_removals: bool) -> P
         plan.edits.push(Edit::put_shared(new));
     }
 
-    let faults = || scan.skipped.iter().enumerate().filter(|(_, skipped)| skipped.skip.reason != SkipReason::DuplicateName);
+    let faults =
+        || scan.skipped.iter().enumerate().filter(|(_, skipped)| skipped.skip.reason != SkipReason::DuplicateName);
     let at_place: HashMap<_, _> = faults().map(|(index, skipped)| (&skipped.place, index)).collect();
     let opaque: Vec<_> = faults().filter(|(_, skipped)| skipped.opaque).collect();
     let mut gone: BTreeMap<&str, Vec<&Arc<SharedSkill>>> = BTreeMap::new();
@@ -78,9 +82,14 @@ pub(crate) fn plan(layer: &SharedLayer, scan: &Scan, accept_removals: bool) -> P
         let Place { source, path } = &old.place;
         // The folders that a package lists beside skills/ are unknown while its manifest is broken.
         let unlisted = scan.unnamed.contains(source) && !path.starts_with("skills/");
-        let covers = |skipped: &Skipped| old.place.is_within(&skipped.place) || (unlisted && skipped.place.source == *source);
-        let fault = at_place.get(&old.place).or_else(|| opaque.iter().find(|(_, skipped)| covers(skipped)).map(|(index, _)| index));
-        let failed = |(root, _): &(Option<Source>, _)| root.as_ref().map_or(matches!(source, Source::Package(_)), |root| root == source);
+        let covers =
+            |skipped: &Skipped| old.place.is_within(&skipped.place) || (unlisted && skipped.place.source == *source);
+        let fault = at_place
+            .get(&old.place)
+            .or_else(|| opaque.iter().find(|(_, skipped)| covers(skipped)).map(|(index, _)| index));
+        let failed = |(root, _): &(Option<Source>, _)| {
+            root.as_ref().map_or(matches!(source, Source::Package(_)), |root| root == source)
+        };
         if let Some(index) = fault {
             plan.report.kept.insert(old.place.clone(), *index);
         } else if !scan.failed.iter().any(failed) {

@@ -101,7 +101,9 @@ fn name_of(given: &Path, real: &Path) -> String {
 
 impl Survey<'_> {
     fn all(&mut self, roots: &Roots) {
-        let installed: Vec<_> = roots.installed_roots().map(|(source, given)| (source, self.open(&given), given)).collect();
+        self.walker.spared.clone_from(&roots.store);
+        let installed: Vec<_> =
+            roots.installed_roots().map(|(source, given)| (source, self.open(&given), given)).collect();
         let packages: Vec<_> = roots.packages.iter().map(|given| (self.open(given), given)).collect();
         let workspace = roots.workspace.as_ref().map(|given| self.walker.resolve(given));
         self.walker.allowed.extend(workspace.iter().flatten().cloned());
@@ -118,7 +120,13 @@ impl Survey<'_> {
                 Ok(real) => {
                     self.scan.commits.extend(git::commit(&real).map(|commit| (source.clone(), commit)));
                     let sites = self.walker.sites(&real, "", &name_of(&given, &real), &mut HashSet::new());
-                    self.roots.push(Root { source, shown: given.to_string_lossy().into(), order, package: None, sites });
+                    self.roots.push(Root {
+                        source,
+                        shown: given.to_string_lossy().into(),
+                        order,
+                        package: None,
+                        sites,
+                    });
                 }
             }
         }
@@ -153,7 +161,9 @@ impl Survey<'_> {
     fn packages(&mut self, workspace: &Path) -> io::Result<Option<Vec<Child>>> {
         // The workspace's own folder may hold the store or a log, so it is neither listed nor watched.
         let real = match self.walker.resolve(&workspace.join(PACKAGES)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound && !workspace.join(PACKAGES).is_symlink() => return Ok(None),
+            Err(error) if error.kind() == io::ErrorKind::NotFound && !workspace.join(PACKAGES).is_symlink() => {
+                return Ok(None);
+            }
             resolved => resolved?,
         };
         if !self.walker.allowed.iter().any(|folder| real.starts_with(folder)) {
@@ -163,14 +173,17 @@ impl Survey<'_> {
     }
 
     fn package(&mut self, source: Source, given: &Path, target: Target) {
-        let mut root = Root { source, shown: given.to_string_lossy().into(), order: 0, package: None, sites: Vec::new() };
+        let mut root =
+            Root { source, shown: given.to_string_lossy().into(), order: 0, package: None, sites: Vec::new() };
         match target {
             Target::Folder { real, .. } => {
                 if let Err(error) = self.package_sites(&mut root, &name_of(given, &real), &real) {
                     root.sites = vec![Site::opaque(String::new(), cannot_list(error))];
                 }
             }
-            Target::Bad { why, maybe_folder: true } => root.sites.push(Site::opaque(String::new(), Fault::unreadable(why))),
+            Target::Bad { why, maybe_folder: true } => {
+                root.sites.push(Site::opaque(String::new(), Fault::unreadable(why)))
+            }
             _ => return,
         }
         self.scan.sources.insert(root.source.clone());
@@ -184,7 +197,9 @@ impl Survey<'_> {
                 None | Some(Target::Folder { .. }) => continue,
                 Some(Target::Bad { why, .. }) => Err(Fault::unreadable(why)),
                 Some(Target::File { real, .. }) => match read_file(&real, MANIFEST_BYTES) {
-                    Ok(bytes) if bytes.len() as u64 > MANIFEST_BYTES => Err(Fault::too_large("it is over the limit of 1 MiB")),
+                    Ok(bytes) if bytes.len() as u64 > MANIFEST_BYTES => {
+                        Err(Fault::too_large("it is over the limit of 1 MiB"))
+                    }
                     Ok(bytes) => manifest.clone().read(path, &bytes).map(|read| manifest = read),
                     Err(error) => Err(Fault::unreadable(format!("it cannot be read ({error}); check its permissions"))),
                 },
@@ -203,7 +218,8 @@ impl Survey<'_> {
                 Some(Target::Bad { why, .. }) => root.sites.push(Site::opaque(path.into(), Fault::unreadable(why))),
                 _ if path == "skills" => {}
                 _ => {
-                    let fault = Fault::unreadable("plugin.json lists this folder, which is not there; correct the list");
+                    let fault =
+                        Fault::unreadable("plugin.json lists this folder, which is not there; correct the list");
                     root.sites.push(Site::opaque(path.into(), fault));
                 }
             }
@@ -226,7 +242,13 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn root(&self, root: Root, scan: &mut Scan, known: &mut HashMap<Place, (u64, Found)>, sink: &mut Sink<'_>) -> Result<()> {
+    fn root(
+        &self,
+        root: Root,
+        scan: &mut Scan,
+        known: &mut HashMap<Place, (u64, Found)>,
+        sink: &mut Sink<'_>,
+    ) -> Result<()> {
         let mut found = Vec::with_capacity(root.sites.len());
         for site in &root.sites {
             let place = Place { source: root.source.clone(), path: site.path.clone() };
@@ -242,7 +264,8 @@ impl Reader<'_> {
                 }
             };
             let signature = files.signature();
-            let unchanged = |(old, found): &&(u64, Found)| *old == signature && found.shared.package() == root.package.as_deref();
+            let unchanged =
+                |(old, found): &&(u64, Found)| *old == signature && found.shared.package() == root.package.as_deref();
             let one = match self.before.get(&place).filter(unchanged) {
                 Some((_, same)) => same.clone(),
                 None => match load(files, sink)? {
@@ -259,10 +282,15 @@ impl Reader<'_> {
                             Arc::new(Detail { body: body.bytes, frontmatter, paths })
                         });
                         let shared = SharedSkill::new(place.clone(), root.package.as_deref(), Arc::new(skill));
-                        let shared = SharedSkill { manifest_file: site.manifest(None).into(), order: root.order, ..shared };
+                        let shared =
+                            SharedSkill { manifest_file: site.manifest(None).into(), order: root.order, ..shared };
                         // An equal skill keeps its pointer, which spares every later comparison.
                         let old = self.before.get(&place).map(|(_, old)| &old.shared).filter(|old| ***old == shared);
-                        Found { shared: old.cloned().unwrap_or_else(|| Arc::new(shared)), location: location(None), detail }
+                        Found {
+                            shared: old.cloned().unwrap_or_else(|| Arc::new(shared)),
+                            location: location(None),
+                            detail,
+                        }
                     }
                 },
             };
@@ -287,8 +315,15 @@ impl Scan {
                 }
                 Entry::Occupied(first) => {
                     let (name, winner) = (first.key(), &self.found[*first.get()].location);
-                    let fault = Fault::new(SkipReason::DuplicateName, format!("{winner} is named {name} too; rename one of them"));
-                    self.skipped.push(Skipped { place: one.shared.place.clone(), opaque: false, skip: fault.skip(one.location) });
+                    let fault = Fault::new(
+                        SkipReason::DuplicateName,
+                        format!("{winner} is named {name} too; rename one of them"),
+                    );
+                    self.skipped.push(Skipped {
+                        place: one.shared.place.clone(),
+                        opaque: false,
+                        skip: fault.skip(one.location),
+                    });
                 }
             }
         }

@@ -19,10 +19,19 @@ const DATA_LINK: &str = "..data";
 /// What a name in a folder leads to.
 #[derive(Clone, Debug)]
 pub(super) enum Target {
-    Folder { real: PathBuf, linked: bool },
-    File { real: PathBuf, stamp: Stamp },
+    Folder {
+        real: PathBuf,
+        linked: bool,
+    },
+    File {
+        real: PathBuf,
+        stamp: Stamp,
+    },
     /// Something that is never read, and whether it might have been a folder.
-    Bad { why: String, maybe_folder: bool },
+    Bad {
+        why: String,
+        maybe_folder: bool,
+    },
 }
 
 pub(super) struct Child {
@@ -88,13 +97,15 @@ pub(super) struct Walker<'a> {
     disk: &'a mut Disk,
     /// The real folders that links may lead into.
     pub allowed: Vec<PathBuf>,
+    /// A real folder that is passed over, with all that is in it.
+    pub spared: Option<PathBuf>,
     /// Each link to a folder that was resolved, and where it led.
     followed: HashSet<(PathBuf, PathBuf)>,
 }
 
 impl<'a> Walker<'a> {
     pub fn new(disk: &'a mut Disk) -> Self {
-        Self { disk, allowed: Vec::new(), followed: HashSet::new() }
+        Self { disk, allowed: Vec::new(), spared: None, followed: HashSet::new() }
     }
 
     /// Resolves a folder that may be a link to anywhere.
@@ -118,8 +129,14 @@ impl<'a> Walker<'a> {
             children.extend(inner.iter().filter_map(|(name, kind)| self.child(&real, name, *kind)));
         }
         // Kubernetes adds and removes the links beside `..data` a moment after the swap.
-        let is_mirror = |name: &OsStr| has_data && fs::read_link(folder.join(name)).is_ok_and(|to| to.starts_with(DATA_LINK));
-        children.extend(listing.iter().filter(|(name, _)| !is_mirror(name)).filter_map(|(name, kind)| self.child(folder, name, *kind)));
+        let is_mirror =
+            |name: &OsStr| has_data && fs::read_link(folder.join(name)).is_ok_and(|to| to.starts_with(DATA_LINK));
+        children.extend(
+            listing
+                .iter()
+                .filter(|(name, _)| !is_mirror(name))
+                .filter_map(|(name, kind)| self.child(folder, name, *kind)),
+        );
         Ok(children)
     }
 
@@ -127,8 +144,12 @@ impl<'a> Walker<'a> {
     pub fn descend(&mut self, folder: &Path, path: &str) -> io::Result<Option<Target>> {
         let mut target = Target::Folder { real: folder.into(), linked: false };
         for part in path.split_terminator('/') {
-            let Target::Folder { real, .. } = &target else { return Ok(Some(target).filter(|to| matches!(to, Target::Bad { .. }))) };
-            let Some(child) = self.children(real)?.into_iter().find(|child| child.name == part) else { return Ok(None) };
+            let Target::Folder { real, .. } = &target else {
+                return Ok(Some(target).filter(|to| matches!(to, Target::Bad { .. })));
+            };
+            let Some(child) = self.children(real)?.into_iter().find(|child| child.name == part) else {
+                return Ok(None);
+            };
             target = child.target;
         }
         Ok(Some(target))
@@ -140,13 +161,18 @@ impl<'a> Walker<'a> {
             return None;
         }
         let target = match kind {
-            _ if name.to_str().is_none() => bad("its name is not UTF-8; rename it", matches!(kind, Kind::Folder | Kind::Link)),
+            _ if name.to_str().is_none() => {
+                bad("its name is not UTF-8; rename it", matches!(kind, Kind::Folder | Kind::Link))
+            }
             Kind::Folder => Target::Folder { real: folder.join(name), linked: false },
             Kind::File(stamp) => Target::File { real: folder.join(name), stamp },
             Kind::Link => self.follow(&folder.join(name)),
             Kind::Special => bad(NOT_REGULAR, false),
         };
-        Some(Child { name: text.into(), target })
+        match (&target, &self.spared) {
+            (Target::Folder { real, .. } | Target::File { real, .. }, Some(spared)) if real.starts_with(spared) => None,
+            _ => Some(Child { name: text.into(), target }),
+        }
     }
 
     fn follow(&mut self, link: &Path) -> Target {
@@ -155,7 +181,10 @@ impl<'a> Walker<'a> {
             Err(error) => return bad(&format!("it is a link that leads nowhere ({error}); mend or remove it"), true),
         };
         if !self.allowed.iter().any(|folder| real.starts_with(folder)) {
-            return bad("it is a link that leaves the roots; copy its target in, or name its folder with --allow-links", real.is_dir());
+            return bad(
+                "it is a link that leaves the roots; copy its target in, or name its folder with --allow-links",
+                real.is_dir(),
+            );
         }
         if real.is_dir() {
             self.followed.insert((link.into(), real.clone()));
@@ -181,7 +210,8 @@ impl<'a> Walker<'a> {
             if !seen.insert(real.clone()) {
                 continue;
             }
-            let children = if depth > FOLDER_DEPTH { Err(too_deep()) } else { self.children(&real).map_err(cannot_list) };
+            let children =
+                if depth > FOLDER_DEPTH { Err(too_deep()) } else { self.children(&real).map_err(cannot_list) };
             let children = match children {
                 Ok(children) => children,
                 // Inside a skill, the fault is that skill's, and gathering its files meets it.
@@ -191,17 +221,21 @@ impl<'a> Walker<'a> {
                     continue;
                 }
             };
-            let manifests = [MARKDOWN, TOML].map(|standard| manifest(&children, standard).map(|child| child.name.clone()));
+            let manifests =
+                [MARKDOWN, TOML].map(|standard| manifest(&children, standard).map(|child| child.name.clone()));
             if manifests.iter().any(Option::is_some) {
                 let name = if depth == 0 { name } else { path.rsplit('/').next().unwrap_or_default() };
-                let files = self.gather(&real, depth, &children).map(|files| Files { folder: Some(name.into()), ..files });
+                let files =
+                    self.gather(&real, depth, &children).map(|files| Files { folder: Some(name.into()), ..files });
                 sites.push(Site { path: path.clone(), manifests, files, opaque: false });
                 in_skill = true;
             }
             for Child { name, target } in children {
                 let is_flat = depth == 0 && is_flat_toml(&name);
                 match target {
-                    Target::Folder { real, linked: true } => linked.push_back((real, joined(&path, &name), depth + 1, in_skill)),
+                    Target::Folder { real, linked: true } => {
+                        linked.push_back((real, joined(&path, &name), depth + 1, in_skill))
+                    }
                     Target::Folder { real, .. } => plain.push_back((real, joined(&path, &name), depth + 1, in_skill)),
                     Target::File { real, stamp } if is_flat => {
                         let mut files = Files::default();
@@ -236,11 +270,15 @@ impl<'a> Walker<'a> {
                 let path = joined(folder, name);
                 match (path::manifest_name(name), path::left_out(name), target) {
                     (Some(standard), ..) if manifest(children, standard).is_some_and(|used| used.name == *name) => {}
-                    (Some(standard), ..) => files.leave_out(&path, &format!("the folder has another {standard}; remove one")),
+                    (Some(standard), ..) => {
+                        files.leave_out(&path, &format!("the folder has another {standard}; remove one"))
+                    }
                     (_, Some(why), _) => files.leave_out(&path, why),
                     (.., Target::Bad { why, .. }) => files.leave_out(&path, why),
                     (.., Target::File { real, stamp }) => files.add(path, real.clone(), *stamp)?,
-                    (.., Target::Folder { real, .. }) if top.starts_with(real) => files.leave_out(&path, "it is a link that loops; remove it"),
+                    (.., Target::Folder { real, .. }) if top.starts_with(real) => {
+                        files.leave_out(&path, "it is a link that loops; remove it")
+                    }
                     (.., Target::Folder { real, linked: true }) => waiting.push_back((real.clone(), path, depth + 1)),
                     (.., Target::Folder { real, .. }) => waiting.push_front((real.clone(), path, depth + 1)),
                 }
@@ -283,5 +321,6 @@ fn manifest<'a>(children: &'a [Child], standard: &str) -> Option<&'a Child> {
 }
 
 fn is_flat_toml(name: &str) -> bool {
-    Path::new(name).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) && path::manifest_name(name).is_none()
+    Path::new(name).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+        && path::manifest_name(name).is_none()
 }

@@ -56,7 +56,9 @@ impl Folder {
         DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed)?;
         let lock = File::create(path.join("LOCK")).map_err(failed)?;
         lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => refuse("is in use by another process; stop that one, or choose another folder".into()),
+            TryLockError::WouldBlock => {
+                refuse("is in use by another process; stop that one, or choose another folder".into())
+            }
             TryLockError::Error(error) => failed(error),
         })?;
         let exists = read_format()?;

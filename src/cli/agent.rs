@@ -1,0 +1,167 @@
+//! `agent`: a desk's own skills.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+use serde_json::json;
+
+use super::args::ForDesk;
+use super::catalog::Part;
+use super::input;
+use super::output::{self, Done, Failure};
+use crate::catalog::{OwnEntry, Standing, Written};
+use crate::client::{Desk, WriteOptions};
+use crate::skill::{Digest, limits};
+
+/// Writes and reads a desk's own skills
+#[derive(Subcommand)]
+pub(super) enum Agent {
+    /// Creates a skill
+    #[command(mut_arg("expect", |arg| arg.hide(true).conflicts_with("description")))]
+    #[command(
+        after_help = "Example:\n  skilldesk agent create roll --desk fx --description 'Rolls a forward.' --body-file steps.md --reason 'worked twice'"
+    )]
+    Create {
+        /// When to use the skill, in 1 to 1,024 characters
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        description: String,
+        /// The instructions, without a header; - for stdin
+        #[arg(long, value_name = "FILE")]
+        body_file: PathBuf,
+        #[command(flatten)]
+        write: Write,
+    },
+    /// Replaces the one occurrence of a text in the skill's SKILL.md
+    #[command(
+        after_help = "Example:\n  skilldesk agent patch roll --desk fx --old 'two days' --new 'three days' --reason holiday"
+    )]
+    Patch {
+        /// The text to replace
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        old: String,
+        /// What takes its place
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        new: String,
+        #[command(flatten)]
+        write: Write,
+    },
+    /// Adds or replaces one file of the skill
+    #[command(
+        after_help = "Example:\n  skilldesk agent put-file roll scripts/size.sh --file size.sh --desk fx --reason sizing"
+    )]
+    PutFile {
+        #[command(flatten)]
+        write: Write,
+        /// Where the file goes, inside the skill's folder
+        path: String,
+        /// The local file; - for stdin
+        #[arg(long, value_name = "FILE")]
+        file: PathBuf,
+        /// Sets the execute bit, which is otherwise the local file's
+        #[arg(long)]
+        executable: bool,
+    },
+    /// Removes one supporting file of the skill
+    #[command(after_help = "Example:\n  skilldesk agent delete-file roll scripts/size.sh --desk fx --reason unused")]
+    DeleteFile {
+        #[command(flatten)]
+        write: Write,
+        /// The file, inside the skill's folder
+        path: String,
+    },
+    /// Takes the skill out of the catalog, and keeps it
+    #[command(after_help = "Example:\n  skilldesk agent archive roll --desk fx --reason 'no longer traded'")]
+    Archive(Write),
+    /// Brings an archived skill back
+    #[command(after_help = "Example:\n  skilldesk agent restore roll --desk fx --reason 'traded again'")]
+    Restore(Write),
+    /// Lists the desk's own skills, the shadowed, hidden and archived ones too
+    #[command(after_help = "Example:\n  skilldesk agent list --desk fx")]
+    List(ForDesk),
+    /// Prints one of the desk's own skills, even if it is not in the catalog
+    #[command(after_help = "Example:\n  skilldesk agent show roll --desk fx --file SKILL.md")]
+    Show {
+        /// The skill
+        name: String,
+        #[command(flatten)]
+        part: Part,
+        #[command(flatten)]
+        target: ForDesk,
+    },
+}
+
+#[derive(Args)]
+pub(super) struct Write {
+    /// The skill
+    name: String,
+    /// Why, for the log
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    reason: String,
+    /// Makes it safe to run the command again: the same write with the same id is applied once
+    #[arg(long, value_name = "ID")]
+    request_id: Option<String>,
+    /// Refuses the write unless this is the skill's content digest
+    #[arg(long, value_name = "CONTENT_DIGEST")]
+    expect: Option<Digest>,
+    #[command(flatten)]
+    target: ForDesk,
+}
+
+impl Write {
+    async fn run(self, write: impl AsyncFnOnce(Desk, &str, WriteOptions) -> crate::Result<Written>) -> Done {
+        let options = WriteOptions { reason: self.reason, request_id: self.request_id, expect: self.expect };
+        output::written(&write(self.target.desk()?, &self.name, options).await?, self.target.common.json)
+    }
+}
+
+impl Agent {
+    pub async fn run(self) -> Done {
+        match self {
+            Self::Create { description, body_file, write } => {
+                let body = input::text(&body_file, limits::MANIFEST_BYTES)?;
+                write.run(async |desk, name, options| desk.create(name, &description, &body, options).await).await
+            }
+            Self::Patch { old, new, write } => {
+                write.run(async |desk, name, options| desk.patch(name, &old, &new, options).await).await
+            }
+            Self::PutFile { write, path, file, executable } => {
+                let bytes = input::bytes(&file, limits::FILE_BYTES)?;
+                let has_bit =
+                    file.metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0);
+                write
+                    .run(async |desk, name, options| {
+                        desk.put_file(name, &path, bytes, executable || has_bit, options).await
+                    })
+                    .await
+            }
+            Self::DeleteFile { write, path } => {
+                write.run(async |desk, name, options| desk.delete_file(name, &path, options).await).await
+            }
+            Self::Archive(write) => write.run(async |desk, name, options| desk.archive(name, options).await).await,
+            Self::Restore(write) => write.run(async |desk, name, options| desk.restore(name, options).await).await,
+            Self::List(target) => list(&target.desk()?.own_skills().await?, target.common.json),
+            Self::Show { name, part, target } => match &part.file {
+                Some(path) => output::file(&target.desk()?.read_own_file(&name, path).await?),
+                None => part.print(&target.desk()?.load_own(&name).await?, target.common.json),
+            },
+        }
+    }
+}
+
+fn list(skills: &[OwnEntry], as_json: bool) -> Result<(), Failure> {
+    if as_json {
+        let one = |own: &OwnEntry| {
+            output::merged(output::entry_json(&own.entry), json!({"standing": own.standing, "hidden": own.hidden}))
+        };
+        return output::json(&skills.iter().map(one).collect::<Vec<_>>());
+    }
+    let state = |own: &OwnEntry| match (&own.hidden, own.standing) {
+        (Some(_), _) => "hidden".into(),
+        (None, Standing::Winner) => "in use".into(),
+        (None, standing) => output::word(standing),
+    };
+    let rows =
+        skills.iter().map(|own| [own.entry.name().to_string(), state(own), output::brief(own.entry.description())]);
+    output::table(["NAME", "STATE", "DESCRIPTION"], rows)
+}

@@ -1,0 +1,119 @@
+//! The arguments that several commands share.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use clap::Args;
+
+use super::output::Failure;
+use crate::catalog::{FieldChange, Scope};
+use crate::client::{Client, Desk, WriteOptions};
+use crate::skill::{DeskName, GroupName};
+
+#[derive(Args)]
+#[command(next_help_heading = "Common options")]
+pub(super) struct Common {
+    /// The coordinator's address
+    #[arg(long, value_name = "URL", env = "SKILLDESK_SERVER", default_value = "http://127.0.0.1:7420")]
+    server: String,
+    /// How long the server may stay silent
+    #[arg(long, value_name = "TIME", env = "SKILLDESK_TIMEOUT", default_value = "10s", value_parser = duration)]
+    timeout: Duration,
+    /// Prints JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Common {
+    pub fn client(&self) -> Result<Client, Failure> {
+        Client::builder(&self.server).timeout(self.timeout).build().map_err(Failure::usage)
+    }
+}
+
+/// For a command about one desk.
+#[derive(Args)]
+pub(super) struct ForDesk {
+    /// The desk
+    #[arg(long, env = "SKILLDESK_DESK")]
+    desk: DeskName,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+impl ForDesk {
+    pub fn desk(&self) -> Result<Desk, Failure> {
+        Ok(self.common.client()?.desk(&self.desk)?)
+    }
+}
+
+/// For a command about the firm, a group or a desk.
+#[derive(Args)]
+#[group(multiple = false)]
+pub(super) struct ForScope {
+    /// One desk [env: SKILLDESK_DESK, if no other scope is given]
+    #[arg(long)]
+    desk: Option<DeskName>,
+    /// The desks that have joined this group
+    #[arg(long)]
+    group: Option<GroupName>,
+    /// Every desk
+    #[arg(long)]
+    firm: bool,
+}
+
+impl ForScope {
+    pub fn scope(&self) -> Result<Scope, Failure> {
+        match (&self.desk, &self.group, std::env::var("SKILLDESK_DESK")) {
+            _ if self.firm => Ok(Scope::Firm),
+            (Some(desk), ..) => Ok(Scope::Desk(desk.clone())),
+            (_, Some(group), _) => Ok(Scope::Group(group.clone())),
+            (.., Ok(desk)) => {
+                desk.parse().map(Scope::Desk).map_err(|error| Failure::usage(format!("SKILLDESK_DESK: {error}")))
+            }
+            _ => Err(Failure::usage("say whose: give --desk, --group or --firm")),
+        }
+    }
+}
+
+/// For an admin's write.
+#[derive(Args)]
+pub(super) struct Why {
+    /// Why, for the log
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    reason: Option<String>,
+    /// Makes it safe to run the command again: the same write with the same id is applied once
+    #[arg(long, value_name = "ID")]
+    request_id: Option<String>,
+}
+
+impl From<Why> for WriteOptions {
+    fn from(Why { reason, request_id }: Why) -> Self {
+        Self { reason: reason.unwrap_or_default(), request_id, expect: None }
+    }
+}
+
+/// A number of seconds, or a time with units such as `500ms`, `10m` or `90d`.
+pub(super) fn duration(text: &str) -> Result<Duration, String> {
+    let with_units = || {
+        let span: jiff::Span = text.parse().ok()?;
+        span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
+    };
+    let duration = text.parse().map_or_else(|_| with_units(), |seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration
+        .filter(|duration| !duration.is_zero())
+        .ok_or_else(|| "give a time above zero, such as 30, 500ms, 10m or 90d".into())
+}
+
+/// The items of a list flag that was split at commas. `--allow ""` is a list with none.
+pub(super) fn items<T: FromStr<Err: ToString>>(given: Option<Vec<String>>) -> Result<Option<Vec<T>>, Failure> {
+    let parse = |items: Vec<String>| {
+        let items = items.iter().map(|item| item.trim()).filter(|item| !item.is_empty());
+        items.map(|item| item.parse().map_err(Failure::refused)).collect()
+    };
+    given.map(parse).transpose()
+}
+
+/// What a flag and `--unset` together do to one field.
+pub(super) fn change<T>(field: &str, value: Option<T>, unset: &[String]) -> Result<FieldChange<T>, Failure> {
+    FieldChange::of(field, value, unset).map_err(Failure::usage)
+}

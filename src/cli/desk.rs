@@ -1,0 +1,119 @@
+//! `desk`: settings, and the list of desks.
+
+use clap::{ArgGroup, Args, Subcommand};
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use super::args::{Common, ForScope, Why, change, items};
+use super::output::{self, Done};
+use crate::catalog::{Scope, Settings, SettingsChange};
+use crate::skill::GroupName;
+
+/// Chooses which skills the firm, a group or a desk sees
+#[derive(Subcommand)]
+pub(super) enum Desk {
+    Set(Set),
+    /// Prints a scope's settings, and those that it inherits
+    #[command(after_help = "Example:\n  skilldesk desk show --desk fx")]
+    Show {
+        #[command(flatten)]
+        scope: ForScope,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Lists the desks that have settings, overlays, skills or subscribers
+    #[command(after_help = "Example:\n  skilldesk desk list")]
+    List(Common),
+}
+
+/// Replaces the settings that are given, and keeps the rest
+#[derive(Args)]
+#[command(group = ArgGroup::new("fields").required(true).multiple(true))]
+#[command(after_help = "An item is a name, a glob such as 'fx-*', package:NAME or tag:TAG.\n\n\
+                        Example:\n  skilldesk desk set --desk fx --allow 'package:rates,hedge' --deny 'crypto-*'")]
+pub(super) struct Set {
+    /// Shows only the shared skills that these items pick; '' picks none
+    #[arg(long, value_name = "A,B", value_delimiter = ',', group = "fields")]
+    allow: Option<Vec<String>>,
+    /// Hides the skills of any tier that these items pick
+    #[arg(long, value_name = "A,B", value_delimiter = ',', group = "fields")]
+    deny: Option<Vec<String>>,
+    /// Hides the skills that want any other capability
+    #[arg(long, value_name = "A,B", value_delimiter = ',', group = "fields")]
+    capabilities: Option<Vec<String>>,
+    /// Puts the desk in this group
+    #[arg(long, value_name = "GROUP", group = "fields")]
+    join: Option<GroupName>,
+    /// Makes a field inherited again
+    #[arg(long, value_name = "FIELD", value_delimiter = ',', group = "fields", value_parser = ["allow", "deny", "capabilities", "group"])]
+    unset: Vec<String>,
+    #[command(flatten)]
+    scope: ForScope,
+    #[command(flatten)]
+    why: Why,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Desk {
+    pub async fn run(self) -> Done {
+        match self {
+            Self::Set(Set { allow, deny, capabilities, join, unset, scope, why, common }) => {
+                let change = SettingsChange {
+                    group: change("group", join, &unset)?,
+                    allow: change("allow", items(allow)?, &unset)?,
+                    deny: change("deny", items(deny)?, &unset)?,
+                    capabilities: change("capabilities", items(capabilities)?, &unset)?,
+                };
+                output::written(
+                    &common.client()?.admin().update_settings(&scope.scope()?, &change, why).await?,
+                    common.json,
+                )
+            }
+            Self::Show { scope, common } => {
+                show(&common.client()?.admin().settings(&scope.scope()?).await?, common.json)
+            }
+            Self::List(common) => {
+                let desks = common.client()?.admin().desks().await?;
+                if common.json {
+                    return output::json(&desks);
+                }
+                let rows = desks.into_iter().map(|desk| {
+                    let [own, overlays, subscribers] =
+                        [desk.own_skills, desk.overlays, desk.subscribers].map(|count| count.to_string());
+                    [
+                        desk.name.to_string(),
+                        desk.group.map_or("-".into(), |group| group.to_string()),
+                        own,
+                        overlays,
+                        subscribers,
+                    ]
+                });
+                output::table(["DESK", "GROUP", "OWN SKILLS", "OVERLAYS", "SUBSCRIBERS"], rows)
+            }
+        }
+    }
+}
+
+fn show(scopes: &[(Scope, Settings)], as_json: bool) -> Done {
+    if as_json {
+        let one = |(scope, settings): &(Scope, Settings)| {
+            output::merged(json!({"scope": output::scope_json(scope)}), json!(settings))
+        };
+        return output::json(&scopes.iter().map(one).collect_vec());
+    }
+    let mut rows = Vec::new();
+    for (scope, settings) in scopes {
+        for (field, value) in json!(settings).as_object().into_iter().flatten() {
+            let value = match value {
+                Value::Null => continue,
+                Value::Array(items) if items.is_empty() => "(an empty list)".into(),
+                Value::Array(items) => items.iter().map(output::word).join(", "),
+                Value::String(text) => text.clone(),
+                other => other.to_string(),
+            };
+            rows.push([scope.to_string(), field.clone(), value]);
+        }
+    }
+    output::table(["SCOPE", "FIELD", "VALUE"], rows)
+}

@@ -1,0 +1,150 @@
+//! What commands print, and how they fail. Nothing that a skill or a server wrote can steer the terminal.
+
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+
+use comfy_table::{ContentArrangement, Table, presets};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::catalog::{Entry, Outcome, Scope, Written};
+use crate::error::{Error, Reason, escaped, printable};
+
+pub(super) type Done = Result<(), Failure>;
+
+/// Why a command stops early, as its exit code and one line.
+#[derive(Debug)]
+pub(super) struct Failure {
+    code: u8,
+    message: Option<String>,
+}
+
+impl Failure {
+    pub fn refused(message: impl ToString) -> Self {
+        Self { code: 1, message: Some(message.to_string()) }
+    }
+
+    pub fn usage(message: impl ToString) -> Self {
+        Self { code: 2, message: Some(message.to_string()) }
+    }
+
+    pub fn report(self) -> ExitCode {
+        if let Some(message) = &self.message {
+            tell(&format!("error: {message}"));
+        }
+        self.code.into()
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match error.reason() {
+            Reason::Unreachable | Reason::ShuttingDown | Reason::PathUnreadable => Self::usage(error),
+            _ => Self::refused(error),
+        }
+    }
+}
+
+/// One line on stderr.
+pub(super) fn tell(message: &str) {
+    let _ = writeln!(io::stderr(), "{}", printable(message));
+}
+
+/// Bytes on stdout, as they are. A reader that has left ends the command, and is no error.
+pub(super) fn raw(bytes: &[u8]) -> Done {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(bytes).and_then(|()| stdout.flush()).map_err(|error| match error.kind() {
+        io::ErrorKind::BrokenPipe => Failure { code: 0, message: None },
+        _ => Failure::refused(format!("cannot write the output: {error}")),
+    })
+}
+
+/// A file's exact bytes, unless they would go to a terminal.
+pub(super) fn file(bytes: &[u8]) -> Done {
+    if io::stdout().is_terminal() { text(&String::from_utf8_lossy(bytes).replace("\r\n", "\n")) } else { raw(bytes) }
+}
+
+pub(super) fn line(line: &str) -> Done {
+    raw((printable(line) + "\n").as_bytes())
+}
+
+/// Text whose line breaks and tabs are its own.
+pub(super) fn text(text: &str) -> Done {
+    let lines = text.split_terminator('\n').map(|line| itertools::join(line.split('\t').map(printable), "\t") + "\n");
+    raw(lines.collect::<String>().as_bytes())
+}
+
+/// One line of JSON. The control characters that JSON lets through are escaped too.
+pub(super) fn json(value: &impl Serialize) -> Done {
+    let mut text = serde_json::to_string(value).map_err(Failure::refused)?;
+    if text.contains(|c| escaped(c).is_some()) {
+        text = text.chars().map(|c| escaped(c).map_or(c.into(), |_| format!("\\u{:04x}", c as u32))).collect();
+    }
+    raw((text + "\n").as_bytes())
+}
+
+/// Columns for people. On a terminal, rows are cut to its width.
+pub(super) fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Done {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic).set_header(header);
+    for row in rows {
+        table.add_row(row.map(|cell| printable(&itertools::join(cell.split_whitespace(), " "))));
+    }
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    raw((table.trim_fmt() + "\n").as_bytes())
+}
+
+/// The start of a long text, for a table.
+pub(super) fn brief(text: &str) -> String {
+    text.char_indices()
+        .nth(77)
+        .filter(|_| text.chars().count() > 80)
+        .map_or(text.into(), |(cut, _)| format!("{}...", &text[..cut]))
+}
+
+pub(super) fn entry_json(entry: &Entry) -> Value {
+    json!({
+        "name": entry.name(),
+        "description": entry.description(),
+        "tier": entry.tier,
+        "package": entry.package,
+        "digest": entry.digest,
+        "content_digest": entry.content_digest,
+    })
+}
+
+pub(super) fn scope_json(scope: &Scope) -> Value {
+    match scope {
+        Scope::Firm => json!({"firm": true}),
+        Scope::Group(group) => json!({"group": group}),
+        Scope::Desk(desk) => json!({"desk": desk}),
+    }
+}
+
+/// One object with the keys of both.
+pub(super) fn merged(mut object: Value, more: Value) -> Value {
+    if let (Value::Object(object), Value::Object(more)) = (&mut object, more) {
+        object.extend(more);
+    }
+    object
+}
+
+/// A fixed word, as JSON spells it.
+pub(super) fn word(value: impl Serialize) -> String {
+    json!(value).as_str().unwrap_or_default().into()
+}
+
+pub(super) fn tier(tier: crate::Tier, package: Option<&str>) -> String {
+    package.map_or(tier.to_string(), |package| format!("{tier} {package}"))
+}
+
+pub(super) fn written(written: &Written, as_json: bool) -> Done {
+    written.warnings.iter().for_each(|warning| tell(&format!("warning: {warning}")));
+    match written.outcome {
+        _ if as_json => json(written),
+        Outcome::Unchanged => line(&format!("revision {} (unchanged)", written.revision)),
+        _ => line(&format!("revision {}", written.revision)),
+    }
+}

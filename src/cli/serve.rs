@@ -1,0 +1,123 @@
+//! `serve`.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+
+use super::args::duration;
+use super::interrupted;
+use super::output::{Done, Failure};
+use crate::error::Reason;
+use crate::server::{Config, Server};
+use crate::workspace::Roots;
+
+/// Runs the coordinator
+#[derive(Args)]
+#[command(after_help = "Example:\n  skilldesk serve --workspace examples/workspace")]
+pub(super) struct Serve {
+    /// A folder with shared/skills/installed/, and perhaps shared/packages/
+    #[arg(long, value_name = "DIR", env = "SKILLDESK_WORKSPACE")]
+    workspace: Option<PathBuf>,
+    /// Another folder of installed skills. Repeat it for more; the first wins [env: SKILLDESK_SKILLS, split at ':']
+    #[arg(long, value_name = "DIR")]
+    skills: Vec<PathBuf>,
+    /// Another folder that links may lead into [env: SKILLDESK_ALLOW_LINKS, split at ':']
+    #[arg(long, value_name = "DIR")]
+    allow_links: Vec<PathBuf>,
+    /// The store's folder, made if it is absent
+    #[arg(long, value_name = "DIR", env = "SKILLDESK_DATA", default_value = "skilldesk-data")]
+    data: PathBuf,
+    /// A loopback address and a port
+    #[arg(long, value_name = "ADDR", env = "SKILLDESK_LISTEN", default_value = "127.0.0.1:7420", value_parser = address)]
+    listen: SocketAddr,
+    #[command(flatten)]
+    tuning: Tuning,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Tuning")]
+struct Tuning {
+    /// How often the folders are scanned even though no event came
+    #[arg(long, value_name = "TIME", env = "SKILLDESK_SCAN_INTERVAL", default_value = "30s", value_parser = duration)]
+    scan_interval: Duration,
+    /// Relies on the periodic scan alone, and uses no inotify watches
+    #[arg(long, env = "SKILLDESK_NO_EVENTS", value_parser = clap::builder::BoolishValueParser::new())]
+    no_events: bool,
+    /// The longest that a watch stays silent
+    #[arg(long, value_name = "TIME", env = "SKILLDESK_HEARTBEAT", default_value = "10s", value_parser = duration)]
+    heartbeat: Duration,
+    /// How long a watcher may take nothing before its connection is closed
+    #[arg(long, value_name = "TIME", env = "SKILLDESK_STALL_TIMEOUT", default_value = "30s", value_parser = duration)]
+    stall_timeout: Duration,
+    /// How many watches may be in their first sync at once
+    #[arg(long, value_name = "N", env = "SKILLDESK_FIRST_SYNCS", default_value_t = 32)]
+    first_syncs: usize,
+    /// How long a subscriber that dropped off is still waited for
+    #[arg(long, value_name = "TIME", env = "SKILLDESK_SUBSCRIBER_LINGER", default_value = "10m", value_parser = duration)]
+    subscriber_linger: Duration,
+    /// How long acks are kept
+    #[arg(long, value_name = "TIME", env = "SKILLDESK_ACK_RETENTION", default_value = "90d", value_parser = duration)]
+    ack_retention: Duration,
+    /// How many skills of its own a desk may have
+    #[arg(long, value_name = "N", env = "SKILLDESK_MAX_OWN_SKILLS", default_value_t = 1000)]
+    max_own_skills: usize,
+    /// How many MiB those skills may have in all
+    #[arg(long, value_name = "N", env = "SKILLDESK_MAX_OWN_MIB", default_value_t = 256)]
+    max_own_mib: u32,
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let found = text.to_socket_addrs().map(|all| all.min_by_key(SocketAddr::is_ipv6));
+    found.ok().flatten().ok_or_else(|| "give a host and a port, such as 127.0.0.1:7420".into())
+}
+
+/// The folders of a flag that can be repeated, or else those of its variable.
+fn folders(given: Vec<PathBuf>, variable: &str) -> Result<Vec<PathBuf>, Failure> {
+    let Some(joined) = std::env::var_os(variable).filter(|_| given.is_empty()) else { return Ok(given) };
+    let folders: Vec<_> = std::env::split_paths(&joined).collect();
+    if folders.iter().any(|folder| folder.as_os_str().is_empty()) {
+        return Err(Failure::usage(format!("{variable} has an empty path; name a folder, or unset it")));
+    }
+    Ok(folders)
+}
+
+impl Serve {
+    fn config(self) -> Result<Config, Failure> {
+        let (installed, allow_links) =
+            (folders(self.skills, "SKILLDESK_SKILLS")?, folders(self.allow_links, "SKILLDESK_ALLOW_LINKS")?);
+        let tuning = self.tuning;
+        Ok(Config {
+            roots: Roots { workspace: self.workspace, installed, allow_links, ..Roots::default() },
+            data: self.data,
+            listen: self.listen,
+            scan_interval: tuning.scan_interval,
+            use_events: !tuning.no_events,
+            heartbeat: tuning.heartbeat,
+            stall_timeout: tuning.stall_timeout,
+            first_syncs: tuning.first_syncs,
+            subscriber_linger: tuning.subscriber_linger,
+            ack_retention: tuning.ack_retention,
+            max_own_skills: tuning.max_own_skills,
+            max_own_bytes: u64::from(tuning.max_own_mib) << 20,
+        })
+    }
+
+    pub async fn run(self) -> Done {
+        // Each desk is a connection, and the usual soft limit is 1,024 open files.
+        if let Err(error) = rlimit::increase_nofile_limit(1 << 20) {
+            tracing::warn!(%error, "cannot raise the limit on open files");
+        }
+        let mut stop = std::pin::pin!(interrupted()?);
+        let started = tokio::select! {
+            started = Server::start(self.config()?) => started,
+            () = &mut stop => return Ok(()),
+        };
+        match started {
+            Ok(server) => Ok(server.run_until(stop).await?),
+            Err(error) if error.reason() == Reason::InvalidArgument => Err(Failure::usage(error)),
+            Err(error) => Err(error.into()),
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! The desk's side: a connection to a coordinator, a catalog that follows it, and the same catalog
+//! with no coordinator at all.
+
+#[macro_use]
+mod call;
+
+mod admin;
+mod catalog;
+mod desk;
+mod follower;
+mod host;
+mod local;
+mod subscription;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tonic::transport::{Channel, Endpoint};
+
+pub use self::admin::Admin;
+pub use self::catalog::{Catalog, Skills};
+pub use self::desk::Desk;
+pub use self::host::SystemHost;
+pub use self::local::Local;
+pub use self::subscription::{SubscribeOptions, Subscription, Update, Updates};
+use crate::error::{Error, Result};
+use crate::skill::{Digest, Host};
+use crate::wire::pb;
+use crate::wire::pb::admin_service_client::AdminServiceClient;
+use crate::wire::pb::desk_service_client::DeskServiceClient;
+
+/// The largest message that a server sends, for a skill at every limit.
+const MESSAGE_BYTES: usize = 16 << 20;
+
+/// A handle to one coordinator. It connects when first used, and is cheap to clone.
+#[derive(Clone)]
+pub struct Client(Arc<Link>);
+
+struct Link {
+    /// The server's address, for messages.
+    url: String,
+    endpoint: Endpoint,
+    /// For every call but watches, each of which has a connection to itself.
+    channel: std::sync::OnceLock<Channel>,
+    timeout: Duration,
+    host: Arc<dyn Host>,
+}
+
+/// The settings of a [`Client`] that is not made yet.
+#[must_use]
+pub struct ClientBuilder {
+    url: String,
+    timeout: Duration,
+    host: Arc<dyn Host>,
+}
+
+impl ClientBuilder {
+    /// How long a server may stay silent before a call gives up. The default is 10 seconds.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout.min(Duration::from_secs(365 * 24 * 60 * 60));
+        self
+    }
+
+    /// The machine that skills' needs are checked against. The default is this one.
+    pub fn host(mut self, host: impl Host + 'static) -> Self {
+        self.host = Arc::new(host);
+        self
+    }
+
+    /// Checks the settings. Nothing is sent yet.
+    pub fn build(self) -> Result<Client> {
+        let url = self.url.trim();
+        let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
+        // The text is not repeated: it may be a secret that was given in the wrong place.
+        let refuse = || Error::invalid("the server's address must be like http://127.0.0.1:7420");
+        let endpoint = Endpoint::from_shared(url.clone()).map_err(|_| refuse())?;
+        let uri = endpoint.uri();
+        if uri.scheme_str() != Some("http") || uri.host().is_none_or(str::is_empty) || url.contains('@') {
+            return Err(refuse());
+        }
+        let endpoint = endpoint.connect_timeout(self.timeout).tcp_nodelay(true);
+        let endpoint = endpoint.http2_keep_alive_interval(self.timeout).keep_alive_timeout(self.timeout);
+        Ok(Client(Arc::new(Link {
+            url,
+            endpoint,
+            channel: Default::default(),
+            timeout: self.timeout,
+            host: self.host,
+        })))
+    }
+}
+
+impl Client {
+    /// A client of the coordinator at `url`, such as `http://127.0.0.1:7420`.
+    pub fn new(url: impl Into<String>) -> Result<Self> {
+        Self::builder(url).build()
+    }
+
+    /// Like [`Client::new`], with settings.
+    pub fn builder(url: impl Into<String>) -> ClientBuilder {
+        ClientBuilder { url: url.into(), timeout: Duration::from_secs(10), host: Arc::new(SystemHost) }
+    }
+
+    /// One desk's catalog and its own skills.
+    pub fn desk(&self, name: impl AsRef<str>) -> Result<Desk> {
+        Ok(Desk::new(self.clone(), name.as_ref().parse()?))
+    }
+
+    /// What the people who run the firm's skills can do.
+    pub fn admin(&self) -> Admin {
+        Admin(self.clone())
+    }
+
+    fn channel(&self) -> Channel {
+        self.0.channel.get_or_init(|| self.0.endpoint.connect_lazy()).clone()
+    }
+
+    fn desk_service(&self) -> DeskServiceClient<Channel> {
+        self.desk_service_on(self.channel())
+    }
+
+    fn desk_service_on(&self, channel: Channel) -> DeskServiceClient<Channel> {
+        DeskServiceClient::new(channel).max_decoding_message_size(MESSAGE_BYTES)
+    }
+
+    fn admin_service(&self) -> AdminServiceClient<Channel> {
+        AdminServiceClient::new(self.channel()).max_decoding_message_size(MESSAGE_BYTES)
+    }
+}
+
+/// What goes with a write. A plain `&str` is taken as the reason.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct WriteOptions {
+    /// Why, for the log. A write to a desk's own skill must have one.
+    pub reason: String,
+    /// Makes it safe to send the write again, even from another process: it is applied once.
+    /// Without one, the client makes one up for its own retries.
+    pub request_id: Option<String>,
+    /// For a write to a desk's own skill: refuse it unless this is the skill's content digest.
+    pub expect: Option<Digest>,
+}
+
+impl WriteOptions {
+    /// Sets [`Self::request_id`](#structfield.request_id).
+    pub fn request_id(mut self, id: impl Into<String>) -> Self {
+        self.request_id = Some(id.into());
+        self
+    }
+
+    /// Sets [`Self::expect`](#structfield.expect).
+    pub fn expect(mut self, content_digest: Digest) -> Self {
+        self.expect = Some(content_digest);
+        self
+    }
+
+    fn to_wire(&self) -> pb::WriteOptions {
+        let request_id = self.request_id.clone().filter(|id| !id.is_empty());
+        pb::WriteOptions {
+            reason: self.reason.clone(),
+            request_id: request_id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
+        }
+    }
+}
+
+impl<T: Into<String>> From<T> for WriteOptions {
+    fn from(reason: T) -> Self {
+        Self { reason: reason.into(), ..Self::default() }
+    }
+}

@@ -1,0 +1,69 @@
+//! The admin's calls.
+
+use super::{Client, WriteOptions};
+use crate::catalog::{DeskSummary, OverlayChange, Scope, ScopeOverlay, Settings, SettingsChange, Subscriber, Written};
+use crate::error::Result;
+use crate::wire::{each, pb};
+
+/// Settings, overlays, and the state of the fleet.
+#[derive(Clone)]
+pub struct Admin(pub(super) Client);
+
+impl Admin {
+    /// Changes some of a scope's settings, and keeps the rest.
+    pub async fn update_settings(
+        &self,
+        scope: &Scope,
+        change: &SettingsChange,
+        options: impl Into<WriteOptions>,
+    ) -> Result<Written> {
+        let (set, unset) = change.to_wire();
+        let request =
+            pb::UpdateSettingsRequest { scope: Some(scope.clone().into()), set: Some(set), unset, options: None };
+        write_call!(self.0, &options.into(), admin_service.update_settings(request))
+    }
+
+    /// The settings of a scope and of those that it inherits from, widest first.
+    pub async fn settings(&self, scope: &Scope) -> Result<Vec<(Scope, Settings)>> {
+        let request = || pb::GetSettingsRequest { scope: Some(scope.clone().into()) };
+        let scopes = call!(self.0, one, admin_service.get_settings(request()))?.scopes;
+        scopes
+            .into_iter()
+            .map(|one| Ok((one.scope.try_into()?, one.settings.unwrap_or_default().try_into()?)))
+            .collect()
+    }
+
+    /// The desks that have settings, overlays, skills or subscribers, by name.
+    pub async fn desks(&self) -> Result<Vec<DeskSummary>> {
+        let chunks = call!(self.0, all, admin_service.list_desks(pb::ListDesksRequest {}))?;
+        each(chunks.into_iter().flat_map(|chunk| chunk.desks).collect())
+    }
+
+    /// Changes some fields of a scope's overlay for a skill. One with no fields left is removed.
+    pub async fn update_overlay(
+        &self,
+        scope: &Scope,
+        name: &str,
+        change: &OverlayChange,
+        options: impl Into<WriteOptions>,
+    ) -> Result<Written> {
+        let ((set, unset), scope) = (change.to_wire(), Some(scope.clone().into()));
+        let request = pb::UpdateOverlayRequest { scope, name: name.into(), set: Some(set), unset, options: None };
+        write_call!(self.0, &options.into(), admin_service.update_overlay(request))
+    }
+
+    /// The overlays of a scope and of those that it inherits from, widest first: all, or one skill's.
+    pub async fn overlays(&self, scope: &Scope, name: Option<&str>) -> Result<Vec<ScopeOverlay>> {
+        let request =
+            || pb::ListOverlaysRequest { scope: Some(scope.clone().into()), name: name.unwrap_or_default().into() };
+        let chunks = call!(self.0, all, admin_service.list_overlays(request()))?;
+        each(chunks.into_iter().flat_map(|chunk| chunk.overlays).collect())
+    }
+
+    /// The subscribers of one desk or of all: the connected ones, and those that dropped off lately.
+    pub async fn subscribers(&self, desk: Option<&str>) -> Result<Vec<Subscriber>> {
+        let request = || pb::ListSubscribersRequest { desk: desk.unwrap_or_default().into() };
+        let chunks = call!(self.0, all, admin_service.list_subscribers(request()))?;
+        each(chunks.into_iter().flat_map(|chunk| chunk.subscribers).collect())
+    }
+}

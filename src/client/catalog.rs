@@ -1,0 +1,72 @@
+//! A catalog as a program is handed it, and the calls that every source of skills answers.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+use super::host::Remembering;
+use crate::catalog::{Cursor, Entry, Explanation, Hidden, LoadedSkill, Resolved, Revision};
+use crate::error::Result;
+use crate::skill::{Host, SkillName};
+
+/// What one desk sees, with needs checked against its machine.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Catalog {
+    /// The revision that it is the catalog at. 0 with no coordinator.
+    pub revision: Revision,
+    /// Its position in the coordinator's log, if there is a coordinator.
+    pub cursor: Option<Cursor>,
+    /// The usable skills: installed, then package, then agent, and each of those by name.
+    pub skills: Vec<Arc<Entry>>,
+    /// The skills that the desk may not or cannot use, by name.
+    pub hidden: Vec<Hidden>,
+    /// Set while a subscription has lost its coordinator, and this is the last catalog that it had.
+    pub stale: bool,
+}
+
+impl Catalog {
+    /// The usable skill of this name, which is normalised first.
+    pub fn get(&self, name: &str) -> Option<&Arc<Entry>> {
+        let name: SkillName = name.parse().ok()?;
+        self.skills.iter().find(|entry| *entry.name() == name)
+    }
+
+    pub(super) fn checked(resolved: impl IntoIterator<Item = Resolved>, host: &dyn Host) -> Self {
+        let (mut catalog, host) = (Self::default(), Remembering::new(host));
+        for one in resolved {
+            match one.on(Some(&host)) {
+                Resolved::Usable(entry) => catalog.skills.push(entry),
+                Resolved::Hidden(hidden) => catalog.hidden.push(hidden),
+            }
+        }
+        catalog.skills.sort_by(|a, b| (a.tier, a.name()).cmp(&(b.tier, b.name())));
+        catalog.hidden.sort_by(|a, b| a.name.cmp(&b.name));
+        catalog
+    }
+}
+
+pub(super) mod sealed {
+    pub trait Sealed {}
+}
+
+/// One desk's skills, wherever they come from: a [`Desk`](super::Desk) asks the coordinator each
+/// time, a [`Subscription`](super::Subscription) is kept up to date by it, and a
+/// [`Local`](super::Local) needs none.
+///
+/// Names are normalised. Needs are checked against the host afresh at each call.
+#[async_trait]
+pub trait Skills: sealed::Sealed + Send + Sync {
+    /// The usable skills, and the hidden ones with their reasons.
+    async fn catalog(&self) -> Result<Catalog>;
+
+    /// A usable skill with its instructions. The error says why one is hidden, or offers the nearest names.
+    async fn load(&self, name: &str) -> Result<LoadedSkill>;
+
+    /// One file of a usable skill, checked against its digest.
+    async fn read_file(&self, name: &str, path: &str) -> Result<Bytes>;
+
+    /// Why the desk has, or lacks, a skill.
+    async fn explain(&self, name: &str) -> Result<Explanation>;
+}

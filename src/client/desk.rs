@@ -1,0 +1,236 @@
+//! One desk's calls: reads of its catalog, and writes of its own skills.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::stream;
+
+use super::catalog::sealed::Sealed;
+use super::{Catalog, Client, Skills, SubscribeOptions, Subscription, WriteOptions};
+use crate::catalog::{Cursor, Explanation, LoadedSkill, OwnEntry, Resolved, Revision, Written};
+use crate::error::{Error, Reason, Result};
+use crate::skill::limits::Tally;
+use crate::skill::{DeskName, Digest, FileInfo};
+use crate::wire::{each, pb, pieces, required};
+
+/// One desk at a coordinator. Each read asks for the newest catalog.
+#[derive(Clone)]
+pub struct Desk {
+    pub(super) client: Client,
+    name: DeskName,
+    /// Where its reads are answered from, if not from the newest catalog.
+    at: Option<Cursor>,
+}
+
+impl Desk {
+    pub(super) fn new(client: Client, name: DeskName) -> Self {
+        Self { client, name, at: None }
+    }
+
+    /// The desk's name.
+    pub fn name(&self) -> &DeskName {
+        &self.name
+    }
+
+    /// The same desk, reading the catalog at this cursor, less whatever it has been denied since.
+    pub fn at(&self, cursor: Cursor) -> Self {
+        Self { at: Some(cursor), ..self.clone() }
+    }
+
+    /// Follows the desk's catalog. It returns once it has the first.
+    pub async fn subscribe(&self) -> Result<Subscription> {
+        self.subscribe_with(SubscribeOptions::default()).await
+    }
+
+    /// Like [`Desk::subscribe`], with options.
+    pub async fn subscribe_with(&self, options: SubscribeOptions) -> Result<Subscription> {
+        Subscription::open(Self::new(self.client.clone(), self.name.clone()), options).await
+    }
+
+    /// The desk's own skills by name, the shadowed, hidden and archived ones too.
+    pub async fn own_skills(&self) -> Result<Vec<OwnEntry>> {
+        let request = || pb::ListOwnSkillsRequest { desk: self.name.to_string() };
+        let chunks = call!(self.client, all, desk_service.list_own_skills(request()))?;
+        each(chunks.into_iter().flat_map(|chunk| chunk.skills).collect())
+    }
+
+    /// One of the desk's own skills as it was written, even if it is not in the catalog.
+    pub async fn load_own(&self, name: &str) -> Result<LoadedSkill> {
+        let request = || pb::GetOwnSkillRequest { desk: self.name.to_string(), name: name.into() };
+        required(call!(self.client, one, desk_service.get_own_skill(request()))?.skill, "skill")?.try_into()
+    }
+
+    /// One file of one of the desk's own skills, even if that is not in the catalog.
+    pub async fn read_own_file(&self, name: &str, path: &str) -> Result<Bytes> {
+        self.download(pb::ReadFileRequest {
+            desk: self.name.to_string(),
+            name: name.into(),
+            path: path.into(),
+            read: None,
+            own: true,
+        })
+        .await
+    }
+
+    /// Creates a skill of the desk's own. The name must be normalised already, and no shared skill's.
+    pub async fn create(
+        &self,
+        name: &str,
+        description: &str,
+        body: &str,
+        options: impl Into<WriteOptions>,
+    ) -> Result<Written> {
+        let (desk, name, description, body) = (self.name.to_string(), name.into(), description.into(), body.into());
+        let request = pb::CreateSkillRequest { desk, name, description, body, options: None };
+        write_call!(self.client, &options.into(), desk_service.create_skill(request))
+    }
+
+    /// Replaces the one occurrence of `old` in the skill's `SKILL.md`, header included.
+    pub async fn patch(&self, name: &str, old: &str, new: &str, options: impl Into<WriteOptions>) -> Result<Written> {
+        let options = options.into();
+        let request = pb::PatchSkillRequest {
+            skill: self.own(name, &options),
+            old_text: old.into(),
+            new_text: new.into(),
+            options: None,
+        };
+        write_call!(self.client, &options, desk_service.patch_skill(request))
+    }
+
+    /// Adds or replaces one file of the skill.
+    pub async fn put_file(
+        &self,
+        name: &str,
+        path: &str,
+        bytes: impl Into<Bytes>,
+        executable: bool,
+        options: impl Into<WriteOptions>,
+    ) -> Result<Written> {
+        let (bytes, given) = (bytes.into(), options.into());
+        let size = bytes.len() as u64;
+        Tally::default().add(path, size)?;
+        let attempt = |options| {
+            let mut start =
+                Some(pb::PutFileStart { skill: self.own(name, &given), path: path.into(), executable, size, options });
+            let messages =
+                stream::iter(pieces(bytes.clone()).map(move |data| pb::PutFileRequest { start: start.take(), data }));
+            async {
+                Ok(self
+                    .client
+                    .upload(messages, |messages| async { self.client.desk_service().put_file(messages).await })
+                    .await?
+                    .result)
+            }
+        };
+        self.client.write(&given, attempt).await
+    }
+
+    /// Removes one supporting file of the skill.
+    pub async fn delete_file(&self, name: &str, path: &str, options: impl Into<WriteOptions>) -> Result<Written> {
+        let options = options.into();
+        let request = pb::DeleteFileRequest { skill: self.own(name, &options), path: path.into(), options: None };
+        write_call!(self.client, &options, desk_service.delete_file(request))
+    }
+
+    /// Takes the skill out of the catalog, and keeps it.
+    pub async fn archive(&self, name: &str, options: impl Into<WriteOptions>) -> Result<Written> {
+        let options = options.into();
+        let request = pb::ArchiveSkillRequest { skill: self.own(name, &options), options: None };
+        write_call!(self.client, &options, desk_service.archive_skill(request))
+    }
+
+    /// Brings an archived skill back.
+    pub async fn restore(&self, name: &str, options: impl Into<WriteOptions>) -> Result<Written> {
+        let options = options.into();
+        let request = pb::RestoreSkillRequest { skill: self.own(name, &options), options: None };
+        write_call!(self.client, &options, desk_service.restore_skill(request))
+    }
+
+    fn own(&self, name: &str, options: &WriteOptions) -> Option<pb::OwnSkillRef> {
+        let expected_content_digest = options.expect.map(|digest| digest.to_string()).unwrap_or_default();
+        Some(pb::OwnSkillRef { desk: self.name.to_string(), name: name.into(), expected_content_digest })
+    }
+
+    fn read_point(&self) -> Option<pb::ReadPoint> {
+        self.at.clone().map(|cursor| pb::ReadPoint { point: Some(pb::read_point::Point::AtCursor(cursor.into())) })
+    }
+
+    /// A skill that this host can use, and the cursor of the catalog that it is from.
+    async fn usable(&self, name: &str) -> Result<(LoadedSkill, Cursor)> {
+        let request = || pb::GetSkillRequest {
+            desk: self.name.to_string(),
+            name: name.into(),
+            read: self.read_point(),
+            host: None,
+        };
+        let response = call!(self.client, one, desk_service.get_skill(request()))?;
+        let skill: LoadedSkill = required(response.skill, "skill")?.try_into()?;
+        Resolved::Usable(Arc::clone(&skill.entry)).on(Some(&*self.client.0.host)).usable()?;
+        Ok((skill, response.cursor.into()))
+    }
+
+    /// One file, with no check of the skill's needs.
+    pub(super) async fn fetch(&self, name: &str, path: &str) -> Result<Bytes> {
+        let read = self.read_point();
+        self.download(pb::ReadFileRequest {
+            desk: self.name.to_string(),
+            name: name.into(),
+            path: path.into(),
+            read,
+            own: false,
+        })
+        .await
+    }
+
+    async fn download(&self, request: pb::ReadFileRequest) -> Result<Bytes> {
+        let pieces = call!(self.client, all, desk_service.read_file(request.clone()))?;
+        let file: FileInfo = required(pieces.first().and_then(|first| first.file.clone()), "file")?.try_into()?;
+        let bytes = pieces.iter().map(|piece| &piece.data[..]).collect::<Vec<_>>().concat();
+        if Digest::of(&bytes) != file.digest {
+            return Err(Error::new(
+                Reason::DataDamaged,
+                format!("{} arrived with another digest than its own", file.path),
+            ));
+        }
+        Ok(bytes.into())
+    }
+}
+
+impl Sealed for Desk {}
+
+#[async_trait]
+impl Skills for Desk {
+    async fn catalog(&self) -> Result<Catalog> {
+        let request = || pb::ListSkillsRequest { desk: self.name.to_string(), read: self.read_point(), host: None };
+        let chunks = call!(self.client, all, desk_service.list_skills(request()))?;
+        let first = required(chunks.first(), "revision")?;
+        let (revision, cursor) = (Revision(first.revision), Some(first.cursor.clone().into()));
+        let mut resolved = Vec::new();
+        for chunk in chunks {
+            resolved.extend(each(chunk.skills)?.into_iter().map(Resolved::Usable));
+            resolved.extend(each(chunk.hidden)?.into_iter().map(Resolved::Hidden));
+        }
+        Ok(Catalog { revision, cursor, ..Catalog::checked(resolved, &*self.client.0.host) })
+    }
+
+    async fn load(&self, name: &str) -> Result<LoadedSkill> {
+        Ok(self.usable(name).await?.0)
+    }
+
+    async fn read_file(&self, name: &str, path: &str) -> Result<Bytes> {
+        let (_, cursor) = self.usable(name).await?;
+        self.at(cursor).fetch(name, path).await
+    }
+
+    async fn explain(&self, name: &str) -> Result<Explanation> {
+        let request = || pb::ExplainSkillRequest {
+            desk: self.name.to_string(),
+            name: name.into(),
+            read: self.read_point(),
+            host: None,
+        };
+        let why = Explanation::try_from(call!(self.client, one, desk_service.explain_skill(request()))?)?;
+        Ok(why.on(&*self.client.0.host))
+    }
+}

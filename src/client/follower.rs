@@ -1,0 +1,223 @@
+//! The task behind a subscription: it connects, folds what arrives, acks, and connects again.
+
+use std::time::Duration;
+
+use imbl::OrdMap;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::Streaming;
+
+use super::call::Backoff;
+use super::{Catalog, Desk};
+use crate::catalog::{Cursor, HiddenReason, Resolved, Revision};
+use crate::error::{Error, Reason, Result};
+use crate::skill::SkillName;
+use crate::wire::pb::watch_request::Request;
+use crate::wire::pb::watch_response::Response;
+use crate::wire::{each, pb, skill_name};
+
+const MISSED_HEARTBEATS: u32 = 3;
+/// Acks wait this long, so that a burst of updates costs one.
+const ACK_DELAY: Duration = Duration::from_millis(100);
+const GOODBYE_PATIENCE: Duration = Duration::from_secs(1);
+
+/// All that a subscription knows. A clone shares the catalog.
+#[derive(Clone, Default)]
+pub(super) struct Held {
+    /// As the server sent them, with needs unchecked.
+    pub names: OrdMap<SkillName, Resolved>,
+    pub revision: Revision,
+    pub cursor: Option<Cursor>,
+    /// How many updates have been applied, and how many of those were resets.
+    pub updates: u64,
+    pub resets: u64,
+    /// When the server last sent anything.
+    pub heard: Option<Instant>,
+    /// Why the catalog is stale, if it is.
+    pub trouble: Option<Error>,
+    /// Set once the follower has given up.
+    pub ended: bool,
+}
+
+impl Held {
+    pub fn catalog(&self, desk: &Desk) -> Catalog {
+        let checked = Catalog::checked(self.names.values().cloned(), &*desk.client.0.host);
+        Catalog { revision: self.revision, cursor: self.cursor.clone(), stale: self.trouble.is_some(), ..checked }
+    }
+}
+
+pub(super) struct Follower {
+    pub desk: Desk,
+    pub id: String,
+    pub held: watch::Sender<Held>,
+    /// What the program has put to use. `None` if holding an update is using it.
+    pub used: Option<watch::Receiver<Held>>,
+}
+
+/// One open stream.
+struct Open {
+    requests: mpsc::UnboundedSender<pb::WatchRequest>,
+    responses: Streaming<pb::WatchResponse>,
+    /// The catalog as the chunks so far leave it, while an update is arriving.
+    building: Option<OrdMap<SkillName, Resolved>>,
+    /// Known once the stream has caught up, and the server takes acks.
+    interval: Option<Duration>,
+    /// The last ack on this stream: the number of its update, and what the host hid.
+    acked: Option<(u64, Vec<pb::HiddenSkill>)>,
+}
+
+impl Open {
+    fn send(&self, request: Request) {
+        // If the stream is gone, reading it will say why.
+        let _ = self.requests.send(pb::WatchRequest { request: Some(request) });
+    }
+}
+
+fn is_final(error: &Error) -> bool {
+    matches!(error.reason(), Reason::InvalidArgument | Reason::SubscriberReplaced)
+}
+
+impl Follower {
+    /// `closing` ends when the subscription is closed or dropped.
+    pub async fn run(mut self, mut closing: oneshot::Receiver<()>) {
+        let mut backoff = Backoff::default();
+        loop {
+            let opened = tokio::select! {
+                opened = self.connect() => opened,
+                _ = &mut closing => return,
+            };
+            let error = match opened {
+                Err(error) => error,
+                Ok(mut open) => {
+                    let error = tokio::select! {
+                        error = self.follow(&mut open) => error,
+                        _ = &mut closing => return self.say_goodbye(open).await,
+                    };
+                    if open.interval.is_some() {
+                        backoff = Backoff::default();
+                    }
+                    error
+                }
+            };
+            let ended = is_final(&error);
+            if !ended && self.held.borrow().trouble.is_none() && self.held.borrow().cursor.is_some() {
+                tracing::warn!(
+                    "{}; keeping the last catalog, and reconnecting",
+                    crate::error::printable(error.message())
+                );
+            }
+            self.held.send_modify(|held| (held.trouble, held.ended) = (Some(error), ended));
+            if ended {
+                return;
+            }
+            tokio::select! {
+                () = sleep(backoff.next()) => {}
+                _ = &mut closing => return,
+            }
+        }
+    }
+
+    /// Each attempt has a new connection: the last may be hung, and no download should share it.
+    async fn connect(&self) -> Result<Open> {
+        let client = &self.desk.client;
+        let cursor = self.held.borrow().cursor.clone().map(Into::into).unwrap_or_default();
+        let start = pb::WatchStart { desk: self.desk.name().to_string(), cursor, subscriber_id: self.id.clone() };
+        let (requests, queued) = mpsc::unbounded_channel();
+        let _ = requests.send(pb::WatchRequest { request: Some(Request::Start(start)) });
+        let mut service = client.desk_service_on(client.0.endpoint.connect_lazy());
+        let responses = client.one(service.watch(UnboundedReceiverStream::new(queued))).await?;
+        Ok(Open { requests, responses, building: None, interval: None, acked: None })
+    }
+
+    /// Follows one stream until it fails.
+    async fn follow(&mut self, open: &mut Open) -> Error {
+        let client = self.desk.client.clone();
+        let (mut heard, mut ack_due) = (Instant::now(), None);
+        loop {
+            // Until the first heartbeat, the stream may be queueing behind a whole fleet.
+            let patience = open.interval.unwrap_or(client.0.timeout).saturating_mul(MISSED_HEARTBEATS);
+            tokio::select! {
+                biased;
+                () = sleep_until(ack_due.unwrap_or(heard)), if ack_due.is_some() && open.interval.is_some() => {
+                    ack_due = None;
+                    self.ack(open);
+                    continue;
+                }
+                message = open.responses.message() => {
+                    heard = Instant::now();
+                    let applied = match message {
+                        Ok(Some(message)) => self.apply(open, message),
+                        Ok(None) => Err(Error::new(Reason::Unreachable, "the server ended the stream")),
+                        Err(status) => Err(client.error(status)),
+                    };
+                    if let Err(error) = applied {
+                        return error;
+                    }
+                }
+                Some(()) = async { self.used.as_mut()?.changed().await.ok() } => {}
+                () = sleep(patience.saturating_sub(heard.elapsed())) => return client.silent(patience),
+            }
+            ack_due.get_or_insert(Instant::now() + ACK_DELAY);
+        }
+    }
+
+    fn apply(&self, open: &mut Open, message: pb::WatchResponse) -> Result<()> {
+        let (revision, cursor, update) = match message.response {
+            None => return Ok(()),
+            Some(Response::Heartbeat(beat)) => {
+                let interval = beat.interval.and_then(|interval| interval.try_into().ok());
+                open.interval = Some(interval.unwrap_or(Duration::from_secs(10)));
+                (beat.revision, beat.cursor, None)
+            }
+            Some(Response::Update(chunk)) => {
+                let base = || if chunk.snapshot { OrdMap::new() } else { self.held.borrow().names.clone() };
+                let mut names = open.building.take().unwrap_or_else(base);
+                let usable = each(chunk.upserted)?.into_iter().map(Resolved::Usable);
+                for resolved in usable.chain(each(chunk.hidden)?.into_iter().map(Resolved::Hidden)) {
+                    names.insert(resolved.name().clone(), resolved);
+                }
+                for name in &chunk.removed {
+                    names.remove(&skill_name(name)?);
+                }
+                if !chunk.last {
+                    open.building = Some(names);
+                    self.held.send_modify(|held| held.heard = Some(Instant::now()));
+                    return Ok(());
+                }
+                (chunk.revision, chunk.cursor, Some((names, chunk.reset)))
+            }
+        };
+        self.held.send_modify(|held| {
+            if held.trouble.take().is_some() && held.cursor.is_some() {
+                tracing::info!("reconnected at revision {revision}");
+            }
+            (held.revision, held.cursor, held.heard) = (Revision(revision), Some(cursor.into()), Some(Instant::now()));
+            if let Some((names, reset)) = update {
+                (held.names, held.updates, held.resets) = (names, held.updates + 1, held.resets + u64::from(reset));
+            }
+        });
+        Ok(())
+    }
+
+    /// Acks what is in use, unless this stream has acked just that.
+    fn ack(&self, open: &mut Open) {
+        let newest = self.held.borrow().clone();
+        let used = self.used.as_ref().map(|used| used.borrow().clone());
+        // Heartbeats move the cursor on without changing the catalog.
+        let used = used.filter(|used| used.updates != newest.updates).unwrap_or(newest);
+        let Some(cursor) = used.cursor.clone() else { return };
+        let hidden = used.catalog(&self.desk).hidden.into_iter().filter(|hidden| hidden.reason == HiddenReason::Needs);
+        let ack = (used.updates, hidden.map(pb::HiddenSkill::from).collect::<Vec<_>>());
+        if open.acked.as_ref() != Some(&ack) {
+            open.send(Request::Ack(pb::WatchAck { cursor: cursor.into(), hidden: ack.1.clone() }));
+            open.acked = Some(ack);
+        }
+    }
+
+    async fn say_goodbye(&self, mut open: Open) {
+        self.ack(&mut open);
+        open.send(Request::Goodbye(pb::WatchGoodbye {}));
+        let _ = timeout(GOODBYE_PATIENCE, async { while let Ok(Some(_)) = open.responses.message().await {} }).await;
+    }
+}

@@ -1,0 +1,51 @@
+//! The machine that this process runs on.
+
+use std::collections::HashMap;
+
+use parking_lot::Mutex;
+
+use crate::skill::Host;
+
+/// This machine: its `PATH` and its environment, looked at afresh each time.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SystemHost;
+
+impl Host for SystemHost {
+    fn has_program(&self, name: &str) -> bool {
+        which::which(name).is_ok()
+    }
+
+    fn has_variable(&self, name: &str) -> bool {
+        std::env::var_os(name).is_some_and(|value| !value.is_empty())
+    }
+
+    fn os(&self) -> &str {
+        std::env::consts::OS
+    }
+}
+
+/// A host for the length of one check, in which many skills may ask for the same program.
+pub(super) struct Remembering<'a> {
+    host: &'a dyn Host,
+    programs: Mutex<HashMap<String, bool>>,
+}
+
+impl<'a> Remembering<'a> {
+    pub fn new(host: &'a dyn Host) -> Self {
+        Self { host, programs: Mutex::default() }
+    }
+}
+
+impl Host for Remembering<'_> {
+    fn has_program(&self, name: &str) -> bool {
+        *self.programs.lock().entry(name.into()).or_insert_with(|| self.host.has_program(name))
+    }
+
+    fn has_variable(&self, name: &str) -> bool {
+        self.host.has_variable(name)
+    }
+
+    fn os(&self) -> &str {
+        self.host.os()
+    }
+}

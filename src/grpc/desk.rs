@@ -1,0 +1,227 @@
+//! DeskService.
+
+use std::sync::Arc;
+
+use tonic::{Request, Response, Status, Streaming};
+
+use super::status::answer;
+use super::stream::{Out, chunked, messages, next};
+use super::{Connection, Edge, fingerprint, watch};
+use crate::catalog::Resolved;
+use crate::coordinator::{ReadPoint, Sight};
+use crate::error::{Error, Result};
+use crate::skill::limits::Tally;
+use crate::skill::{Blob, DeskName, Digest, Hasher, Host, HostFacts, SkillName, path};
+use crate::state::{Claim, Command, OwnCommand, OwnWrite};
+use crate::watch::{resolved_weight, take_chunk};
+use crate::wire::pb::desk_service_server::DeskService;
+use crate::wire::{given, pb, pieces, required};
+
+type Answer<T> = Result<Response<T>, Status>;
+
+impl Edge {
+    async fn sight(&self, desk: &str, read: Option<pb::ReadPoint>) -> Result<(DeskName, Sight)> {
+        let desk = desk.parse()?;
+        let point = match read.and_then(|read| read.point) {
+            None => ReadPoint::Newest,
+            Some(pb::read_point::Point::AtCursor(cursor)) => ReadPoint::At(Claim::parse(&cursor, &desk)?),
+            Some(pb::read_point::Point::MinCursor(cursor)) => ReadPoint::NoOlderThan(Claim::parse(&cursor, &desk)?),
+        };
+        let sight = self.coordinator.sight(&desk, point).await?;
+        Ok((desk, sight))
+    }
+
+    async fn write_own(
+        &self,
+        request: Digest,
+        skill: Option<pb::OwnSkillRef>,
+        options: Option<pb::WriteOptions>,
+        write: OwnWrite,
+    ) -> Result<Option<pb::WriteResult>> {
+        let skill = required(skill, "skill")?;
+        let expected = given(skill.expected_content_digest).map(|digest| digest.parse()).transpose()?;
+        let command = OwnCommand { desk: skill.desk.parse()?, name: skill.name.parse()?, expected, write };
+        self.write(request, options, Command::Own(command)).await
+    }
+}
+
+fn as_host(facts: &Option<HostFacts>) -> Option<&dyn Host> {
+    facts.as_ref().map(|facts| facts as _)
+}
+
+#[tonic::async_trait]
+impl DeskService for Edge {
+    type ListSkillsStream = Out<pb::ListSkillsResponse>;
+    type WatchStream = Out<pb::WatchResponse>;
+    type ReadFileStream = Out<pb::ReadFileResponse>;
+    type ListOwnSkillsStream = Out<pb::ListOwnSkillsResponse>;
+
+    async fn list_skills(&self, request: Request<pb::ListSkillsRequest>) -> Answer<Self::ListSkillsStream> {
+        answer(async {
+            let pb::ListSkillsRequest { desk, read, host } = request.into_inner();
+            let (desk, sight) = self.sight(&desk, read).await?;
+            let host = host.map(HostFacts::from);
+            let catalog: Vec<_> = sight.catalog().map(|resolved| resolved.on(as_host(&host))).collect();
+            let (mut catalog, position) = (catalog.into_iter(), sight.position);
+            let chunks = (0..).map_while(move |index| {
+                let chunk =
+                    Some(take_chunk(&mut catalog, resolved_weight)).filter(|chunk| index == 0 || !chunk.is_empty())?;
+                let (revision, cursor) = (position.revision.0, position.cursor(&desk).into());
+                let mut response = pb::ListSkillsResponse { revision, cursor, skills: Vec::new(), hidden: Vec::new() };
+                for resolved in chunk {
+                    match resolved {
+                        Resolved::Usable(entry) => response.skills.push(entry.as_ref().into()),
+                        Resolved::Hidden(hidden) => response.hidden.push(hidden.into()),
+                    }
+                }
+                Some(response)
+            });
+            Ok(messages(chunks))
+        })
+        .await
+    }
+
+    async fn watch(&self, request: Request<Streaming<pb::WatchRequest>>) -> Answer<Self::WatchStream> {
+        let connection = request.extensions().get::<Connection>().cloned().unwrap_or_default();
+        Ok(Response::new(watch::open(Arc::clone(&self.watches), connection, request.into_inner())))
+    }
+
+    async fn get_skill(&self, request: Request<pb::GetSkillRequest>) -> Answer<pb::GetSkillResponse> {
+        answer(async {
+            let pb::GetSkillRequest { desk, name, read, host } = request.into_inner();
+            let (desk, sight) = self.sight(&desk, read).await?;
+            let (entry, skill) = sight.find(&name.parse()?)?;
+            let entry = Resolved::Usable(entry).on(as_host(&host.map(HostFacts::from))).usable()?;
+            let skill = Some(self.coordinator.load(entry, &skill).await?.into());
+            Ok(pb::GetSkillResponse {
+                skill,
+                revision: sight.position.revision.0,
+                cursor: sight.position.cursor(&desk).into(),
+            })
+        })
+        .await
+    }
+
+    async fn read_file(&self, request: Request<pb::ReadFileRequest>) -> Answer<Self::ReadFileStream> {
+        answer(async {
+            let pb::ReadFileRequest { desk, name, path, read, own } = request.into_inner();
+            let (desk, sight) = self.sight(&desk, read).await?;
+            let name = name.parse()?;
+            let (_, skill) = if own { self.coordinator.own(&desk, &name)? } else { sight.find(&name)? };
+            let (file, bytes) = self.coordinator.file(&skill, &path).await?;
+            let mut file = Some(file.into());
+            Ok(messages(pieces(bytes).map(move |data| pb::ReadFileResponse { file: file.take(), data })))
+        })
+        .await
+    }
+
+    async fn explain_skill(&self, request: Request<pb::ExplainSkillRequest>) -> Answer<pb::ExplainSkillResponse> {
+        answer(async {
+            let pb::ExplainSkillRequest { desk, name, read, host } = request.into_inner();
+            let (_, sight) = self.sight(&desk, read).await?;
+            let why = self.coordinator.explain(&sight, &name.parse()?, as_host(&host.map(HostFacts::from)));
+            Ok((why, sight.position.revision).into())
+        })
+        .await
+    }
+
+    async fn list_own_skills(&self, request: Request<pb::ListOwnSkillsRequest>) -> Answer<Self::ListOwnSkillsStream> {
+        answer(async {
+            let skills = self.coordinator.own_skills(&request.into_inner().desk.parse()?);
+            Ok(chunked(skills.into_iter().map(Into::into), |skills| pb::ListOwnSkillsResponse { skills }))
+        })
+        .await
+    }
+
+    async fn get_own_skill(&self, request: Request<pb::GetOwnSkillRequest>) -> Answer<pb::GetOwnSkillResponse> {
+        answer(async {
+            let pb::GetOwnSkillRequest { desk, name } = request.into_inner();
+            let (entry, skill) = self.coordinator.own(&desk.parse()?, &name.parse()?)?;
+            Ok(pb::GetOwnSkillResponse { skill: Some(self.coordinator.load(entry, &skill).await?.into()) })
+        })
+        .await
+    }
+
+    async fn create_skill(&self, request: Request<pb::CreateSkillRequest>) -> Answer<pb::CreateSkillResponse> {
+        answer(async {
+            let sent = fingerprint(request.get_ref());
+            let pb::CreateSkillRequest { desk, name, description, body, options } = request.into_inner();
+            let name = SkillName::exact(&name)?;
+            let write = OwnWrite::create(&name, &description, &body)?;
+            let command = Command::Own(OwnCommand { desk: desk.parse()?, name, expected: None, write });
+            Ok(pb::CreateSkillResponse { result: self.write(sent, options, command).await? })
+        })
+        .await
+    }
+
+    async fn patch_skill(&self, request: Request<pb::PatchSkillRequest>) -> Answer<pb::PatchSkillResponse> {
+        answer(async {
+            let sent = fingerprint(request.get_ref());
+            let pb::PatchSkillRequest { skill, old_text: old, new_text: new, options } = request.into_inner();
+            Ok(pb::PatchSkillResponse {
+                result: self.write_own(sent, skill, options, OwnWrite::Patch { old, new }).await?,
+            })
+        })
+        .await
+    }
+
+    async fn put_file(&self, request: Request<Streaming<pb::PutFileRequest>>) -> Answer<pb::PutFileResponse> {
+        answer(async {
+            let mut incoming = request.into_inner();
+            let first = next(&mut incoming).await?.unwrap_or_default();
+            let start = required(first.start, "start")?;
+            path::check(&start.path)?;
+            Tally::default().add(&start.path, start.size)?;
+            let mut bytes = Vec::from(first.data);
+            while bytes.len() as u64 <= start.size
+                && let Some(piece) = next(&mut incoming).await?
+            {
+                if piece.start.is_some() {
+                    return Err(Error::invalid("only the first message has `start`"));
+                }
+                bytes.extend_from_slice(&piece.data);
+            }
+            if bytes.len() as u64 != start.size {
+                return Err(Error::invalid(format!(
+                    "the file's size was given as {} bytes, and {} came",
+                    start.size,
+                    bytes.len()
+                )));
+            }
+            let blob = Blob::new(bytes);
+            let sent = Hasher::new("file").digest(&fingerprint(&start)).digest(&blob.digest).finish();
+            let write = OwnWrite::PutFile { path: start.path, blob, executable: start.executable };
+            Ok(pb::PutFileResponse { result: self.write_own(sent, start.skill, start.options, write).await? })
+        })
+        .await
+    }
+
+    async fn delete_file(&self, request: Request<pb::DeleteFileRequest>) -> Answer<pb::DeleteFileResponse> {
+        answer(async {
+            let sent = fingerprint(request.get_ref());
+            let pb::DeleteFileRequest { skill, path, options } = request.into_inner();
+            Ok(pb::DeleteFileResponse {
+                result: self.write_own(sent, skill, options, OwnWrite::DeleteFile { path }).await?,
+            })
+        })
+        .await
+    }
+
+    async fn archive_skill(&self, request: Request<pb::ArchiveSkillRequest>) -> Answer<pb::ArchiveSkillResponse> {
+        answer(async {
+            let sent = fingerprint(request.get_ref());
+            let pb::ArchiveSkillRequest { skill, options } = request.into_inner();
+            Ok(pb::ArchiveSkillResponse { result: self.write_own(sent, skill, options, OwnWrite::Archive).await? })
+        })
+        .await
+    }
+
+    async fn restore_skill(&self, request: Request<pb::RestoreSkillRequest>) -> Answer<pb::RestoreSkillResponse> {
+        answer(async {
+            let sent = fingerprint(request.get_ref());
+            let pb::RestoreSkillRequest { skill, options } = request.into_inner();
+            Ok(pb::RestoreSkillResponse { result: self.write_own(sent, skill, options, OwnWrite::Restore).await? })
+        })
+        .await
+    }
+}

@@ -1,0 +1,69 @@
+//! The one map from an error to a gRPC status.
+
+use std::collections::HashMap;
+
+use tonic::{Code, Status};
+use tonic_types::{ErrorDetails, StatusExt};
+
+use crate::error::{Error, Reason};
+use crate::wire::ERROR_DOMAIN;
+
+/// A status travels in headers, where other clients allow 8 KiB, and holds its message twice, escaped.
+const MESSAGE_BYTES: usize = 1500;
+
+fn code(reason: Reason) -> Code {
+    match reason {
+        Reason::InvalidArgument | Reason::InvalidSkill | Reason::TooLarge | Reason::RequestIdReused => {
+            Code::InvalidArgument
+        }
+        Reason::UnknownCursor
+        | Reason::SkillHidden
+        | Reason::SharedSkill
+        | Reason::SkillArchived
+        | Reason::PatchMismatch
+        | Reason::PathUnreadable => Code::FailedPrecondition,
+        Reason::SkillNotFound | Reason::FileNotFound => Code::NotFound,
+        Reason::SkillExists => Code::AlreadyExists,
+        Reason::DigestMismatch | Reason::SubscriberReplaced => Code::Aborted,
+        Reason::QuotaExceeded => Code::ResourceExhausted,
+        Reason::ShuttingDown | Reason::StoreUnavailable | Reason::Unreachable => Code::Unavailable,
+        Reason::DataDamaged => Code::DataLoss,
+        Reason::CannotStart | Reason::Closed | Reason::Internal => Code::Internal,
+    }
+}
+
+pub(super) fn status(error: Error) -> Status {
+    let code = code(error.reason());
+    if matches!(code, Code::DataLoss | Code::Internal) {
+        tracing::error!("a call failed: {}", crate::error::printable(error.message()));
+    }
+    let metadata: HashMap<_, _> = error.metadata().clone().into_iter().collect();
+    let message = &error.message()[..error.message().floor_char_boundary(MESSAGE_BYTES)];
+    Status::with_error_details(
+        code,
+        message,
+        ErrorDetails::with_error_info(error.reason().as_str(), ERROR_DOMAIN, metadata),
+    )
+}
+
+/// Turns the outcome of a handler's body into its answer.
+pub(super) async fn answer<T>(body: impl Future<Output = crate::Result<T>>) -> Result<tonic::Response<T>, Status> {
+    body.await.map(tonic::Response::new).map_err(status)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_proto_gives_each_reason_with_its_status_code() {
+        let proto = include_str!("../../proto/skilldesk/v1/types.proto");
+        let never_sent = [Reason::CannotStart, Reason::Closed, Reason::Unreachable];
+        for reason in Reason::ALL.iter().filter(|reason| !never_sent.contains(reason)) {
+            let (before, _) = proto.split_once(&format!("ERROR_REASON_{} =", reason.as_str())).expect(reason.as_str());
+            let comment = before.rsplit(";\n").next().unwrap();
+            let documented = comment.trim_start().trim_start_matches("// ").split('.').next().unwrap();
+            assert_eq!(documented.replace('_', ""), format!("{:?}", code(*reason)).to_uppercase(), "{reason:?}");
+        }
+    }
+}

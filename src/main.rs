@@ -1,0 +1,5 @@
+//! The `skilldesk` binary.
+
+fn main() -> std::process::ExitCode {
+    skilldesk::cli::main()
+}

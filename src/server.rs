@@ -1,0 +1,132 @@
+//! Wires the coordinator's parts together, starts them, and drains them.
+
+mod config;
+mod listener;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
+
+pub use self::config::Config;
+use self::listener::Listener;
+use crate::coordinator::{Coordinator, Importer, ImporterConfig};
+use crate::error::{Error, Reason, Result};
+use crate::fleet::Fleet;
+use crate::grpc;
+use crate::state::Quota;
+use crate::store::{Journal, SledStore};
+use crate::watch::Watches;
+use crate::workspace::Roots;
+
+/// How long calls that are under way may take once the server is stopping.
+const DRAIN: Duration = Duration::from_secs(5);
+
+/// A running coordinator. Dropping it stops it at once; [`Server::run_until`] drains it.
+pub struct Server {
+    address: SocketAddr,
+    watches: Arc<Watches>,
+    health: HealthReporter,
+    /// Ends once the server is draining and its last connection has closed.
+    listener: JoinSet<()>,
+    /// None of these ends by itself.
+    workers: JoinSet<()>,
+}
+
+impl Server {
+    /// Opens the store, reads the roots, and listens. When this returns, the server answers.
+    pub async fn start(config: Config) -> Result<Self> {
+        config.check()?;
+        let journal = Arc::new(Journal::new(SledStore::open(&config.data).await?));
+        let listener = Listener::bind(config.listen).await?;
+        let mut workers = JoinSet::new();
+        let quota = Quota { skills: config.max_own_skills, bytes: config.max_own_bytes };
+        let (coordinator, writer) = Coordinator::open(Arc::clone(&journal), quota).await?;
+        workers.spawn(writer);
+        if !config.roots.is_empty() {
+            let roots = Roots { store: config.data.canonicalize().ok(), ..config.roots };
+            let following =
+                ImporterConfig { roots, scan_interval: config.scan_interval, use_events: config.use_events };
+            workers.spawn(Importer::start(Arc::clone(&coordinator), following).await?.run());
+        }
+        let fleet = Fleet::open(journal, config.subscriber_linger, config.ack_retention).await?;
+        workers.spawn(Arc::clone(&fleet).run());
+        let watches = Arc::new(Watches {
+            coordinator,
+            fleet,
+            gate: Semaphore::new(config.first_syncs),
+            heartbeat: config.heartbeat,
+            stall: config.stall_timeout,
+            draining: CancellationToken::new(),
+        });
+        let (health, health_service) = tonic_health::server::health_reporter();
+        for service in grpc::SERVICES {
+            health.set_service_status(service, ServingStatus::Serving).await;
+        }
+        let routes = with_reflection(grpc::routes(Arc::clone(&watches)).add_service(health_service))?;
+        let mut server = Self { address: listener.address, watches, health, listener: JoinSet::new(), workers };
+        server.listener.spawn(listener.serve(routes.prepare(), server.watches.draining.clone()));
+        let state = server.watches.coordinator.state();
+        tracing::info!(revision = %state.head.revision, shared_skills = state.shared.all().count(), "listening on {}", server.address);
+        Ok(server)
+    }
+
+    /// Where it listens. With port 0 in the configuration, this has the port that was chosen.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Serves until `stop` is ready, then ends the watches and lets other calls finish.
+    ///
+    /// If a part of the server dies, it stops too and says so: serving on would serve stale skills.
+    pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<()> {
+        let outcome = tokio::select! {
+            () = stop => Ok(()),
+            Some(died) = self.workers.join_next() => Err(died),
+            Some(died) = self.listener.join_next() => Err(died),
+        };
+        tracing::info!("stopping");
+        for service in grpc::SERVICES.into_iter().chain([""]) {
+            self.health.set_service_status(service, ServingStatus::NotServing).await;
+            // This ends the health watches, which would hold up the drain.
+            self.health.clear_service_status(service).await;
+        }
+        self.watches.draining.cancel();
+        let _ = tokio::time::timeout(DRAIN, self.listener.join_next()).await;
+        self.listener.shutdown().await;
+        self.workers.shutdown().await;
+        if let Err(error) = self.watches.fleet.save().await {
+            tracing::warn!(%error, "the last acks could not be stored");
+        }
+        outcome.map_err(|died| {
+            let cause = died.err().map_or("it ended".into(), |error| error.to_string());
+            Error::new(Reason::Internal, format!("a part of the server failed: {cause}"))
+        })
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.watches.draining.cancel();
+    }
+}
+
+/// Both versions of reflection, since tools differ in which they ask for.
+fn with_reflection(routes: Routes) -> Result<Routes> {
+    let builder = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(grpc::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
+    };
+    let failed = |error| Error::new(Reason::Internal, format!("cannot serve reflection: {error}"));
+    Ok(routes
+        .add_service(builder().build_v1().map_err(failed)?)
+        .add_service(builder().build_v1alpha().map_err(failed)?))
+}
