@@ -114,6 +114,8 @@ fn interrupted() -> Result<impl Future<Output = ()>, Failure> {
 mod tests {
     use clap::CommandFactory;
 
+    use super::*;
+
     #[test]
     fn every_command_is_consistent_and_has_an_example() {
         fn check(command: &clap::Command) {
@@ -125,7 +127,7 @@ mod tests {
             );
             command.get_subcommands().for_each(check);
         }
-        check(&super::Cli::command());
-        super::Cli::command().debug_assert();
+        check(&Cli::command());
+        Cli::command().debug_assert();
     }
 }

@@ -7,7 +7,7 @@ use comfy_table::{ContentArrangement, Table, presets};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::catalog::{Entry, Outcome, Scope, Written};
+use crate::catalog::{Entry, Outcome, Scope, Tier, Written};
 use crate::error::{Error, Reason, escaped, printable};
 
 pub(super) type Done = Result<(), Failure>;
@@ -136,7 +136,7 @@ pub(super) fn word(value: impl Serialize) -> String {
     json!(value).as_str().unwrap_or_default().into()
 }
 
-pub(super) fn tier(tier: crate::Tier, package: Option<&str>) -> String {
+pub(super) fn tier(tier: Tier, package: Option<&str>) -> String {
     package.map_or(tier.to_string(), |package| format!("{tier} {package}"))
 }
 

@@ -29,7 +29,11 @@ pub(crate) fn parse(text: &str) -> Result<Node, Fault> {
             let line = error.location().map(|location| location.line() as u32);
             let message = error.to_string();
             let cause = message.split(" at line ").next().unwrap_or_default();
-            budget.spent.take().unwrap_or_else(|| Fault::malformed(format!("not valid YAML ({cause})"))).at(line)
+            let fault = match cause {
+                "repetition limit exceeded" => Fault::too_large("aliases repeat too much; write the values out"),
+                _ => Fault::malformed(format!("not valid YAML ({cause})")),
+            };
+            budget.spent.take().unwrap_or(fault).at(line)
         })?;
         Ok((node, budget.saw_typed.get()))
     };

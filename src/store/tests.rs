@@ -1,1 +1,147 @@
+//! What any engine must do, and what the sled one must do with its files.
 
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::*;
+use crate::catalog::{FieldChange, OverlayChange, Scope, Source};
+use crate::coordinator::tests::{Rig, create};
+use crate::skill::Draft;
+use crate::state::Command;
+
+fn row(key: &str, revision: u64, value: &str) -> Row {
+    Row { key: key.into(), revision: Revision(revision), value: value.to_owned().into() }
+}
+
+fn batch(record: &str, rows: Vec<Row>) -> Batch {
+    Batch { records: vec![record.to_owned().into()], rows, ..Batch::default() }
+}
+
+async fn conforms(store: &dyn Store) {
+    let long = "x".repeat(300_000);
+    assert_eq!(store.head().await.unwrap(), Position::default());
+    let first = batch("one", vec![row("a1", 1, "old"), row("b1", 1, &long)]);
+    assert_eq!(store.append(Position::default(), first).await.unwrap(), Appended::Done);
+    let head = store.head().await.unwrap();
+    assert_eq!(head, Position { revision: Revision(1), hash: Digest::of("one") });
+
+    let late = batch("late", vec![row("a1", 1, "lost")]);
+    assert_eq!(store.append(Position::default(), late).await.unwrap(), Appended::Conflict);
+    let (staged, sent) = (Blob::new("staged"), Blob::new(""));
+    store.put_blobs(vec![staged.clone()]).await.unwrap();
+    let side = |key: &str, value: Option<&'static str>| SideWrite {
+        table: Table::Acks,
+        key: key.into(),
+        value: value.map(Bytes::from),
+    };
+    let second = Batch {
+        blobs: vec![sent.clone(), staged.clone()],
+        side: vec![side("k1", Some("1")), side("k2", Some("2")), side("k3", Some("3"))],
+        ..batch(&long, vec![row("a1", 2, "new"), row("a2", 2, "")])
+    };
+    store.append(head, second).await.unwrap();
+
+    assert_eq!(store.records(Revision(1), 9).await.unwrap(), ["one", &long]);
+    assert_eq!(store.records(Revision(3), 9).await.unwrap(), [""; 0]);
+    assert_eq!(store.rows(b"a".into(), Revision(0)).await.unwrap(), []);
+    assert_eq!(store.rows(Vec::new(), Revision(1)).await.unwrap(), [row("a1", 1, "old"), row("b1", 1, &long)]);
+    assert_eq!(store.rows(b"a".into(), Revision(7)).await.unwrap(), [row("a1", 2, "new"), row("a2", 2, "")]);
+    let blobs = store.blobs(vec![staged.digest, Digest::of("absent"), sent.digest]).await.unwrap();
+    assert_eq!(blobs, [Some(staged.bytes), None, Some(sent.bytes)]);
+
+    store.write_side(vec![side("k1", None)]).await.unwrap();
+    let everything = || vec![Vec::new()..b"z".into()];
+    assert_eq!(store.side_rows(Table::Acks, everything(), 1).await.unwrap(), [[(b"k2".to_vec(), "2".into())]]);
+    assert_eq!(store.side_rows(Table::Receipts, everything(), 9).await.unwrap(), [[]]);
+}
+
+fn files(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let read =
+        |path: PathBuf| if path.is_dir() { files(&path) } else { [(path.clone(), fs::read(path).unwrap())].into() };
+    fs::read_dir(folder).unwrap().flat_map(|entry| read(entry.unwrap().path())).collect()
+}
+
+async fn refusal(path: &Path) -> String {
+    SledStore::open(path).await.err().unwrap().to_string()
+}
+
+#[tokio::test]
+async fn sled_conforms() {
+    let dir = tempfile::tempdir().unwrap();
+    conforms(&SledStore::open(dir.path()).await.unwrap()).await;
+}
+
+#[tokio::test]
+async fn a_store_from_a_newer_version_is_refused_untouched() {
+    let dir = tempfile::tempdir().unwrap();
+    fs::create_dir(dir.path().join("sled")).unwrap();
+    fs::write(dir.path().join("sled/db"), "of some later kind").unwrap();
+    fs::write(dir.path().join("FORMAT"), "skilldesk store format 2\n").unwrap();
+    let before = files(dir.path());
+    assert!(refusal(dir.path()).await.contains("has format 2, from a newer skilldesk"));
+    assert_eq!(files(dir.path()), before);
+}
+
+#[tokio::test]
+async fn a_torn_end_of_the_pack_is_dropped_and_other_damage_is_named() {
+    let dir = tempfile::tempdir().unwrap();
+    let (blob, pack) = (Blob::new("precious"), dir.path().join("pack"));
+    let store = SledStore::open(dir.path()).await.unwrap();
+    assert!(refusal(dir.path()).await.contains("in use by another process"));
+    store.append(Position::default(), Batch { blobs: vec![blob.clone()], ..batch("one", vec![]) }).await.unwrap();
+    drop(store);
+    let whole = fs::read(&pack).unwrap();
+    let read_with = async |bytes: &[u8]| {
+        fs::write(&pack, bytes).unwrap();
+        SledStore::open(dir.path()).await?.blobs(vec![blob.digest]).await
+    };
+    assert_eq!(read_with(&[&whole[..], b"torn"].concat()).await.unwrap(), [Some(blob.bytes.clone())]);
+    assert_eq!(fs::read(&pack).unwrap(), whole);
+    let cut = &whole[..whole.len() - 1];
+    assert!(read_with(cut).await.unwrap_err().message().contains("pack is shorter"));
+    assert!(read_with(&[cut, b"?"].concat()).await.unwrap_err().message().contains("another digest"));
+    fs::remove_dir_all(dir.path().join("sled")).unwrap();
+    assert!(refusal(dir.path()).await.contains("lost some of its files"));
+}
+
+#[tokio::test]
+async fn free_text_is_in_the_pack_alone_and_sled_makes_no_file_that_it_would_not_sync() {
+    let dir = tempfile::tempdir().unwrap();
+    let rig = Rig::open(dir.path()).await;
+    let big =
+        (0..400).map(|index| (Source::Installed, Draft::new(format!("s{index}"), "secret-description", "secret-body")));
+    rig.install(big).await;
+    rig.write(create("fx", "roll", &"secret-steps ".repeat(50_000))).await.unwrap();
+    let change = OverlayChange { note: FieldChange::Set("secret-note".into()), ..OverlayChange::default() };
+    rig.write(Command::Overlay { scope: Scope::Firm, name: "s1".parse().unwrap(), change }).await.unwrap();
+    let files = files(dir.path());
+    for secret in ["secret-description", "secret-body", "secret-steps", "secret-note", "because"] {
+        let holders: Vec<_> = files
+            .iter()
+            .filter(|(_, bytes)| String::from_utf8_lossy(bytes).contains(secret))
+            .map(|(path, _)| path)
+            .collect();
+        assert_eq!(holders, [&dir.path().join("pack")], "{secret}");
+    }
+    assert_eq!(files.keys().filter(|path| path.starts_with(dir.path().join("sled/blobs"))).count(), 0);
+}
+
+#[tokio::test]
+async fn accountable_each_record_has_its_time_actor_and_reason_and_the_hash_before() {
+    let dir = tempfile::tempdir().unwrap();
+    let (rig, mut rng) = (Rig::open(dir.path()).await, fastrand::Rng::with_seed(1));
+    for _ in 0..30 {
+        rig.random_write(&mut rng).await;
+    }
+    let (mut before, mut time) = (Position::default(), 1);
+    for bytes in rig.journal.store.records(Revision(1), 99).await.unwrap() {
+        let record: pb::Record = decode(&bytes).unwrap();
+        assert_eq!((record.revision, &record.previous[..]), (before.revision.0 + 1, &before.hash.0[..]));
+        assert!(record.time_micros >= time && record.actor == "anonymous" && !record.rows.is_empty());
+        assert_eq!(rig.journal.blob(digest_from(&record.reason).unwrap()).await.unwrap(), "because");
+        (before, time) =
+            (Position { revision: Revision(record.revision), hash: Digest::of(&bytes) }, record.time_micros);
+    }
+    assert_eq!(before, rig.coordinator.state().head);
+}
