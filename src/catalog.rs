@@ -3,11 +3,13 @@
 mod diff;
 mod entry;
 mod explain;
+mod inventory;
 mod layer;
 mod report;
 mod resolve;
 mod scope;
 mod selector;
+mod setup;
 
 use std::fmt;
 use std::sync::{Arc, LazyLock};
@@ -16,12 +18,14 @@ pub(crate) use diff::{Change, changes};
 pub use entry::{Entry, Hidden, HiddenReason, LoadedSkill, Tier};
 pub(crate) use entry::{Resolved, not_found};
 pub use explain::{Candidate, Explanation, Rule, Standing};
+pub use inventory::{Inventory, InventorySkill, Package};
 pub(crate) use layer::{Place, SharedLayer, SharedSkill, Source, joined};
 pub use report::{DeskSummary, Outcome, OwnEntry, ScopeOverlay, Subscriber, Written};
 pub(crate) use resolve::Resolver;
 pub use scope::{FieldChange, Overlay, OverlayChange, Scope, Settings, SettingsChange};
 pub(crate) use scope::{OwnSkill, ScopeData};
 pub use selector::Selector;
+pub(crate) use setup::{Setup, read_optimized};
 
 /// The number of a change in the log. An empty store is at revision 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]

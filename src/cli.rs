@@ -5,9 +5,11 @@ mod args;
 mod catalog;
 mod desk;
 mod input;
+mod inventory;
 mod output;
 mod overlay;
 mod serve;
+mod transfer;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -43,6 +45,14 @@ enum Command {
     Overlay(overlay::Overlay),
     #[command(subcommand)]
     Desk(desk::Desk),
+    Check(inventory::Check),
+    Inventory(inventory::Listing),
+    Locate(inventory::Locate),
+    Rescan(inventory::Rescan),
+    Install(transfer::Install),
+    Remove(transfer::Remove),
+    Import(transfer::Import),
+    Export(transfer::Export),
 }
 
 impl Command {
@@ -56,6 +66,14 @@ impl Command {
             Self::Agent(command) => command.run().await,
             Self::Overlay(command) => command.run().await,
             Self::Desk(command) => command.run().await,
+            Self::Check(command) => command.run(),
+            Self::Inventory(command) => command.run().await,
+            Self::Locate(command) => command.run().await,
+            Self::Rescan(command) => command.run().await,
+            Self::Install(command) => command.run().await,
+            Self::Remove(command) => command.run().await,
+            Self::Import(command) => command.run().await,
+            Self::Export(command) => command.run().await,
         }
     }
 }
@@ -108,6 +126,15 @@ fn interrupted() -> Result<impl Future<Output = ()>, Failure> {
             _ = interrupt.recv() => {}
         }
     })
+}
+
+/// Runs work that has scratch files to clean up, which a signal would otherwise leave behind.
+async fn until_interrupted<T>(work: impl Future<Output = T>) -> Result<T, Failure> {
+    let stop = interrupted()?;
+    tokio::select! {
+        done = work => Ok(done),
+        () = stop => Err(Failure::refused("interrupted")),
+    }
 }
 
 #[cfg(test)]

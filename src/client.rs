@@ -5,11 +5,14 @@
 mod call;
 
 mod admin;
+mod bundle;
 mod catalog;
 mod desk;
+mod export;
 mod follower;
 mod host;
 mod local;
+mod shared;
 mod subscription;
 
 use std::sync::Arc;
@@ -18,6 +21,7 @@ use std::time::Duration;
 use tonic::transport::{Channel, Endpoint};
 
 pub use self::admin::Admin;
+pub use self::bundle::Bundle;
 pub use self::catalog::{Catalog, Skills};
 pub use self::desk::Desk;
 pub use self::host::SystemHost;

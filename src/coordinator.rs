@@ -5,10 +5,11 @@
 mod importer;
 mod published;
 mod reads;
+mod shared;
 mod survey;
 mod writer;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::RwLock;
 use tokio::sync::{mpsc, oneshot};
@@ -16,6 +17,7 @@ use tokio::sync::{mpsc, oneshot};
 pub(crate) use importer::{Importer, ImporterConfig};
 pub(crate) use published::Wakeup;
 pub(crate) use reads::{ReadPoint, Sight};
+pub(crate) use shared::Stager;
 
 use self::published::Published;
 use self::writer::{Job, Writer};
@@ -62,6 +64,8 @@ pub(crate) struct Coordinator {
     published: Arc<Published>,
     jobs: mpsc::Sender<Job>,
     roots: RwLock<Arc<RootsReport>>,
+    /// Set once an importer is running.
+    rescans: OnceLock<mpsc::Sender<importer::Rescan>>,
 }
 
 impl Coordinator {
@@ -70,7 +74,10 @@ impl Coordinator {
         let published = Arc::new(Published::new(journal.load().await?));
         let (jobs, queue) = mpsc::channel(writer::GROUP_JOBS);
         let writer = Writer::new(Arc::clone(&journal), Arc::clone(&published), quota);
-        Ok((Arc::new(Self { journal, published, jobs, roots: RwLock::default() }), writer.run(queue)))
+        Ok((
+            Arc::new(Self { journal, published, jobs, roots: RwLock::default(), rescans: OnceLock::new() }),
+            writer.run(queue),
+        ))
     }
 
     /// The newest durable state.
@@ -85,18 +92,34 @@ impl Coordinator {
 
     /// Answers once the change is durable and published. Dropping the future does not stop the write.
     pub async fn write(&self, write: Write) -> Result<Written> {
-        let too_long =
-            |what: &str, most| Error::new(Reason::TooLarge, format!("the {what} is over the limit of {most} bytes"));
-        if matches!(write.command, Command::Own(_)) && write.reason.trim().is_empty() {
-            return Err(Error::invalid("an agent's write needs a reason, for the log"));
-        } else if write.reason.len() > REASON_BYTES {
-            return Err(too_long("reason", REASON_BYTES));
-        } else if write.request.as_ref().is_some_and(|(id, _)| id.len() > REQUEST_ID_BYTES) {
-            return Err(too_long("request id", REQUEST_ID_BYTES));
-        }
+        write.check()?;
         let (answer, answered) = oneshot::channel();
         self.jobs.send(Job { write, answer }).await.map_err(|_| stopping())?;
         answered.await.map_err(|_| stopping())?
+    }
+
+    /// Reads every file in the roots again, and answers once any change is stored.
+    pub async fn rescan(&self, actor: Actor, reason: String, accept_removals: bool) -> Result<Written> {
+        let rescans =
+            self.rescans.get().ok_or_else(|| Error::invalid("the server was started with no folders to scan"))?;
+        let (answer, answered) = oneshot::channel();
+        rescans.send(importer::Rescan { actor, reason, accept_removals, answer }).await.map_err(|_| stopping())?;
+        answered.await.map_err(|_| stopping())?
+    }
+}
+
+impl Write {
+    fn check(&self) -> Result<()> {
+        let too_long =
+            |what: &str, most| Error::new(Reason::TooLarge, format!("the {what} is over the limit of {most} bytes"));
+        if matches!(self.command, Command::Own(_)) && self.reason.trim().is_empty() {
+            return Err(Error::invalid("an agent's write needs a reason, for the log"));
+        } else if self.reason.len() > REASON_BYTES {
+            return Err(too_long("reason", REASON_BYTES));
+        } else if self.request.as_ref().is_some_and(|(id, _)| id.len() > REQUEST_ID_BYTES) {
+            return Err(too_long("request id", REQUEST_ID_BYTES));
+        }
+        Ok(())
     }
 }
 

@@ -86,6 +86,8 @@ reasons! {
     SkillExists = "SKILL_EXISTS",
     /// The name is a shared skill's, which an agent can neither change nor take.
     SharedSkill = "SHARED_SKILL",
+    /// The skill is in one of the server's folders, which it never writes.
+    SkillOnDisk = "SKILL_ON_DISK",
     /// The skill is archived. Restore it first.
     SkillArchived = "SKILL_ARCHIVED",
     /// The text to replace does not occur exactly once.
@@ -108,6 +110,8 @@ reasons! {
     CannotStart = "CANNOT_START",
     /// A folder or file that was named is missing or cannot be read.
     PathUnreadable = "PATH_UNREADABLE",
+    /// A folder or file cannot be written or deleted.
+    PathUnwritable = "PATH_UNWRITABLE",
     /// No server answered in time.
     Unreachable = "UNREACHABLE",
     /// The subscription has been closed.

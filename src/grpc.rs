@@ -4,6 +4,7 @@ mod admin;
 mod desk;
 mod status;
 mod stream;
+mod upload;
 mod watch;
 
 use std::sync::Arc;

@@ -31,6 +31,8 @@ mod wire;
 mod workspace;
 
 #[cfg(feature = "server")]
+mod archive;
+#[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod cli;
 #[cfg(feature = "server")]
@@ -49,17 +51,17 @@ mod store;
 mod watch;
 
 pub use catalog::{
-    Candidate, Cursor, DeskSummary, Entry, Explanation, FieldChange, Hidden, HiddenReason, LoadedSkill, Outcome,
-    Overlay, OverlayChange, OwnEntry, Revision, Rule, Scope, ScopeOverlay, Selector, Settings, SettingsChange,
-    Standing, Subscriber, Tier, Written,
+    Candidate, Cursor, DeskSummary, Entry, Explanation, FieldChange, Hidden, HiddenReason, Inventory, InventorySkill,
+    LoadedSkill, Outcome, Overlay, OverlayChange, OwnEntry, Package, Revision, Rule, Scope, ScopeOverlay, Selector,
+    Settings, SettingsChange, Standing, Subscriber, Tier, Written,
 };
 pub use client::{
-    Admin, Catalog, Client, ClientBuilder, Desk, Local, Skills, SubscribeOptions, Subscription, SystemHost, Update,
-    Updates, WriteOptions,
+    Admin, Bundle, Catalog, Client, ClientBuilder, Desk, Local, Skills, SubscribeOptions, Subscription, SystemHost,
+    Update, Updates, WriteOptions,
 };
 pub use error::{Error, Reason, Result};
 pub use skill::{
     Call, DeskName, Digest, Draft, Example, FileInfo, GroupName, Host, HostFacts, Manifest, Need, NeedKind, SkillName,
     Skip, SkipReason, Step, Warning, limits,
 };
-pub use workspace::Roots;
+pub use workspace::{Roots, check};

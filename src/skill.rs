@@ -2,12 +2,12 @@
 
 mod digest;
 mod draft;
-mod fields;
+pub(crate) mod fields;
 mod header;
 pub mod limits;
 mod name;
 mod needs;
-mod node;
+pub(crate) mod node;
 mod notice;
 pub(crate) mod package;
 pub(crate) mod path;

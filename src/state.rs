@@ -5,6 +5,7 @@ mod command;
 mod own;
 mod position;
 mod scopes;
+mod upload;
 
 use std::sync::{Arc, LazyLock};
 
@@ -13,6 +14,7 @@ use imbl::OrdMap;
 pub(crate) use command::{Blobs, Command, Decision, Quota};
 pub(crate) use own::{OwnCommand, OwnWrite};
 pub(crate) use position::{Claim, Position};
+pub(crate) use upload::{Owner, Removal, Upload, Uploaded, abridged};
 
 use crate::catalog::{Overlay, OwnSkill, Place, Revision, Scope, ScopeData, Settings, SharedLayer, SharedSkill, View};
 use crate::skill::{DeskName, SkillName};

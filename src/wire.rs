@@ -3,6 +3,7 @@
 //! They stay private, so that a new field or a new prost breaks no program.
 
 mod admin;
+mod shared;
 mod skill;
 
 use std::marker::PhantomData;
@@ -10,6 +11,7 @@ use std::marker::PhantomData;
 use tonic::codec::BufferSettings;
 use tonic_prost::{ProstCodec, ProstDecoder, ProstEncoder};
 
+pub(crate) use self::shared::file_parts;
 use crate::error::{Error, Reason, Result, quoted};
 use crate::skill::SkillName;
 

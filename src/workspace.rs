@@ -1,5 +1,7 @@
-//! Finds and reads the skills in folders on disk. It never writes to them.
+//! Finds and reads the skills in folders on disk. Only `removal` changes them, and no server calls it.
 
+mod check;
+mod desks;
 mod disk;
 #[cfg(feature = "server")]
 mod events;
@@ -7,6 +9,8 @@ mod git;
 mod load;
 #[cfg(feature = "server")]
 mod plan;
+#[cfg(feature = "server")]
+mod removal;
 mod scanner;
 mod walk;
 
@@ -16,16 +20,20 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+pub use check::check;
+pub(crate) use desks::{ARCHIVE, DESKS, OWN_SKILLS, desk_folders, not_imported, subfolders};
 #[cfg(feature = "server")]
 pub(crate) use events::{Events, Hints};
-pub(crate) use load::read_file;
+pub(crate) use load::{create_file, read_file};
 #[cfg(feature = "server")]
 pub(crate) use plan::{Plan, RootsReport, plan};
-pub(crate) use scanner::Scanner;
+#[cfg(feature = "server")]
+pub(crate) use removal::{delete_package, delete_skill};
+pub(crate) use scanner::{Scanner, unreadable};
 
-use crate::catalog::{Place, SharedSkill, Source};
+use crate::catalog::{Package, Place, SharedSkill, Source};
 use crate::error::{Error, Result};
-use crate::skill::{Blob, SkillName, Skip, normalise};
+use crate::skill::{Blob, SkillName, Skip};
 
 /// Where a workspace keeps its packages.
 pub(crate) const PACKAGES: &str = "shared/packages";
@@ -98,6 +106,8 @@ pub(crate) struct Scan {
     /// By root, and within a root by rank.
     pub found: Vec<Found>,
     pub skipped: Vec<Skipped>,
+    /// Those among the skipped that loaded, and lost their name to another.
+    pub duplicates: Vec<Found>,
     /// Roots that could not be read, which is not the same as empty. `None` stands for all packages.
     pub failed: Vec<(Option<Source>, Error)>,
     /// The roots that were given or found, readable or not.
@@ -105,6 +115,7 @@ pub(crate) struct Scan {
     /// Packages whose manifests could not be read, so that their names are guesses.
     pub unnamed: BTreeSet<Source>,
     pub commits: Vec<(Source, String)>,
+    pub packages: Vec<Package>,
 }
 
 #[derive(Clone)]
@@ -118,6 +129,8 @@ pub(crate) struct Found {
 
 /// The parts of a skill that a coordinator leaves to its store.
 pub(crate) struct Detail {
+    /// The name of its folder, unless it is a flat `*.toml`.
+    pub folder: Option<String>,
     pub body: Bytes,
     pub frontmatter: serde_json::Value,
     /// Where each of the skill's files really is, in the same order.
@@ -135,8 +148,7 @@ pub(crate) struct Skipped {
 impl Skipped {
     /// A file that did not load has no name, so its folder's or its own has to stand in.
     pub fn may_be(&self, name: &SkillName) -> bool {
-        let last = self.place.path.rsplit('/').next().unwrap_or_default();
-        normalise(last.trim_end_matches(".toml")) == name.as_str()
+        self.place.is_in_folder(name)
     }
 
     pub fn did_not_load(&self) -> String {

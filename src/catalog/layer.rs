@@ -52,6 +52,17 @@ pub(crate) struct Place {
 }
 
 impl Place {
+    /// The name of the folder, or of the flat file less its ending.
+    pub fn folder(&self) -> &str {
+        let root = self.source.folder().unwrap_or_default().trim_end_matches('/');
+        let last = if self.path.is_empty() { root } else { &self.path }.rsplit('/').next().unwrap_or_default();
+        last.strip_suffix(".toml").unwrap_or(last)
+    }
+
+    pub fn is_in_folder(&self, name: &SkillName) -> bool {
+        crate::skill::normalise(self.folder()) == name.as_str()
+    }
+
     /// Whether this place is `other`, or inside it.
     pub fn is_within(&self, other: &Place) -> bool {
         let inside = |rest: &str| rest.is_empty() || rest.starts_with('/') || other.path.is_empty();

@@ -54,6 +54,31 @@ pub struct Overlay {
     pub examples: Option<Vec<Example>>,
 }
 
+impl Settings {
+    /// These settings, with `other`'s fields for those that are unset.
+    pub(crate) fn or(self, other: &Self) -> Self {
+        let Self { group, allow, deny, capabilities } = other.clone();
+        Self {
+            group: self.group.or(group),
+            allow: self.allow.or(allow),
+            deny: self.deny.or(deny),
+            capabilities: self.capabilities.or(capabilities),
+        }
+    }
+}
+
+impl Overlay {
+    /// This overlay, with `other`'s fields for those that are unset.
+    pub(crate) fn or(self, other: &Self) -> Self {
+        let Self { description, note, examples } = other.clone();
+        Self {
+            description: self.description.or(description),
+            note: self.note.or(note),
+            examples: self.examples.or(examples),
+        }
+    }
+}
+
 /// What a write does to one field.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum FieldChange<T> {

@@ -63,15 +63,19 @@ pub(super) struct ForScope {
 
 impl ForScope {
     pub fn scope(&self) -> Result<Scope, Failure> {
-        match (&self.desk, &self.group, std::env::var("SKILLDESK_DESK")) {
-            _ if self.firm => Ok(Scope::Firm),
-            (Some(desk), ..) => Ok(Scope::Desk(desk.clone())),
-            (_, Some(group), _) => Ok(Scope::Group(group.clone())),
+        self.given()?.ok_or_else(|| Failure::usage("say whose: give --desk, --group or --firm"))
+    }
+
+    pub fn given(&self) -> Result<Option<Scope>, Failure> {
+        Ok(Some(match (&self.desk, &self.group, std::env::var("SKILLDESK_DESK")) {
+            _ if self.firm => Scope::Firm,
+            (Some(desk), ..) => Scope::Desk(desk.clone()),
+            (_, Some(group), _) => Scope::Group(group.clone()),
             (.., Ok(desk)) => {
-                desk.parse().map(Scope::Desk).map_err(|error| Failure::usage(format!("SKILLDESK_DESK: {error}")))
+                Scope::Desk(desk.parse().map_err(|error| Failure::usage(format!("SKILLDESK_DESK: {error}")))?)
             }
-            _ => Err(Failure::usage("say whose: give --desk, --group or --firm")),
-        }
+            _ => return Ok(None),
+        }))
     }
 }
 

@@ -1,11 +1,11 @@
-//! The admin's calls.
+//! The admin's calls about scopes and the fleet.
 
 use super::{Client, WriteOptions};
 use crate::catalog::{DeskSummary, OverlayChange, Scope, ScopeOverlay, Settings, SettingsChange, Subscriber, Written};
 use crate::error::Result;
 use crate::wire::{each, pb};
 
-/// Settings, overlays, and the state of the fleet.
+/// Shared skills, settings, overlays, and the state of the fleet.
 #[derive(Clone)]
 pub struct Admin(pub(super) Client);
 

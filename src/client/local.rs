@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use super::catalog::sealed::Sealed;
 use super::{Catalog, Skills, SystemHost};
 use crate::catalog::{
-    Entry, Explanation, LoadedSkill, Overlay, OwnSkill, Place, Resolved, ScopeData, Selector, SharedLayer, SharedSkill,
-    Source, View, not_found,
+    Entry, Explanation, Inventory, InventorySkill, LoadedSkill, Overlay, OwnSkill, Place, Resolved, ScopeData,
+    Selector, SharedLayer, SharedSkill, Source, Standing, Tier, View, not_found,
 };
 use crate::error::{Error, Reason, Result};
 use crate::skill::{Digest, Draft, Host, Skill, SkillName};
@@ -45,6 +45,7 @@ pub struct Local {
 struct InCode {
     shared: Arc<SharedSkill>,
     blobs: Arc<HashMap<Digest, Bytes>>,
+    frontmatter: serde_json::Value,
 }
 
 /// What one reading of the folders found.
@@ -120,7 +121,7 @@ impl Local {
             ));
         }
         let blobs = Arc::new(blobs.into_iter().map(|blob| (blob.digest, blob.bytes)).collect());
-        in_code.insert(name, InCode { shared: Arc::clone(&shared), blobs });
+        in_code.insert(name, InCode { shared: Arc::clone(&shared), blobs, frontmatter: reading.frontmatter });
         Ok(Arc::clone(&shared.entry))
     }
 
@@ -133,6 +134,32 @@ impl Local {
     pub fn remove(&self, name: &str) -> Result<LoadedSkill> {
         let (name, mut in_code) = (name.parse()?, self.in_code.lock());
         in_code.remove(&name).map(|skill| skill.loaded()).ok_or_else(|| not_found(&name, in_code.keys()))
+    }
+
+    /// Every skill in the folders or added in code, shadowed ones too, and every file that gave none.
+    pub async fn inventory(&self) -> Result<Inventory> {
+        self.with_look(|Look { view, scans: [shared, agent], in_code }, _| {
+            let mut layer = SharedLayer::default();
+            in_code.values().for_each(|skill| layer.insert(Arc::clone(&skill.shared)));
+            let mut inventory = shared.inventory(layer);
+            for skill in inventory.skills.iter_mut().filter(|skill| skill.frontmatter.is_null()) {
+                let Some(given) = in_code.get(&skill.name) else { continue };
+                (skill.body, skill.frontmatter) = (given.loaded().body, given.frontmatter.clone());
+            }
+            for found in agent.found {
+                let standing = if view.shared.winner(found.shared.skill.name()).is_some() {
+                    Standing::Shadowed
+                } else {
+                    Standing::Winner
+                };
+                let skill = InventorySkill { tier: Tier::Agent, standing, ..InventorySkill::of(&found.shared) };
+                inventory.skills.push(found.complete(skill));
+            }
+            inventory.skills.sort_by(|a, b| a.name.cmp(&b.name));
+            inventory.skipped.extend(agent.skipped.into_iter().map(|skipped| skipped.skip));
+            Ok(inventory)
+        })
+        .await
     }
 
     fn look(&self) -> Result<Look> {

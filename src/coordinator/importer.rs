@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::runtime::Handle;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, sleep_until};
 
-use super::{Actor, Coordinator, Write, stopping};
+use super::{Actor, Coordinator, Stager, Write, stopping};
 use crate::catalog::{Revision, Written};
 use crate::error::Result;
-use crate::state::Command;
-use crate::store::Journal;
+use crate::skill::{DeskName, SkillName, code};
+use crate::state::{Command, abridged};
 use crate::workspace::{Events, Hints, Plan, Roots, RootsReport, Scan, Scanner, plan};
 
 /// A scan waits for events to pause this long.
@@ -24,8 +25,6 @@ const SECOND_LOOK: Duration = Duration::from_millis(300);
 const ANCHOR_POLL: Duration = Duration::from_millis(250);
 /// How soon a scan that could not be stored is tried again.
 const RETRY: Duration = Duration::from_secs(2);
-/// How many bytes are gathered before they go to the store.
-const STAGE_BYTES: usize = 2 << 20;
 
 pub(crate) struct ImporterConfig {
     pub roots: Roots,
@@ -33,25 +32,42 @@ pub(crate) struct ImporterConfig {
     pub use_events: bool,
 }
 
+/// A scan that someone asked for.
+pub(super) struct Rescan {
+    pub actor: Actor,
+    pub reason: String,
+    pub accept_removals: bool,
+    pub answer: oneshot::Sender<Result<Written>>,
+}
+
 /// The parts that do blocking I/O. They move to a blocking thread for each use.
 struct Eyes {
     scanner: Scanner,
     events: Events,
+    /// What is under `desks/`, as of the start or the last rescan.
+    desk_skills: Option<Vec<(Option<DeskName>, SkillName)>>,
 }
 
 pub(crate) struct Importer {
     coordinator: Arc<Coordinator>,
     eyes: Option<Eyes>,
     hints: Arc<Hints>,
+    rescans: mpsc::Receiver<Rescan>,
     scan_interval: Duration,
 }
 
 impl Importer {
     /// Imports the roots once. On an empty store, a root that cannot be read is an error.
     pub async fn start(coordinator: Arc<Coordinator>, config: ImporterConfig) -> Result<Self> {
-        let eyes = Eyes { scanner: Scanner::new(config.roots, false), events: Events::new(config.use_events) };
+        let eyes = Eyes {
+            scanner: Scanner::new(config.roots, false),
+            events: Events::new(config.use_events),
+            desk_skills: None,
+        };
+        let (asker, rescans) = mpsc::channel(16);
+        coordinator.rescans.get_or_init(|| asker);
         let hints = Arc::clone(&eyes.events.hints);
-        let mut importer = Self { coordinator, eyes: Some(eyes), hints, scan_interval: config.scan_interval };
+        let mut importer = Self { coordinator, eyes: Some(eyes), hints, rescans, scan_interval: config.scan_interval };
         let is_empty = importer.coordinator.state().head.revision == Revision(0);
         let imported = async {
             let (scan, plan) = importer.look(true, false).await?;
@@ -74,6 +90,7 @@ impl Importer {
         loop {
             tokio::select! {
                 () = self.hints.arrival() => {}
+                Some(rescan) = self.rescans.recv() => self.rescan(rescan).await,
                 () = sleep_until(next_full.min(Instant::now() + ANCHOR_POLL).into()) => {}
             }
             let full = Instant::now() >= next_full;
@@ -96,6 +113,26 @@ impl Importer {
         }
     }
 
+    async fn rescan(&mut self, Rescan { actor, reason, accept_removals, answer }: Rescan) {
+        let scanned = async {
+            self.with_eyes(|eyes| {
+                eyes.scanner.forget();
+                eyes.desk_skills = None;
+            })
+            .await?;
+            let (scan, plan) = self.look(true, accept_removals).await?;
+            let written = self.commit(scan, plan, actor, reason).await?;
+            let report = Arc::clone(&self.coordinator.roots.read());
+            Ok(Written { warnings: abridged(complaints(&self.coordinator, &report)), ..written })
+        };
+        let outcome = scanned.await;
+        if outcome.is_err() {
+            // The events that this scan took must not be lost with it.
+            self.hints.again();
+        }
+        let _ = answer.send(outcome);
+    }
+
     async fn with_eyes<T: Send + 'static>(&mut self, work: impl FnOnce(&mut Eyes) -> T + Send + 'static) -> Result<T> {
         let mut eyes = self.eyes.take().ok_or_else(stopping)?;
         let (value, eyes) = match tokio::task::spawn_blocking(move || (work(&mut eyes), eyes)).await {
@@ -116,16 +153,21 @@ impl Importer {
             {
                 sleep_until(quiet.into()).await;
             }
-            let (journal, shared) =
-                (Arc::clone(&self.coordinator.journal), Arc::clone(&self.coordinator.state().shared));
+            let (coordinator, shared) = (Arc::clone(&self.coordinator), Arc::clone(&self.coordinator.state().shared));
             let scanned = self.with_eyes(move |eyes| {
-                let scan = eyes.scan(full, &journal)?;
+                let scan = eyes.scan(full, &coordinator)?;
                 let mut plan = plan(&shared, &scan, accept_removals);
+                plan.report.roots = eyes.scanner.roots.clone();
+                plan.report.desk_skills =
+                    eyes.desk_skills.get_or_insert_with(|| plan.report.roots.desk_skills()).clone();
                 if let unwatched @ 1.. = eyes.events.unwatched(&eyes.scanner) {
-                    plan.report.problems.push(format!(
-                        "{unwatched} folders cannot be watched, so only the periodic scan finds changes there; \
+                    plan.report.warn(
+                        code::NOT_WATCHED,
+                        format!(
+                            "{unwatched} folders cannot be watched, so only the periodic scan finds changes there; \
                          raise fs.inotify.max_user_watches"
-                    ));
+                        ),
+                    );
                 }
                 Ok::<_, crate::Error>((scan, plan))
             });
@@ -162,8 +204,8 @@ impl Importer {
         }
         let report = Arc::new(report);
         let before = std::mem::replace(&mut *self.coordinator.roots.write(), Arc::clone(&report));
-        let told: HashSet<_> = complaints(&before).collect();
-        for complaint in complaints(&report).filter(|complaint| !told.contains(complaint)) {
+        let told: HashSet<_> = complaints(&self.coordinator, &before).collect();
+        for complaint in complaints(&self.coordinator, &report).filter(|complaint| !told.contains(complaint)) {
             tracing::warn!("{}", crate::error::printable(&complaint));
         }
         Ok(written)
@@ -171,34 +213,23 @@ impl Importer {
 }
 
 impl Eyes {
-    fn scan(&mut self, full: bool, journal: &Journal) -> Result<Scan> {
+    fn scan(&mut self, full: bool, coordinator: &Coordinator) -> Result<Scan> {
         self.events.brief(&mut self.scanner);
         if full {
             self.scanner.doubt_all();
         }
-        let stage = |blobs| Handle::current().block_on(journal.stage(blobs));
-        let (mut gathered, mut bytes) = (Vec::new(), 0);
-        let scan = self.scanner.scan(&mut |blob| {
-            bytes += blob.bytes.len() + size_of_val(&blob);
-            gathered.push(blob);
-            if bytes < STAGE_BYTES {
-                return Ok(());
-            }
-            bytes = 0;
-            stage(std::mem::take(&mut gathered))
-        });
-        scan.and_then(|scan| stage(gathered).map(|()| scan)).inspect_err(|_| self.scanner.forget())
+        let (runtime, mut stager) = (Handle::current(), Stager::default());
+        let scan = self.scanner.scan(&mut |blob| runtime.block_on(stager.add(coordinator, blob)));
+        scan.and_then(|scan| runtime.block_on(stager.flush(coordinator)).map(|()| scan))
+            .inspect_err(|_| self.scanner.forget())
     }
 }
 
-fn complaints(report: &RootsReport) -> impl Iterator<Item = String> {
+fn complaints(coordinator: &Coordinator, report: &RootsReport) -> impl Iterator<Item = String> {
     let kept: HashSet<_> = report.kept.values().copied().collect();
     let skips = report.skipped.iter().enumerate().map(move |(index, skipped)| {
         let fate = if kept.contains(&index) { "serving the last good version of" } else { "skipped" };
         format!("{fate} {} ({}): {}", skipped.skip.location, skipped.skip.reason, skipped.skip.detail)
     });
-    let held = report.held.iter().map(|(root, skills)| {
-        format!("{root} has lost all its {skills} skills, which stay in service; if that is meant, run `skilldesk rescan --accept-removals`")
-    });
-    skips.chain(held).chain(report.problems.iter().cloned())
+    coordinator.root_warnings(report).into_iter().map(|warning| warning.detail).chain(skips)
 }

@@ -19,6 +19,7 @@ fn code(reason: Reason) -> Code {
         Reason::UnknownCursor
         | Reason::SkillHidden
         | Reason::SharedSkill
+        | Reason::SkillOnDisk
         | Reason::SkillArchived
         | Reason::PatchMismatch
         | Reason::PathUnreadable => Code::FailedPrecondition,
@@ -28,7 +29,7 @@ fn code(reason: Reason) -> Code {
         Reason::QuotaExceeded => Code::ResourceExhausted,
         Reason::ShuttingDown | Reason::StoreUnavailable | Reason::Unreachable => Code::Unavailable,
         Reason::DataDamaged => Code::DataLoss,
-        Reason::CannotStart | Reason::Closed | Reason::Internal => Code::Internal,
+        Reason::CannotStart | Reason::PathUnwritable | Reason::Closed | Reason::Internal => Code::Internal,
     }
 }
 
@@ -58,7 +59,7 @@ mod tests {
     #[test]
     fn the_proto_gives_each_reason_with_its_status_code() {
         let proto = include_str!("../../proto/skilldesk/v1/types.proto");
-        let never_sent = [Reason::CannotStart, Reason::Closed, Reason::Unreachable];
+        let never_sent = [Reason::CannotStart, Reason::PathUnwritable, Reason::Closed, Reason::Unreachable];
         for reason in Reason::ALL.iter().filter(|reason| !never_sent.contains(reason)) {
             let (before, _) = proto.split_once(&format!("ERROR_REASON_{} =", reason.as_str())).expect(reason.as_str());
             let comment = before.rsplit(";\n").next().unwrap();

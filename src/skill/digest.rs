@@ -17,6 +17,14 @@ impl Digest {
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
         Self(Sha256::digest(bytes).into())
     }
+
+    pub(crate) fn of_reader(mut reader: impl std::io::Read) -> std::io::Result<Self> {
+        let (mut hasher, mut piece) = (Sha256::new(), vec![0; 64 << 10]);
+        while let count @ 1.. = reader.read(&mut piece)? {
+            hasher.update(&piece[..count]);
+        }
+        Ok(Self(hasher.finalize().into()))
+    }
 }
 
 impl fmt::Display for Digest {

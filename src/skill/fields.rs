@@ -224,7 +224,7 @@ impl Fields {
     }
 }
 
-fn text(node: &Node) -> Shape<String> {
+pub(crate) fn text(node: &Node) -> Shape<String> {
     node.text().map(|text| text.trim().into()).ok_or_else(|| "it must be text; put it in quotes".into())
 }
 
@@ -239,7 +239,7 @@ fn prose(node: &Node) -> Shape<String> {
     Ok(parts?.join(", "))
 }
 
-fn flag(node: &Node) -> Shape<bool> {
+pub(crate) fn flag(node: &Node) -> Shape<bool> {
     match node.text().map(|text| text.trim().to_lowercase()).as_deref() {
         Some("true" | "yes" | "on") => Ok(true),
         Some("false" | "no" | "off") => Ok(false),
@@ -247,7 +247,7 @@ fn flag(node: &Node) -> Shape<bool> {
     }
 }
 
-fn list(node: &Node) -> Shape<Vec<String>> {
+pub(crate) fn list(node: &Node) -> Shape<Vec<String>> {
     split_list(node, |c, _| c == ',')
 }
 
@@ -282,8 +282,8 @@ fn skill_names(node: &Node) -> Shape<Vec<SkillName>> {
     list(node)?.iter().map(|name| name.parse().map_err(|error| format!("{error}"))).collect()
 }
 
-pub(super) fn examples(node: &Node) -> Shape<Vec<Example>> {
-    let wrong = || "few_shot must be a list, each item with an input and an output".to_owned();
+pub(crate) fn examples(node: &Node) -> Shape<Vec<Example>> {
+    let wrong = || "examples must be a list, each item with an input and an output".to_owned();
     let Node::List(items) = node else { return Err(wrong()) };
     let part = |item: &Node, key: &str| {
         let value = item.get(key).ok_or_else(wrong)?;

@@ -26,6 +26,10 @@ pub const FOLDER_DEPTH: usize = 32;
 pub const PATH_BYTES: usize = 1024;
 /// Skills in a chain of dependencies, the first included.
 pub const CHAIN_SKILLS: usize = 5;
+/// Bytes in all the files of one install, import or archive.
+pub const UPLOAD_BYTES: u64 = 1 << 30;
+/// Files in one install, import or archive.
+pub const UPLOAD_FILES: usize = 200_000;
 
 use super::Fault;
 use crate::error::quoted;
@@ -54,6 +58,25 @@ impl Tally {
             return Ok(());
         };
         Err(Fault::too_large(detail))
+    }
+}
+
+/// Counts all the files of an upload against the limits.
+#[derive(Default)]
+pub(crate) struct UploadTally(Tally);
+
+impl UploadTally {
+    pub fn add(&mut self, size: u64) -> Result<(), Fault> {
+        let Tally { files, bytes } = &mut self.0;
+        (*files, *bytes) = (*files + 1, bytes.saturating_add(size));
+        let limit = if *files > UPLOAD_FILES {
+            format!("{UPLOAD_FILES} files")
+        } else if *bytes > UPLOAD_BYTES {
+            format!("{} GiB", UPLOAD_BYTES >> 30)
+        } else {
+            return Ok(());
+        };
+        Err(Fault::too_large(format!("it is over the limit of {limit} for one upload; send it in parts")))
     }
 }
 

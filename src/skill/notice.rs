@@ -19,6 +19,13 @@ pub(crate) mod code {
     pub const LONG_DESCRIPTION: &str = "long-description";
     pub const UNKNOWN_NEED: &str = "unknown-need";
     pub const FILE_LEFT_OUT: &str = "file-left-out";
+    pub const BAD_DEPENDENCY: &str = "bad-dependency";
+    // These are about the roots as a whole.
+    pub const ROOT_UNREADABLE: &str = "root-unreadable";
+    pub const REMOVALS_HELD: &str = "removals-held";
+    pub const NOT_WATCHED: &str = "not-watched";
+    pub const NOT_IMPORTED: &str = "not-imported";
+    pub const NO_SKILLS: &str = "no-skills";
 }
 
 /// Something that was repaired, guessed or left out while a skill loaded.

@@ -22,6 +22,87 @@ pub(crate) fn parse(text: &str) -> Result<Node, Fault> {
     if aliases(text, &anchors(text)).count() > HEADER_ALIASES {
         return Err(Fault::too_large(format!("over the limit of {HEADER_ALIASES} aliases; write the values out")));
     }
+    tree(text)
+}
+
+/// Parses a file of any length, such as a firm's settings. Aliases are bounded by what they expand to.
+pub(crate) fn parse_file(text: &str) -> Result<Node, Fault> {
+    // Brackets in prose count too, so this is far looser than the limit on real nesting.
+    let mut open = 0_usize;
+    for (at, bracket) in text.match_indices(['[', '{', ']', '}']) {
+        open = if "[{".contains(bracket) { open + 1 } else { open.saturating_sub(1) };
+        if open > 1000 {
+            return Err(Fault::too_large("over the limit of 1,000 open brackets; close them")
+                .at(super::text::line_at(text, at)));
+        }
+    }
+    tree(text)
+}
+
+/// The line of the key at the end of this path of keys, in a document that parses.
+pub(crate) fn line_of(text: &str, path: &[&str]) -> Option<u32> {
+    // The parser gives a place only with an error, so this fails on purpose at the key.
+    let error = Seek(path).deserialize(serde_yaml::Deserializer::from_str(text)).err()?;
+    error.location().map(|location| location.line() as u32)
+}
+
+#[derive(Clone, Copy)]
+struct Seek<'a>(&'a [&'a str]);
+
+impl<'de> DeserializeSeed<'de> for Seek<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<(), D::Error> {
+        parser.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Seek<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("keys")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut source: A) -> Result<(), A::Error> {
+        while let Some(leads_on) = source.next_key_seed(SeekKey(self.0))? {
+            if leads_on {
+                source.next_value_seed(Seek(&self.0[1..]))?;
+            } else {
+                source.next_value::<de::IgnoredAny>()?;
+            }
+        }
+        Ok(())
+    }
+}
+
+struct SeekKey<'a>(&'a [&'a str]);
+
+impl<'de> DeserializeSeed<'de> for SeekKey<'_> {
+    type Value = bool;
+
+    fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<bool, D::Error> {
+        parser.deserialize_str(self)
+    }
+}
+
+impl Visitor<'_> for SeekKey<'_> {
+    /// Whether the path goes on through this key.
+    type Value = bool;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a key")
+    }
+
+    fn visit_str<E: de::Error>(self, key: &str) -> Result<bool, E> {
+        match self.0 {
+            [last] if *last == key => Err(E::custom("found")),
+            path => Ok(path.first() == Some(&key)),
+        }
+    }
+}
+
+fn tree(text: &str) -> Result<Node, Fault> {
     let pass = |shape: Option<&Node>| {
         let budget = Budget::new(text);
         let tree = Tree { shape, level: 0, budget: &budget };

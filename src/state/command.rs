@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 
-use super::{Edit, OwnCommand, State, scopes};
+use super::{Edit, OwnCommand, Removal, State, Upload, scopes};
 use crate::catalog::{OverlayChange, Scope, SettingsChange, Source};
 use crate::error::Result;
 use crate::skill::{Blob, DeskName, Digest, SkillName};
@@ -24,6 +24,9 @@ pub(crate) enum Command {
         name: SkillName,
         change: OverlayChange,
     },
+    /// Its skills' blobs are in the store already.
+    Upload(Upload),
+    Remove(Removal),
     /// What a scan of the roots found changed. Only the importer writes those sources, so its edits
     /// need no second look, and their blobs are in the store already.
     Scan {
@@ -57,6 +60,9 @@ impl Command {
             Self::Own(command) => command.write.action(),
             Self::Settings { .. } => "settings",
             Self::Overlay { .. } => "overlay",
+            Self::Upload(Upload { is_import: true, .. }) => "import",
+            Self::Upload(_) => "install",
+            Self::Remove(_) => "remove",
             Self::Scan { .. } => "scan",
         }
     }
@@ -85,6 +91,8 @@ impl Command {
             Self::Own(command) => command.decide(state, blobs, quota),
             Self::Settings { scope, change } => scopes::settings(state, scope, change),
             Self::Overlay { scope, name, change } => scopes::overlay(state, scope, name, change),
+            Self::Upload(upload) => upload.decide(state, quota),
+            Self::Remove(removal) => removal.decide(state),
             Self::Scan { edits, commits } => {
                 Ok(Decision { edits: edits.clone(), commits: commits.clone(), ..Decision::default() })
             }

@@ -202,7 +202,7 @@ fn replace_once(whole: &str, old: &str, new: &str) -> Result<String> {
 }
 
 /// Refuses growth past the quota. A desk that is over it already can still shrink.
-fn check_quota(desk: &DeskName, data: &ScopeData, new: &OwnSkill, quota: Quota) -> Result<()> {
+pub(super) fn check_quota(desk: &DeskName, data: &ScopeData, new: &OwnSkill, quota: Quota) -> Result<()> {
     let usage = |skill: &Arc<Skill>| (1, skill.size());
     let old = data.own.get(new.skill.name()).filter(|old| !old.archived).map_or((0, 0), |old| usage(&old.skill));
     let new = if new.archived { (0, 0) } else { usage(&new.skill) };

@@ -1,4 +1,4 @@
-//! Reads the files that a walk found.
+//! Reads the files that a walk found, and makes files that a walk will find the same.
 
 use std::fs::OpenOptions;
 use std::io::{self, Read};
@@ -67,4 +67,13 @@ fn read_all(found: &Files) -> Result<(Vec<FileInfo>, Vec<Blob>), Fault> {
         Ok((FileInfo::of(path, &blob, stamp.executable), blob))
     };
     found.files.iter().map(read).collect()
+}
+
+/// A new file, with the folders above it.
+pub(crate) fn create_file(path: &Path, executable: bool) -> io::Result<std::fs::File> {
+    path.parent().map(std::fs::create_dir_all).transpose()?;
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, if executable { 0o777 } else { 0o666 });
+    options.write(true).create_new(true).open(path)
 }

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::{PACKAGES, Scan, Skipped};
-use crate::catalog::{Place, SharedLayer, SharedSkill, Source};
-use crate::skill::{Fault, SkipReason, code};
+use super::{PACKAGES, Roots, Scan, Skipped};
+use crate::catalog::{Package, Place, SharedLayer, SharedSkill, Source};
+use crate::skill::{DeskName, Fault, SkillName, SkipReason, Warning, code};
 use crate::state::Edit;
 
 /// An unmounted volume looks like an emptied one, so emptying a root of this many skills is held.
@@ -17,10 +17,18 @@ pub(crate) struct RootsReport {
     pub skipped: Vec<Skipped>,
     /// The skills served at their last good version, each with the index of its skip.
     pub kept: BTreeMap<Place, usize>,
-    /// The roots whose emptying is held, and how many skills each has.
-    pub held: Vec<(String, usize)>,
     /// What is wrong with the roots as a whole.
-    pub problems: Vec<String>,
+    pub warnings: Vec<Warning>,
+    pub packages: Vec<Package>,
+    pub roots: Roots,
+    /// The skills under the workspace's `desks/`, which are served only once they are imported.
+    pub desk_skills: Vec<(Option<DeskName>, SkillName)>,
+}
+
+impl RootsReport {
+    pub fn warn(&mut self, code: &str, detail: String) {
+        self.warnings.push(Warning::new(code, None, detail));
+    }
 }
 
 #[derive(Default)]
@@ -43,8 +51,10 @@ impl Plan {
 pub(crate) fn plan(layer: &SharedLayer, scan: &Scan, accept_removals: bool) -> Plan {
     let mut plan = Plan::default();
     plan.report.skipped.clone_from(&scan.skipped);
-    plan.report.problems =
-        scan.failed.iter().map(|(_, error)| format!("{error}; its skills stay as they were")).collect();
+    plan.report.packages.clone_from(&scan.packages);
+    for (_, error) in &scan.failed {
+        plan.report.warn(code::ROOT_UNREADABLE, format!("{error}; its skills stay as they were"));
+    }
     let on_disk = || layer.all().filter(|old| !old.place.source.is_uploaded());
     let mut stored: HashMap<&Place, &Arc<SharedSkill>> = on_disk().map(|old| (&old.place, old)).collect();
     // A deny list may pick a package by its name, so a broken manifest must not change that.
@@ -104,7 +114,11 @@ pub(crate) fn plan(layer: &SharedLayer, scan: &Scan, accept_removals: bool) -> P
             plan.edits.extend(skills.iter().map(|old| Edit::remove_shared(old)));
             continue;
         }
-        plan.report.held.push((name.into(), skills.len()));
+        let detail = format!(
+            "{name} has lost all its {} skills, which stay in service; if that is meant, run `skilldesk rescan --accept-removals`",
+            skills.len()
+        );
+        plan.report.warn(code::REMOVALS_HELD, detail);
         // A root that is no longer given must not shadow those that are.
         let is_dropped = |source: &Source| !matches!(source, Source::Package(_)) && !scan.sources.contains(source);
         for old in skills.into_iter().filter(|old| is_dropped(&old.place.source) && old.order != u32::MAX) {

@@ -10,7 +10,7 @@ use super::disk::Disk;
 use super::load::{Loaded, load, read_file};
 use super::walk::{Child, Site, Target, Walker, cannot_list};
 use super::{Detail, Found, PACKAGES, Roots, Scan, Sink, Skipped, git};
-use crate::catalog::{Place, SharedSkill, Source, joined};
+use crate::catalog::{Package, Place, SharedSkill, Source, joined};
 use crate::error::{Error, Reason, Result};
 use crate::skill::limits::MANIFEST_BYTES;
 use crate::skill::package::{self, PackageManifest};
@@ -20,7 +20,7 @@ use crate::skill::{Fault, Reading, SkipReason};
 const ATTEMPTS: usize = 8;
 
 pub(crate) struct Scanner {
-    pub(super) roots: Roots,
+    pub roots: Roots,
     pub(super) disk: Disk,
     /// Whether each skill keeps its [`Detail`].
     detailed: bool,
@@ -90,7 +90,7 @@ struct Survey<'a> {
     roots: Vec<Root>,
 }
 
-fn unreadable(folder: &Path, cause: impl std::fmt::Display) -> Error {
+pub(crate) fn unreadable(folder: &Path, cause: impl std::fmt::Display) -> Error {
     Error::new(Reason::PathUnreadable, format!("cannot read the folder {}: {cause}", folder.display()))
 }
 
@@ -209,9 +209,12 @@ impl Survey<'_> {
                 root.sites.push(Site::opaque(path.into(), fault));
             }
         }
-        root.package = Some(if manifest.name.is_empty() { folder_name.into() } else { manifest.name });
+        let PackageManifest { name, version, description, folders } = manifest;
+        let name = if name.is_empty() { folder_name.into() } else { name };
+        root.package = Some(name.clone());
+        self.scan.packages.push(Package { name, version, description, location: Some(root.shown.clone()) });
         let mut seen = HashSet::new();
-        for path in ["skills"].into_iter().chain(manifest.folders.iter().map(String::as_str)) {
+        for path in ["skills"].into_iter().chain(folders.iter().map(String::as_str)) {
             let name = path.rsplit('/').next().filter(|name| !name.is_empty()).unwrap_or(folder_name);
             match self.walker.descend(real, path)? {
                 Some(Target::Folder { real, .. }) => root.sites.extend(self.walker.sites(&real, path, name, &mut seen)),
@@ -279,7 +282,7 @@ impl Reader<'_> {
                         let detail = self.detailed.then(|| {
                             let sorted = itertools::Itertools::sorted_by_key(files.files.iter(), |(path, ..)| path);
                             let paths = sorted.map(|(_, real, _)| real.clone()).collect();
-                            Arc::new(Detail { body: body.bytes, frontmatter, paths })
+                            Arc::new(Detail { folder: files.folder.clone(), body: body.bytes, frontmatter, paths })
                         });
                         let shared = SharedSkill::new(place.clone(), root.package.as_deref(), Arc::new(skill));
                         let shared =
@@ -322,8 +325,9 @@ impl Scan {
                     self.skipped.push(Skipped {
                         place: one.shared.place.clone(),
                         opaque: false,
-                        skip: fault.skip(one.location),
+                        skip: fault.skip(&one.location),
                     });
+                    self.duplicates.push(one);
                 }
             }
         }

@@ -1,0 +1,187 @@
+//! `check`, `inventory`, `locate` and `rescan`: what is in the folders, and what went wrong there.
+
+use std::path::{Path, PathBuf};
+
+use clap::{ArgGroup, Args};
+use itertools::Itertools;
+
+use super::args::{Common, Why};
+use super::output::{self, Done, Failure};
+use crate::catalog::{Inventory, InventorySkill, Standing, not_found};
+use crate::skill::path::manifest_name;
+use crate::skill::{SkillName, Skip, Warning};
+use crate::workspace::{Roots, check};
+
+/// Reads skills as a server would, and reports each problem with its file and line. It needs no server
+#[derive(Args)]
+#[command(group = ArgGroup::new("what").required(true).multiple(true))]
+#[command(
+    after_help = "It exits 1 if a file is skipped.\n\nExample:\n  skilldesk check --workspace examples/workspace --strict"
+)]
+pub(super) struct Check {
+    /// Folders of skills. Of two skills with one name, the first wins
+    #[arg(value_name = "DIR", group = "what")]
+    folders: Vec<PathBuf>,
+    /// A folder with shared/skills/installed/, and perhaps shared/packages/
+    #[arg(long, value_name = "DIR", group = "what")]
+    workspace: Option<PathBuf>,
+    /// Another folder that links may lead into
+    #[arg(long, value_name = "DIR")]
+    allow_links: Vec<PathBuf>,
+    /// Exits 1 on a warning too
+    #[arg(long)]
+    strict: bool,
+    /// Prints JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Check {
+    pub fn run(self) -> Done {
+        // A pre-commit hook passes the files that changed.
+        let folder_of = |path: PathBuf| match path.file_name().and_then(|name| manifest_name(name.to_str()?)) {
+            Some(_) if path.is_file() => path.parent().filter(|parent| *parent != "").unwrap_or(Path::new(".")).into(),
+            _ => path,
+        };
+        let installed = self.folders.into_iter().map(folder_of).collect();
+        let roots = Roots { workspace: self.workspace, installed, allow_links: self.allow_links, ..Roots::default() };
+        report(&check(&roots)?, self.json, self.strict)
+    }
+}
+
+/// Lists a server's shared skills, shadowed ones too, and the files that gave none
+#[derive(Args)]
+#[command(after_help = "It exits 1 if a file is skipped.\n\nExample:\n  skilldesk inventory")]
+pub(super) struct Listing {
+    /// Exits 1 on a warning too
+    #[arg(long)]
+    strict: bool,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Listing {
+    pub async fn run(self) -> Done {
+        report(&self.common.client()?.admin().inventory(self.common.json).await?, self.common.json, self.strict)
+    }
+}
+
+/// A problem as compilers print one, so that editors and CI can link to the line.
+fn problem(location: &str, line: Option<u32>, level: &str, code: &str, detail: &str) -> String {
+    match line {
+        Some(line) => {
+            format!("{location}:{line}: {level}: {} [{code}]", detail.trim_start_matches(&format!("line {line}: ")))
+        }
+        None => format!("{location}: {level}: {detail} [{code}]"),
+    }
+}
+
+pub(super) fn skip_line(skip: &Skip) -> String {
+    problem(&skip.location, skip.line, "skipped", &skip.reason.to_string(), &skip.detail)
+}
+
+pub(super) fn warning_line(location: &str, warning: &Warning) -> String {
+    problem(location, warning.line, "warning", &warning.code, &warning.detail)
+}
+
+fn table<'a>(skills: impl Iterator<Item = &'a InventorySkill>) -> Done {
+    let row = |skill: &InventorySkill| {
+        let states = [(skill.standing == Standing::Shadowed, "shadowed"), (skill.last_good, "last good version")];
+        let state = Some(states.iter().filter(|(is, _)| *is).map(|(_, word)| word).join(", "))
+            .filter(|state| !state.is_empty());
+        let location = skill.origin.as_ref().map_or(skill.location.clone(), |origin| format!("uploaded from {origin}"));
+        [
+            skill.name.to_string(),
+            output::tier(skill.tier, skill.package.as_deref()),
+            state.unwrap_or("ok".into()),
+            location,
+        ]
+    };
+    output::table(["NAME", "TIER", "STATE", "LOCATION"], skills.map(row))
+}
+
+fn report(inventory: &Inventory, as_json: bool, strict: bool) -> Done {
+    let Inventory { skills, skipped, .. } = inventory;
+    let about_skills =
+        skills.iter().flat_map(|skill| skill.warnings.iter().map(|warning| warning_line(&skill.location, warning)));
+    let about_roots =
+        inventory.warnings.iter().map(|warning| format!("warning: {} [{}]", warning.detail, warning.code));
+    let warnings = about_skills.chain(about_roots).collect_vec();
+    let print = || {
+        if as_json {
+            return output::json(inventory);
+        } else if !skills.is_empty() {
+            table(skills.iter())?;
+            output::raw(if warnings.is_empty() && skipped.is_empty() { b"" } else { b"\n" })?;
+        }
+        warnings.iter().cloned().chain(skipped.iter().map(skip_line)).try_for_each(|line| output::line(&line))
+    };
+    // A gate must still fail when its output is cut short, as by `head`.
+    let printed = print();
+    let summary = format!("skills: {}, skipped: {}, warnings: {}", skills.len(), skipped.len(), warnings.len());
+    if !skipped.is_empty() || (strict && !warnings.is_empty()) {
+        return Err(Failure::refused(summary));
+    }
+    printed.inspect(|()| output::tell(&summary))
+}
+
+/// Prints where a shared skill is, by its name or its folder's
+#[derive(Args)]
+#[command(after_help = "Example:\n  skilldesk locate hedge")]
+pub(super) struct Locate {
+    /// The skill's name, or its folder's
+    name: String,
+    /// Looks in this workspace, and asks no server
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Locate {
+    pub async fn run(self) -> Done {
+        let name: SkillName = self.name.parse()?;
+        let inventory = match self.workspace {
+            Some(workspace) => check(&Roots::default().workspace(workspace))?,
+            None => self.common.client()?.admin().locate(&self.name).await?,
+        };
+        let is_near = |skip: &&Skip| {
+            skip.location.rsplit('/').take(2).any(|part| part.trim_end_matches(".toml").parse() == Ok(name.clone()))
+        };
+        inventory.skipped.iter().filter(is_near).for_each(|skip| output::tell(&skip_line(skip)));
+        let found = inventory.locate(&self.name).collect_vec();
+        if found.is_empty() {
+            return Err(not_found(&name, inventory.skills.iter().map(|skill| &skill.name)).into());
+        } else if !self.common.json {
+            return table(found.into_iter());
+        }
+        let without_content = |skill| {
+            let mut value = serde_json::json!(skill);
+            value
+                .as_object_mut()
+                .into_iter()
+                .for_each(|keys| keys.retain(|key, _| key != "body" && key != "frontmatter"));
+            value
+        };
+        output::json(&found.into_iter().map(without_content).collect_vec())
+    }
+}
+
+/// Has the server read all its folders again now
+#[derive(Args)]
+#[command(after_help = "Example:\n  skilldesk rescan --accept-removals --reason 'the rates skills have moved'")]
+pub(super) struct Rescan {
+    /// Lets through the removals that are held because a whole folder was emptied
+    #[arg(long)]
+    accept_removals: bool,
+    #[command(flatten)]
+    why: Why,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Rescan {
+    pub async fn run(self) -> Done {
+        output::written(&self.common.client()?.admin().rescan(self.accept_removals, self.why).await?, self.common.json)
+    }
+}

@@ -1,0 +1,179 @@
+//! `install`, `remove`, `import` and `export`: skills into the store, and out of it.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::Args;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use itertools::Itertools;
+use serde_json::json;
+
+use super::args::{Common, ForScope, Why};
+use super::inventory::{skip_line, warning_line};
+use super::output::{self, Done, Failure};
+use super::until_interrupted;
+use crate::catalog::Written;
+use crate::client::Bundle;
+use crate::error::Result;
+use crate::{archive, workspace};
+
+/// Uploads skills from a folder, an archive or a git repository, as one revision or not at all
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  skilldesk install ./hedge\n  skilldesk install rates.zip --package rates --replace\n  \
+                        skilldesk install https://git.example/skills.git --ref v2 --path skills/fx"
+)]
+pub(super) struct Install {
+    /// A folder, a zip, a tar, a tar.gz (- for stdin) or a git URL
+    source: PathBuf,
+    /// Installs the skills as one package of this name
+    #[arg(long, value_name = "NAME")]
+    package: Option<String>,
+    /// Replaces uploaded skills of the same names, or the whole package
+    #[arg(long)]
+    replace: bool,
+    /// The branch, tag or commit of a git repository
+    #[arg(long = "ref", value_name = "REF")]
+    git_ref: Option<String>,
+    /// Takes only this folder of the source
+    #[arg(long, value_name = "DIR", visible_alias = "subdir")]
+    path: Option<String>,
+    #[command(flatten)]
+    why: Why,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Install {
+    pub async fn run(self) -> Done {
+        let admin = self.common.client()?.admin();
+        let spinner =
+            ProgressBar::new_spinner().with_message("reading the source").with_finish(ProgressFinish::AndClear);
+        spinner.enable_steady_tick(Duration::from_millis(100));
+        let fetched = archive::fetch(&self.source, self.git_ref.as_deref(), self.path.as_deref())?;
+        let bundle = Bundle::shared(&fetched.folder, self.package.as_deref(), &fetched.top)?
+            .origin(&fetched.origin)
+            .replace(self.replace);
+        drop(spinner);
+        let names = bundle.names().sorted().join(", ");
+        let written =
+            send(bundle, |text| fetched.readable(text), async |bundle| admin.install(&bundle, self.why).await).await?;
+        output::tell(&format!("installed {names}"));
+        output::written(&written, self.common.json)
+    }
+}
+
+/// Says what reading the bundle found, and sends it under a progress bar, which shows only on a terminal.
+async fn send(
+    bundle: Bundle,
+    readable: impl Fn(&str) -> String,
+    call: impl AsyncFnOnce(Bundle) -> Result<Written>,
+) -> Result<Written, Failure> {
+    let warnings = bundle.warnings().map(|(location, warning)| warning_line(location, warning));
+    warnings.chain(bundle.skipped().iter().map(skip_line)).for_each(|line| output::tell(&readable(&line)));
+    let style = ProgressStyle::with_template("sending {wide_bar} {bytes}/{total_bytes}")
+        .unwrap_or_else(|_| ProgressStyle::default_bar());
+    let bar = ProgressBar::new(bundle.bytes()).with_style(style);
+    let moved = bar.clone();
+    let written = until_interrupted(call(bundle.on_progress(move |sent| moved.set_position(sent)))).await;
+    bar.finish_and_clear();
+    written?.map_err(|error| crate::Error::new(error.reason(), readable(error.message())).into())
+}
+
+/// Takes an uploaded skill or package out of the store, or deletes one from a workspace
+#[derive(Args)]
+#[command(after_help = "Examples:\n  skilldesk remove rates --package\n  skilldesk remove hedge --workspace .")]
+pub(super) struct Remove {
+    /// A skill's name, or else its folder's. Every skill of that name goes
+    name: String,
+    /// NAME is a package's
+    #[arg(long)]
+    package: bool,
+    /// Deletes the files in this workspace, and asks no server
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+    #[command(flatten)]
+    why: Why,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Remove {
+    pub async fn run(self) -> Done {
+        let Some(folder) = &self.workspace else {
+            let admin = self.common.client()?.admin();
+            let written = if self.package {
+                admin.remove_package(&self.name, self.why).await
+            } else {
+                admin.remove_skill(&self.name, self.why).await
+            };
+            return output::written(&written?, self.common.json);
+        };
+        let mut deleted = Vec::new();
+        let mut note = |path: &Path| deleted.push(path.display().to_string());
+        let outcome = if self.package {
+            workspace::delete_package(folder, &self.name, &mut note)
+        } else {
+            workspace::delete_skill(folder, &self.name.parse()?, &mut note)
+        };
+        // What was deleted is listed even if the rest could not be.
+        let listed = match &deleted[..] {
+            [] => Ok(()),
+            _ if self.common.json => output::json(&json!({"deleted": deleted})),
+            paths => paths.iter().try_for_each(|path| output::line(&format!("deleted {path}"))),
+        };
+        outcome.map_err(Failure::from).and(listed)
+    }
+}
+
+/// Moves desks' skills, overlays and settings in from plain files, as one revision or not at all
+#[derive(Args)]
+#[command(after_help = "The scope is for OpenJarvis overlay files that are under no desk's folder.\n\n\
+                        Examples:\n  skilldesk import old-workspace\n  skilldesk import learning/skills --desk fx")]
+pub(super) struct Import {
+    /// An export, a folder with desks/<desk>/skills/agent/, or one with <skill>/optimized.toml
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+    /// Replaces what the store has, where the two differ
+    #[arg(long)]
+    replace: bool,
+    #[command(flatten)]
+    scope: ForScope,
+    #[command(flatten)]
+    why: Why,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Import {
+    pub async fn run(self) -> Done {
+        let admin = self.common.client()?.admin();
+        let bundle = Bundle::import(&self.folder, self.scope.given()?.as_ref())?.replace(self.replace);
+        let summary = format!("skills: {}, overlays: {}", bundle.names().count(), bundle.overlays());
+        let written = send(bundle, str::to_owned, async |bundle| admin.import(&bundle, self.why).await).await?;
+        output::tell(&summary);
+        output::written(&written, self.common.json)
+    }
+}
+
+/// Writes uploaded and desks' skills as folders, and settings and overlays as YAML
+#[derive(Args)]
+#[command(after_help = "Example:\n  skilldesk export firm-export")]
+pub(super) struct Export {
+    /// An empty or absent folder
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Export {
+    pub async fn run(self) -> Done {
+        let revision = until_interrupted(self.common.client()?.admin().export(&self.folder)).await??;
+        if self.common.json {
+            output::json(&json!({"revision": revision}))
+        } else {
+            output::line(&format!("revision {revision}"))
+        }
+    }
+}

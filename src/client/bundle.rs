@@ -1,0 +1,265 @@
+//! Skills, settings and overlays that were read from local folders, ready to be sent.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::catalog::{Scope, Setup, read_optimized};
+use crate::error::{Error, Reason, Result};
+use crate::skill::limits::{FOLDER_DEPTH, MANIFEST_BYTES, UploadTally};
+use crate::skill::{Digest, Fault, SkillName, Skip, Warning, package, path};
+use crate::wire::pb::part::Part;
+use crate::wire::pb::skill_start::Owner;
+use crate::wire::{file_parts, pb};
+use crate::workspace::{
+    ARCHIVE, DESKS, Found, OWN_SKILLS, Roots, Scanner, desk_folders, read_file, subfolders, unreadable,
+};
+
+/// Where an export keeps what is not a desk's. It is not `shared/`, so that importing a whole
+/// workspace does not upload the skills that the server reads from it.
+pub(super) const INSTALLED: &str = "uploaded/installed";
+pub(super) const PACKAGES: &str = "uploaded/packages";
+pub(super) const SETTINGS: &str = "settings.yaml";
+const SETTINGS_BYTES: u64 = 64 << 20;
+const OPTIMIZED: &str = "optimized.toml";
+
+/// What [`Admin::install`](super::Admin::install) and [`Admin::import`](super::Admin::import) send.
+///
+/// Making one reads the folders, which blocks. Files' bytes are read again as they are sent.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Bundle {
+    skills: Vec<(Option<Owner>, bool, Found)>,
+    setup: Setup,
+    skipped: Vec<Skip>,
+    pub(super) origin: String,
+    pub(super) replace: bool,
+    progress: Option<Arc<dyn Fn(u64) + Send + Sync>>,
+}
+
+impl Bundle {
+    /// Every skill in a folder, at any depth, as installed skills.
+    pub fn skills(folder: impl AsRef<Path>) -> Result<Self> {
+        Self::shared(folder.as_ref(), None, folder.as_ref())
+    }
+
+    /// The skills in a folder as one package: those under `skills/` if it is laid out as a package, else all.
+    pub fn package(name: &str, folder: impl AsRef<Path>) -> Result<Self> {
+        Self::shared(folder.as_ref(), Some(name), folder.as_ref())
+    }
+
+    /// `around` is a folder that links may lead into.
+    pub(crate) fn shared(folder: &Path, package: Option<&str>, around: &Path) -> Result<Self> {
+        package.map(package::check_name).transpose()?;
+        let is_package = package.is_some() && ["skills", package::PLUGIN].iter().any(|name| folder.join(name).exists());
+        let roots = if is_package { Roots::default().package(folder) } else { Roots::default().installed(folder) };
+        let mut bundle = Self::from(folder);
+        bundle.add(roots.allow_links(around), |_| package.map(|name| Owner::Package(name.into())), false)?;
+        Ok(bundle)
+    }
+
+    /// A folder to import: an export, a workspace with `desks/`, or OpenJarvis overlay files.
+    ///
+    /// An `optimized.toml` under `desks/<desk>/` is that desk's. Any other goes to `overlays_for`.
+    pub fn import(folder: impl AsRef<Path>, overlays_for: Option<&Scope>) -> Result<Self> {
+        let top = folder.as_ref();
+        fs::read_dir(top).map_err(|error| unreadable(top, error))?;
+        let mut bundle = Self::from(top);
+        if let Some(setup) = bundle.read(&top.join(SETTINGS), SETTINGS_BYTES, Setup::read) {
+            bundle.setup = setup;
+        }
+        let within = |roots: Roots| roots.allow_links(top);
+        if top.join(INSTALLED).exists() {
+            bundle.add(within(Roots::default().installed(top.join(INSTALLED))), |_| None, false)?;
+        }
+        for (_, folder) in subfolders(&top.join(PACKAGES))? {
+            bundle.add(
+                within(Roots::default().package(folder)),
+                |found| found.shared.package().map(|name| Owner::Package(name.into())),
+                false,
+            )?;
+        }
+        for (desk, folder) in desk_folders(top)? {
+            let own = folder.join(OWN_SKILLS);
+            let desk =
+                desk.map_err(|error| Error::invalid(format!("{}: {error}; rename the folder", folder.display())))?;
+            for (root, archived) in
+                [(own.clone(), false), (own.join(ARCHIVE), true)].into_iter().filter(|(root, _)| root.exists())
+            {
+                bundle.add(
+                    within(Roots::default().installed(root)),
+                    |_| Some(Owner::Desk(desk.to_string())),
+                    archived,
+                )?;
+            }
+            bundle.add_overlays(&folder, &[own], Some(&Scope::Desk(desk)), 0)?;
+        }
+        bundle.add_overlays(top, &[DESKS, "shared", "uploaded"].map(|name| top.join(name)), overlays_for, 0)?;
+        Ok(bundle)
+    }
+
+    /// Lets it replace what the store has.
+    pub fn replace(self, replace: bool) -> Self {
+        Self { replace, ..self }
+    }
+
+    /// Where it came from, for the record. The default is the folder's path.
+    pub fn origin(self, origin: impl Into<String>) -> Self {
+        Self { origin: origin.into(), ..self }
+    }
+
+    /// Calls `report` with the count of bytes sent so far, of [`Bundle::bytes`].
+    pub fn on_progress(self, report: impl Fn(u64) + Send + Sync + 'static) -> Self {
+        Self { progress: Some(Arc::new(report)), ..self }
+    }
+
+    /// The names of its skills.
+    pub fn names(&self) -> impl Iterator<Item = &SkillName> {
+        self.skills.iter().map(|(.., found)| found.shared.skill.name())
+    }
+
+    /// The size of all its skills' files.
+    pub fn bytes(&self) -> u64 {
+        self.skills.iter().map(|(.., found)| found.shared.skill.size()).sum()
+    }
+
+    /// The files that could not be read. A bundle that has any is refused whole.
+    pub fn skipped(&self) -> &[Skip] {
+        &self.skipped
+    }
+
+    /// What reading its skills had to say, each with the skill's location.
+    pub fn warnings(&self) -> impl Iterator<Item = (&str, &Warning)> {
+        self.skills.iter().flat_map(|(.., found)| {
+            found.shared.skill.warnings.iter().map(|warning| (found.location.as_str(), warning))
+        })
+    }
+
+    pub(crate) fn overlays(&self) -> usize {
+        self.setup.overlays.len()
+    }
+
+    fn from(folder: &Path) -> Self {
+        Self { origin: std::path::absolute(folder).unwrap_or(folder.into()).display().to_string(), ..Self::default() }
+    }
+
+    fn add(&mut self, roots: Roots, owner: impl Fn(&Found) -> Option<Owner>, archived: bool) -> Result<()> {
+        let scan = Scanner::new(roots, true).scan_all()?;
+        self.skipped.extend(scan.skipped.into_iter().map(|skipped| skipped.skip));
+        for found in scan.found {
+            // A skill that was archived and then written again is the new one.
+            let owner = owner(&found);
+            if !archived
+                || !self
+                    .skills
+                    .iter()
+                    .any(|(other, _, live)| *other == owner && live.shared.skill.name() == found.shared.skill.name())
+            {
+                self.skills.push((owner, archived, found));
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads a file if it is there. One that cannot be read is a skip.
+    fn read<T>(&mut self, path: &Path, most: u64, parse: impl FnOnce(&[u8]) -> Result<T, Fault>) -> Option<T> {
+        fs::symlink_metadata(path).ok()?;
+        let parsed = match path.canonicalize().and_then(|real| read_file(&real, most)) {
+            Ok(bytes) if bytes.len() as u64 > most => {
+                Err(Fault::too_large(format!("it is over the limit of {} MiB", most >> 20)))
+            }
+            Ok(bytes) => parse(&bytes),
+            Err(error) => Err(Fault::unreadable(format!("it cannot be read ({error})"))),
+        };
+        parsed.map_err(|fault| self.skipped.push(fault.skip(path.to_string_lossy()))).ok()
+    }
+
+    fn add_overlays(&mut self, folder: &Path, spared: &[PathBuf], scope: Option<&Scope>, depth: usize) -> Result<()> {
+        let file = folder.join(OPTIMIZED);
+        if let Some(overlay) = self.read(&file, MANIFEST_BYTES, read_optimized) {
+            let whose = || {
+                Error::invalid(format!(
+                    "{} is under no desk, so say whose it is: --desk, --group or --firm",
+                    file.display()
+                ))
+            };
+            let named =
+                if folder.file_name().is_some() { folder.into() } else { folder.canonicalize().unwrap_or_default() };
+            let key =
+                (scope.ok_or_else(whose)?.clone(), named.file_name().unwrap_or_default().to_string_lossy().parse()?);
+            let earlier = self.setup.overlays.remove(&key).unwrap_or_default();
+            if overlay.clone().or(&earlier) != earlier.clone().or(&overlay) {
+                let fault =
+                    Fault::malformed(format!("{} has another overlay for {} in this folder; keep one", key.0, key.1));
+                self.skipped.push(fault.skip(file.to_string_lossy()));
+            }
+            self.setup.overlays.insert(key, overlay.or(&earlier));
+        }
+        let entries = fs::read_dir(folder).map_err(|error| unreadable(folder, error))?.flatten();
+        let below = entries.filter(|entry| {
+            entry.file_type().is_ok_and(|kind| kind.is_dir()) && !path::is_ignored(&entry.file_name().to_string_lossy())
+        });
+        let mut below = itertools::sorted(below.map(|entry| entry.path()))
+            .filter(|path| depth < FOLDER_DEPTH && !spared.contains(path));
+        below.try_for_each(|path| self.add_overlays(&path, spared, scope, depth + 1))
+    }
+
+    /// Refuses what the server would, before anything is sent.
+    pub(super) fn check(&self) -> Result<()> {
+        if let Some(Skip { location, detail, .. }) = self.skipped.first() {
+            let more =
+                if self.skipped.len() > 1 { format!(" (and {} more)", self.skipped.len() - 1) } else { String::new() };
+            return Err(Error::new(
+                Reason::InvalidSkill,
+                format!("nothing was sent, because of {location}: {detail}{more}"),
+            ));
+        }
+        if self.skills.is_empty() && self.setup == Setup::default() {
+            return Err(Error::new(
+                Reason::SkillNotFound,
+                format!("there is nothing to send in {}; check the path", self.origin),
+            ));
+        }
+        let mut total = UploadTally::default();
+        Ok(self
+            .skills
+            .iter()
+            .flat_map(|(.., found)| &found.shared.skill.files)
+            .try_for_each(|file| total.add(file.size))?)
+    }
+
+    /// Hands over each part, reading one file at a time, until `send` gives `false`.
+    pub(super) fn each_part(&self, mut send: impl FnMut(Part) -> bool) -> Result<()> {
+        let mut sent = 0;
+        for (owner, archived, Found { shared, detail, .. }) in &self.skills {
+            let Some(detail) = detail else { continue };
+            let start = pb::SkillStart {
+                folder: detail.folder.clone().unwrap_or_default(),
+                owner: owner.clone(),
+                archived: *archived,
+            };
+            let mut wanted = send(Part::Skill(start));
+            for (file, path) in shared.skill.files.iter().zip(&detail.paths) {
+                if !wanted {
+                    return Ok(());
+                }
+                let bytes = read_file(path, file.size).ok().filter(|bytes| Digest::of(bytes) == file.digest);
+                let changed = || {
+                    Error::new(
+                        Reason::PathUnreadable,
+                        format!("{} changed while it was being sent; try again", path.display()),
+                    )
+                };
+                wanted = file_parts(file, bytes.ok_or_else(changed)?.into()).all(|part| {
+                    if let (Part::Data(piece), Some(report)) = (&part, &self.progress) {
+                        sent += piece.len() as u64;
+                        report(sent);
+                    }
+                    send(part)
+                });
+            }
+        }
+        self.setup.clone().into_parts().all(send);
+        Ok(())
+    }
+}

@@ -1,0 +1,101 @@
+//! Writes an export as plain folders, which [`Bundle::import`](super::Bundle::import) reads back.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use super::bundle::{INSTALLED, PACKAGES, SETTINGS};
+use crate::catalog::Setup;
+use crate::error::{Error, Reason, Result};
+use crate::skill::{DeskName, normalise, package, path};
+use crate::wire::pb::part::Part;
+use crate::wire::pb::skill_start::Owner;
+use crate::wire::{pb, required, skill_name};
+use crate::workspace::{ARCHIVE, DESKS, OWN_SKILLS, create_file};
+
+/// Files are written here and moved up at the end, so that an export which fails leaves nothing.
+const STAGING: &str = "..partial";
+
+pub(super) struct Exporter {
+    top: PathBuf,
+    skill: Option<PathBuf>,
+    file: Option<File>,
+    setup: Setup,
+}
+
+impl Exporter {
+    pub fn new(top: &Path) -> Result<Self> {
+        if fs::read_dir(top).is_ok_and(|mut entries| entries.next().is_some()) {
+            return Err(Error::new(
+                Reason::PathUnwritable,
+                format!("{} is not empty; export to a new folder", top.display()),
+            ));
+        }
+        let exporter = Self { top: top.into(), skill: None, file: None, setup: Setup::default() };
+        fs::create_dir_all(top.join(STAGING)).map_err(|error| exporter.failed(error))?;
+        Ok(exporter)
+    }
+
+    fn failed(&self, error: io::Error) -> Error {
+        Error::new(Reason::PathUnwritable, format!("cannot write in {}: {error}", self.top.display()))
+    }
+
+    /// Every name is checked, so that nothing a server says is written outside the folder.
+    pub fn take(&mut self, part: pb::Part) -> Result<()> {
+        match required(part.part, "part")? {
+            Part::Skill(start) => self.skill = Some(self.folder_for(start)?),
+            Part::File(start) => {
+                path::check(&start.path)?;
+                let path = required(self.skill.as_ref(), "skill")?.join(start.path);
+                self.file = Some(create_file(&path, start.executable).map_err(|error| self.failed(error))?);
+            }
+            Part::Data(data) => {
+                required(self.file.as_ref(), "file")?.write_all(&data).map_err(|error| self.failed(error))?
+            }
+            Part::Settings(part) => self.setup.add_settings(part)?,
+            Part::Overlay(part) => self.setup.add_overlay(part)?,
+        }
+        Ok(())
+    }
+
+    fn folder_for(&self, pb::SkillStart { folder, owner, archived }: pb::SkillStart) -> Result<PathBuf> {
+        let top = self.top.join(STAGING);
+        let root = match owner {
+            None => top.join(INSTALLED),
+            Some(Owner::Desk(desk)) => top
+                .join(DESKS)
+                .join(desk.parse::<DeskName>()?.as_str())
+                .join(OWN_SKILLS)
+                .join(if archived { ARCHIVE } else { "" }),
+            Some(Owner::Package(name)) => {
+                package::check_name(&name)?;
+                let package = top.join(PACKAGES).join(normalise(&name));
+                let manifest = format!("[package]\nname = {}\n", toml::Value::from(name));
+                fs::create_dir_all(&package)
+                    .and_then(|()| fs::write(package.join(package::TOML), manifest))
+                    .map_err(|error| self.failed(error))?;
+                package.join("skills")
+            }
+        };
+        // A folder named `venv` would never be read. `venv_` normalises to the same name.
+        Ok(root.join(skill_name(&folder)?.to_string() + if path::is_ignored(&folder) { "_" } else { "" }))
+    }
+
+    pub fn finish(self) -> Result<()> {
+        let (staging, settings) = (self.top.join(STAGING), self.setup.to_yaml()?);
+        let publish = || {
+            fs::write(staging.join(SETTINGS), settings)?;
+            fs::read_dir(&staging)?
+                .collect::<io::Result<Vec<_>>>()?
+                .iter()
+                .try_for_each(|entry| fs::rename(entry.path(), self.top.join(entry.file_name())))
+        };
+        publish().map_err(|error| self.failed(error))
+    }
+}
+
+impl Drop for Exporter {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(self.top.join(STAGING));
+    }
+}
