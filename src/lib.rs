@@ -65,3 +65,15 @@ pub use skill::{
     Skip, SkipReason, Step, Warning, limits,
 };
 pub use workspace::{Roots, check};
+
+/// The fuzz target's way in to the reader.
+#[cfg(any(fuzzing, test))]
+#[doc(hidden)]
+pub fn read_manifest_bytes(bytes: &[u8]) {
+    for (markdown, toml) in [(Some(bytes), None), (None, Some(bytes))] {
+        match skill::read(skill::Sources { folder: Some("folder"), markdown, toml, ..Default::default() }) {
+            Ok(reading) => assert_eq!(reading.skill.name().as_str().parse().as_ref(), Ok(reading.skill.name())),
+            Err(fault) => assert!(!fault.detail.is_empty()),
+        }
+    }
+}

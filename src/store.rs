@@ -45,7 +45,8 @@ pub(crate) trait Store: Send + Sync {
     /// For each key with this prefix, in order, its newest row at or before `at`.
     async fn rows(&self, prefix: Vec<u8>, at: Revision) -> Result<Vec<Row>>;
 
-    /// Stores blobs ahead of the change that refers to them. That change's append makes them durable.
+    /// Stores blobs ahead of the change that refers to them. They are durable at once, since a
+    /// failed write in between must not leave that change pointing at nothing.
     async fn put_blobs(&self, blobs: Vec<Blob>) -> Result<()>;
 
     /// The bytes for each digest, checked against it, or `None` if the store lacks them.

@@ -58,7 +58,7 @@ pub enum Standing {
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Rule {
-    /// A fixed word: `deny`, `allow`, `capabilities`, `depends`, `overlay`, `needs`, `skipped` or `nearest`.
+    /// A fixed word: `deny`, `allow`, `capabilities`, `depends`, `overlay`, `needs`, `skipped`, `held` or `nearest`.
     pub kind: String,
     /// What it did, in words.
     pub detail: String,

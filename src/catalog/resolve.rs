@@ -36,11 +36,13 @@ struct BadChain {
     ending: Option<String>,
 }
 
+type Needs<'a> = BTreeSet<&'a Need>;
+
 /// Resolves names in one view. The answers do not depend on the order in which they are asked for.
 pub(crate) struct Resolver<'a> {
     view: &'a View,
     /// By skill, and by how many more skills the chain has room for.
-    below: HashMap<(SkillName, usize), Result<Arc<BTreeSet<&'a Need>>, BadChain>>,
+    below: HashMap<(SkillName, usize), Result<Arc<Needs<'a>>, BadChain>>,
 }
 
 impl View {
@@ -61,6 +63,13 @@ impl View {
             (Some(resolved), Some(winner)) => Ok((resolved.usable()?, Arc::clone(winner.skill))),
             _ => Err(self.miss(name)),
         }
+    }
+
+    /// Why an allow or deny list hides this name's winner, if one does.
+    pub fn listed_out(&self, name: &SkillName) -> Option<Hidden> {
+        let (reason, detail) =
+            self.ruling(self.winner(name)?).filter(|(reason, _)| *reason != HiddenReason::Capability)?;
+        Some(Hidden::new(name, reason, detail))
     }
 
     fn miss(&self, name: &SkillName) -> Error {
@@ -142,7 +151,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// The needs of all that `user` depends on, in a chain with room for `room` more skills.
-    fn needs_below(&mut self, user: Winner<'a>, room: usize) -> Result<BTreeSet<&'a Need>, BadChain> {
+    fn needs_below(&mut self, user: Winner<'a>, room: usize) -> Result<Needs<'a>, BadChain> {
         let mut needs = BTreeSet::new();
         for name in &user.skill.manifest.depends {
             let ends = |ending: Option<String>| BadChain { path: vec![name.clone()], ending };

@@ -10,17 +10,18 @@ use crate::catalog::{FieldChange, Scope};
 use crate::client::{Client, Desk, WriteOptions};
 use crate::skill::{DeskName, GroupName};
 
+const COMMON: &str = "Common options";
+
 #[derive(Args)]
-#[command(next_help_heading = "Common options")]
 pub(super) struct Common {
     /// The coordinator's address
-    #[arg(long, value_name = "URL", env = "SKILLDESK_SERVER", default_value = "http://127.0.0.1:7420")]
+    #[arg(help_heading = COMMON, long, value_name = "URL", env = "SKILLDESK_SERVER", default_value = "http://127.0.0.1:7420")]
     server: String,
     /// How long the server may stay silent
-    #[arg(long, value_name = "TIME", env = "SKILLDESK_TIMEOUT", default_value = "10s", value_parser = duration)]
+    #[arg(help_heading = COMMON, long, value_name = "TIME", env = "SKILLDESK_TIMEOUT", default_value = "10s", value_parser = duration)]
     timeout: Duration,
     /// Prints JSON
-    #[arg(long)]
+    #[arg(help_heading = COMMON, long)]
     pub json: bool,
 }
 

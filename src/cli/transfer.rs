@@ -12,10 +12,11 @@ use super::args::{Common, ForScope, Why};
 use super::inventory::{skip_line, warning_line};
 use super::output::{self, Done, Failure};
 use super::until_interrupted;
+use crate::archive::fetch;
 use crate::catalog::Written;
 use crate::client::Bundle;
 use crate::error::Result;
-use crate::{archive, workspace};
+use crate::workspace::{delete_package, delete_skill};
 
 /// Uploads skills from a folder, an archive or a git repository, as one revision or not at all
 #[derive(Args)]
@@ -50,7 +51,7 @@ impl Install {
         let spinner =
             ProgressBar::new_spinner().with_message("reading the source").with_finish(ProgressFinish::AndClear);
         spinner.enable_steady_tick(Duration::from_millis(100));
-        let fetched = archive::fetch(&self.source, self.git_ref.as_deref(), self.path.as_deref())?;
+        let fetched = fetch(&self.source, self.git_ref.as_deref(), self.path.as_deref())?;
         let bundle = Bundle::shared(&fetched.folder, self.package.as_deref(), &fetched.top)?
             .origin(&fetched.origin)
             .replace(self.replace);
@@ -112,9 +113,9 @@ impl Remove {
         let mut deleted = Vec::new();
         let mut note = |path: &Path| deleted.push(path.display().to_string());
         let outcome = if self.package {
-            workspace::delete_package(folder, &self.name, &mut note)
+            delete_package(folder, &self.name, &mut note)
         } else {
-            workspace::delete_skill(folder, &self.name.parse()?, &mut note)
+            delete_skill(folder, &self.name.parse()?, &mut note)
         };
         // What was deleted is listed even if the rest could not be.
         let listed = match &deleted[..] {

@@ -22,22 +22,25 @@ pub(crate) enum ReadPoint {
 pub(crate) struct Sight {
     pub position: Position,
     view: View,
-    /// For a past point: the same skills under today's rules, which can only take away.
-    still: Option<View>,
+    /// For a past point: the same skills under today's rules, and today's view. They can only take away.
+    today: Option<(View, View)>,
 }
 
 impl Sight {
     pub fn catalog(&self) -> impl Iterator<Item = Resolved> + Send {
-        let mut still = self.still.as_ref().map(Resolver::new);
-        self.view.catalog().map(move |then| match (&then, &mut still) {
-            (Resolved::Usable(_), Some(still)) => still.resolve(then.name()).unwrap_or(then),
+        let mut today = self.today.as_ref().map(|(still, now)| (Resolver::new(still), now));
+        self.view.catalog().map(move |then| match (&then, &mut today) {
+            (Resolved::Usable(_), Some((still, now))) => {
+                now.listed_out(then.name()).map(Resolved::Hidden).or_else(|| still.resolve(then.name())).unwrap_or(then)
+            }
             _ => then,
         })
     }
 
     pub fn find(&self, name: &SkillName) -> Result<(Arc<Entry>, Arc<Skill>)> {
         let found = self.view.find(name)?;
-        self.still.as_ref().map_or(Ok(found), |still| still.find(name))
+        let Some((still, now)) = &self.today else { return Ok(found) };
+        now.listed_out(name).map_or_else(|| still.find(name), |hidden| Err(hidden.into()))
     }
 }
 
@@ -63,10 +66,10 @@ impl Coordinator {
         let state = self.state();
         let now = state.view(desk);
         match past.filter(|position| *position != state.head) {
-            None => Ok(Sight { position: state.head, view: now, still: None }),
+            None => Ok(Sight { position: state.head, view: now, today: None }),
             Some(position) => {
                 let view = self.view_at(desk, position).await?;
-                Ok(Sight { position, still: Some(view.under_rules_of(&now)), view })
+                Ok(Sight { position, today: Some((view.under_rules_of(&now), now)), view })
             }
         }
     }
@@ -97,8 +100,8 @@ impl Coordinator {
 
     pub fn explain(&self, sight: &Sight, name: &SkillName, host: Option<&dyn Host>) -> Explanation {
         let mut why = sight.view.explain(name);
-        if let Some(still) = sight.still.as_ref().filter(|_| why.entry.is_some()) {
-            why = still.explain(name);
+        if let Some((still, now)) = sight.today.as_ref().filter(|_| why.entry.is_some()) {
+            why = if now.listed_out(name).is_some() { now } else { still }.explain(name);
         }
         let roots = Arc::clone(&self.roots.read());
         let kept: Vec<_> =
@@ -110,6 +113,9 @@ impl Coordinator {
             } else if skipped.may_be(name) {
                 why.note("skipped", skipped.did_not_load());
             }
+        }
+        for shared in sight.view.shared.candidates(name).iter().filter(|shared| roots.held.contains(&shared.place)) {
+            why.note("held", format!("{} is gone with its whole folder, and its removal is held", shared.location()));
         }
         match host {
             Some(host) => why.on(host),

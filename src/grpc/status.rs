@@ -61,7 +61,7 @@ mod tests {
         let proto = include_str!("../../proto/skilldesk/v1/types.proto");
         let never_sent = [Reason::CannotStart, Reason::PathUnwritable, Reason::Closed, Reason::Unreachable];
         for reason in Reason::ALL.iter().filter(|reason| !never_sent.contains(reason)) {
-            let (before, _) = proto.split_once(&format!("ERROR_REASON_{} =", reason.as_str())).expect(reason.as_str());
+            let (before, _) = proto.split_once(&format!("ERROR_REASON_{} =", reason.as_str())).unwrap();
             let comment = before.rsplit(";\n").next().unwrap();
             let documented = comment.trim_start().trim_start_matches("// ").split('.').next().unwrap();
             assert_eq!(documented.replace('_', ""), format!("{:?}", code(*reason)).to_uppercase(), "{reason:?}");

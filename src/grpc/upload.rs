@@ -42,13 +42,15 @@ macro_rules! steps {
 
 steps!(InstallSkillsRequest in install_skills_request, ImportStateRequest in import_state_request);
 
+type Files = Vec<(FileInfo, Blob)>;
+
 /// An upload so far. It holds the bytes of one skill at a time.
 struct Gathering<'a> {
     coordinator: &'a Coordinator,
     upload: Upload,
     stager: Stager,
     total: UploadTally,
-    skill: Option<(pb::SkillStart, Tally, Vec<(FileInfo, Blob)>)>,
+    skill: Option<(pb::SkillStart, Tally, Files)>,
     file: Option<(pb::FileStart, Vec<u8>)>,
     /// Over all that was sent, however its bytes were cut.
     sent: Hasher,

@@ -209,7 +209,8 @@ fn toml_gives_the_fields_that_it_sets_and_markdown_the_rest() {
 
 #[test]
 fn each_limit_on_a_manifest_admits_its_value_and_refuses_one_more() {
-    let cases: [(usize, &dyn Fn(usize) -> Result<Reading, Fault>); 6] = [
+    type Read = dyn Fn(usize) -> Result<Reading, Fault>;
+    let cases: [(usize, &Read); 6] = [
         (NAME_CHARS, &|count| markdown(CLEAN.replacen("mail", &"語".repeat(count), 1))),
         (HEADER_BYTES, &|count| with_header(&format!("x: {}", "y".repeat(count - "name: mail\nx: \n".len())))),
         (HEADER_LEVELS, &|count| with_keys(&format!("x: {}{}", "[".repeat(count - 1), "]".repeat(count - 1)))),

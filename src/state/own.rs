@@ -84,7 +84,13 @@ impl OwnCommand {
             }
             OwnWrite::Patch { old, new } => {
                 let skill = self.editable(state)?;
-                let file = skill.file_or_error(MARKDOWN)?;
+                let no_markdown = || {
+                    Error::new(
+                        Reason::FileNotFound,
+                        format!("{name} has no {MARKDOWN} to patch; put a new {TOML} instead"),
+                    )
+                };
+                let file = skill.file(MARKDOWN).ok_or_else(no_markdown)?;
                 let patched = replace_once(&text::decode(bytes_of(file, stored)?)?, old, new)?;
                 revise(MARKDOWN, Some((Blob::new(patched), file.executable)))?
             }
@@ -103,6 +109,16 @@ impl OwnCommand {
             decision
                 .warnings
                 .push(format!("the desk uses the {} skill {name}, which shadows its own", shared.entry.tier));
+        }
+        let reads_the_same =
+            |old: &OwnSkill| (&old.skill.manifest, old.skill.body) == (&new.skill.manifest, new.skill.body);
+        if matches!(self.write, OwnWrite::Patch { .. })
+            && new.skill.file(TOML).is_some()
+            && old.is_some_and(reads_the_same)
+        {
+            decision
+                .warnings
+                .push(format!("the skill reads as before, since the keys in its {TOML} win; put a new {TOML}"));
         }
         decision.content_digest = Some(new.skill.content_digest);
         if old != Some(&new) {

@@ -154,7 +154,6 @@ impl Engine {
                 blobs.push(blob);
             }
         };
-        let only_blobs = records.is_empty() && side.is_empty();
         for record in records {
             tail.head = Position { revision: Revision(tail.head.revision.0 + 1), hash: Digest::of(&record) };
             put(key(LOG, &[&tail.head.revision.0.to_be_bytes()]), Some(record));
@@ -184,9 +183,7 @@ impl Engine {
             }
             *slot = None;
             index.db.apply_batch(writes).map_err(unavailable)?;
-            if !only_blobs {
-                index.sync().map_err(unavailable)?;
-            }
+            index.sync().map_err(unavailable)?;
             *slot = Some(tail);
             Ok(Appended::Done)
         })

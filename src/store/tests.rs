@@ -73,6 +73,21 @@ async fn sled_conforms() {
 }
 
 #[tokio::test]
+async fn durable_staged_blobs_do_not_wait_for_their_change() {
+    let (dir, image, blob) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap(), Blob::new("staged"));
+    let store = SledStore::open(dir.path()).await.unwrap();
+    store.put_blobs(vec![blob.clone()]).await.unwrap();
+    fs::create_dir(image.path().join("sled")).unwrap();
+    for (path, bytes) in files(dir.path()) {
+        fs::write(image.path().join(path.strip_prefix(dir.path()).unwrap()), bytes).unwrap();
+    }
+    assert_eq!(
+        SledStore::open(image.path()).await.unwrap().blobs(vec![blob.digest]).await.unwrap(),
+        [Some(blob.bytes)]
+    );
+}
+
+#[tokio::test]
 async fn a_store_from_a_newer_version_is_refused_untouched() {
     let dir = tempfile::tempdir().unwrap();
     fs::create_dir(dir.path().join("sled")).unwrap();

@@ -25,6 +25,8 @@ async fn watches(rig: &Rig, heartbeat: Duration) -> Arc<Watches> {
     })
 }
 
+type Requests = mpsc::UnboundedSender<Result<Incoming>>;
+
 /// A client that folds what it is sent.
 struct Reader {
     desk: DeskName,
@@ -32,7 +34,7 @@ struct Reader {
     revision: Revision,
     cursor: Option<Cursor>,
     chunks: Vec<Change>,
-    stream: Option<(mpsc::UnboundedSender<Result<Incoming>>, mpsc::Receiver<Outgoing>, JoinHandle<End>)>,
+    stream: Option<(Requests, mpsc::Receiver<Outgoing>, JoinHandle<End>)>,
 }
 
 #[derive(Debug, PartialEq)]

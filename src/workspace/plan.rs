@@ -17,6 +17,8 @@ pub(crate) struct RootsReport {
     pub skipped: Vec<Skipped>,
     /// The skills served at their last good version, each with the index of its skip.
     pub kept: BTreeMap<Place, usize>,
+    /// The skills whose files are gone, and whose removal is held.
+    pub held: BTreeSet<Place>,
     /// What is wrong with the roots as a whole.
     pub warnings: Vec<Warning>,
     pub packages: Vec<Package>,
@@ -107,9 +109,19 @@ pub(crate) fn plan(layer: &SharedLayer, scan: &Scan, accept_removals: bool) -> P
         }
     }
 
+    let is_dropped = |source: &Source| !matches!(source, Source::Package(_)) && !scan.sources.contains(source);
     for (name, skills) in gone {
+        // Held copies of a folder that is only spelled another way would return as its skills were deleted.
+        let has_moved = || {
+            let names: BTreeSet<_> = scan.found.iter().map(|found| found.shared.skill.name()).collect();
+            skills.iter().all(|old| is_dropped(&old.place.source) && names.contains(old.skill.name()))
+        };
         let mut left = scan.found.iter().map(|found| &found.shared.place).chain(plan.report.kept.keys());
-        if accept_removals || skills.len() < MASS_REMOVAL || left.any(|place| volume(&place.source) == name) {
+        if accept_removals
+            || skills.len() < MASS_REMOVAL
+            || left.any(|place| volume(&place.source) == name)
+            || has_moved()
+        {
             plan.removals.extend(skills.iter().map(|old| old.place.clone()));
             plan.edits.extend(skills.iter().map(|old| Edit::remove_shared(old)));
             continue;
@@ -119,8 +131,8 @@ pub(crate) fn plan(layer: &SharedLayer, scan: &Scan, accept_removals: bool) -> P
             skills.len()
         );
         plan.report.warn(code::REMOVALS_HELD, detail);
+        plan.report.held.extend(skills.iter().map(|old| old.place.clone()));
         // A root that is no longer given must not shadow those that are.
-        let is_dropped = |source: &Source| !matches!(source, Source::Package(_)) && !scan.sources.contains(source);
         for old in skills.into_iter().filter(|old| is_dropped(&old.place.source) && old.order != u32::MAX) {
             plan.edits.push(Edit::put_shared(Arc::new(SharedSkill { order: u32::MAX, ..SharedSkill::clone(old) })));
         }

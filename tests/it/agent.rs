@@ -86,3 +86,12 @@ fn a_desk_finds_its_own_skill_while_it_is_hidden_shadowed_or_archived() {
     firm.fails(1, "agent restore roll --desk fx --reason r", "once that one is gone");
     firm.fails(1, "agent show roll --desk rates", "no skill named roll");
 }
+
+#[test]
+fn a_patch_that_the_toml_overrides_is_warned_of() {
+    let firm = Firm::serving(&[]);
+    firm.ok(CREATE);
+    firm.feed("agent put-file roll skill.toml --file - --desk fx --reason r", "[skill]\ndescription = 'From TOML.'");
+    let written = firm.json("agent patch roll --old daily --new weekly --desk fx --reason r");
+    assert!(written["warnings"][0].as_str().unwrap().contains("skill.toml win"));
+}

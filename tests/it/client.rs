@@ -125,6 +125,17 @@ async fn a_read_at_a_cursor_survives_an_update_but_not_a_deny_list() {
     assert_eq!(then.catalog().await.unwrap().skills, []);
 }
 
+#[tokio::test]
+async fn an_old_cursor_does_not_get_round_a_tag_that_was_added_since() {
+    let firm = Firm::serving(&["hedge"]);
+    let cursor = firm.json("desk set --desk fx --deny tag:banned")["cursor"].as_str().unwrap().to_owned();
+    put_skill(firm.installed(), "hedge", "D\ntags: banned");
+    firm.ok("rescan");
+    let then = firm.client().desk("fx").unwrap().at(cursor.into());
+    assert_eq!(then.load("hedge").await.unwrap_err().reason(), Reason::SkillHidden);
+    assert_eq!((then.catalog().await.unwrap().skills, then.explain("hedge").await.unwrap().entry), (vec![], None));
+}
+
 #[derive(Clone, Default)]
 struct Switch(Arc<AtomicBool>);
 

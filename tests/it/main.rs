@@ -8,10 +8,14 @@ mod agent;
 mod client;
 mod commands;
 mod durability;
+mod following;
+mod install;
 mod layers;
 mod local;
+mod moving;
 mod outsiders;
 mod protocol;
+mod reading;
 mod support;
 
 use support::wire;

@@ -187,6 +187,13 @@ impl Firm {
         self.program(&[BINARY].into_iter().chain(words).collect::<Vec<_>>())
     }
 
+    /// A command with 512 MiB of address space and 30 s of CPU.
+    pub fn capped(&self, arguments: &[&str]) -> Command {
+        self.program(
+            &[&["sh", "-c", "ulimit -v 524288 && ulimit -t 30 && exec \"$@\"", "sh", BINARY], arguments].concat(),
+        )
+    }
+
     pub fn spawn(&self, line: &str) -> Process {
         Process(self.command(line).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap())
     }
