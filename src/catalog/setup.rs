@@ -89,14 +89,17 @@ fn selectors(node: &Node) -> Result<Vec<super::Selector>, String> {
 impl Setup {
     /// Reads the YAML form.
     pub fn read(bytes: &[u8]) -> Result<Self, Fault> {
-        let (text, mut repeated) = (text::decode(bytes)?, Vec::new());
-        let whole = yaml::parse_file(&text)?;
+        text::parse_pasted(&text::decode(bytes)?, Self::parse)
+    }
+
+    fn parse(text: &str) -> Result<Self, Fault> {
+        let (whole, mut repeated) = (yaml::parse_file(text)?, Vec::new());
         let tidy = whole.clone().tidy(&mut repeated);
         if !repeated.is_empty() {
-            refuse_repeats(&At { text: &text, path: Vec::new(), node: &whole })?;
+            refuse_repeats(&At { text, path: Vec::new(), node: &whole })?;
         }
         let mut setup = Self::default();
-        for (key, at) in (At { text: &text, path: Vec::new(), node: &tidy }).fields(&TOP_KEYS)? {
+        for (key, at) in (At { text, path: Vec::new(), node: &tidy }).fields(&TOP_KEYS)? {
             match key {
                 "firm" => setup.read_scope(Scope::Firm, &at)?,
                 "groups" => at.children()?.iter().try_for_each(|at| setup.read_scope(Scope::Group(at.name()?), at))?,
@@ -124,7 +127,7 @@ impl Setup {
 
     fn read_overlay(&mut self, scope: &Scope, at: &At<'_>) -> Result<(), Fault> {
         let mut overlay = Overlay::default();
-        for (key, at) in at.fields(&OVERLAY_KEYS)? {
+        for (key, at) in at.fields(&OVERLAY_KEYS)?.into_iter().filter(|(_, at)| *at.node != Node::Null) {
             match key {
                 "description" => overlay.description = at.read(fields::text)?,
                 "note" => overlay.note = at.read(fields::text)?,
@@ -213,6 +216,13 @@ desks:
         let bond = &setup.settings[&Scope::Desk("007".parse().unwrap())];
         assert_eq!(json!(bond)["allow"], json!(["package:rates", "hedge"]));
         assert_eq!((bond.capabilities.as_deref(), bond.deny.as_deref()), (Some(&[][..]), None));
+        for pasted in [
+            format!("```yaml\n{FIRM}```"),
+            FIRM.replace("\n  ", "\n\t").replace("\t  ", "\t\t").replace("\t  ", "\t\t").replace("\t  ", "\t\t"),
+            FIRM.replace("group: ", "group:\u{a0}"),
+        ] {
+            assert_eq!(Setup::read(pasted.as_bytes()).as_ref(), Ok(&setup), "{pasted}");
+        }
         assert_eq!(Setup::read(setup.to_yaml().unwrap().as_bytes()), Ok(setup.clone()));
         assert_eq!(Setup::read(format!("\u{feff}{}", FIRM.replace('\n', "\r\n")).as_bytes()), Ok(setup));
     }

@@ -10,6 +10,7 @@ pub(crate) mod code {
     pub const NO_CLOSING_FENCE: &str = "no-closing-fence";
     pub const UNQUOTED_VALUE: &str = "unquoted-value";
     pub const TAB_INDENT: &str = "tab-indent";
+    pub const NO_BREAK_SPACE: &str = "no-break-space";
     pub const JSON5_VALUE: &str = "json5-value";
     pub const REPEATED_KEY: &str = "repeated-key";
     pub const KEY_SPELLING: &str = "key-spelling";

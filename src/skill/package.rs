@@ -25,6 +25,7 @@ impl PackageManifest {
             let package = toml_file::parse(&text)?.get("package").cloned();
             package.ok_or_else(|| Fault::malformed("there is no [package] table; add one, or remove the file"))?
         } else {
+            let text = text::unfenced(&text).unwrap_or(text);
             yaml::parse_json5(&text).ok_or_else(|| match serde_json::from_str::<serde::de::IgnoredAny>(&text) {
                 Err(error) => Fault::malformed(format!("not valid JSON ({error})")).at(error.line() as u32),
                 Ok(_) => Fault::too_large("nested too deeply; flatten it"),

@@ -40,6 +40,7 @@ pub(crate) fn read(sources: Sources<'_>) -> Result<Reading, Fault> {
     let (mut body, mut headerless) = (String::new(), false);
     if let Some(bytes) = markdown {
         let text = text::decode(bytes).map_err(|fault| fault.within(MARKDOWN))?;
+        let text = text::unfenced(&text).filter(|inner| inner.trim_start().starts_with("---\n")).unwrap_or(text);
         let parts = header::split(&text).map_err(|fault| fault.within(MARKDOWN))?;
         headerless = parts.header.is_none();
         parts.header.into_iter().for_each(|header| fields.add(MARKDOWN, header));

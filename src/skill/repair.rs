@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use super::fields::{is_known_key, is_need_key};
 use super::limits::HEADER_LEVELS;
 use super::node::{Node, same_key};
+use super::text::NO_BREAK_SPACE;
 use super::{Fault, SkipReason, Warning, code, yaml};
 use crate::error::quoted;
 
@@ -22,7 +23,8 @@ pub(super) struct Parsed {
 pub(super) fn parse(header: &str, first: u32) -> Result<Parsed, Fault> {
     let mut lines: Vec<String> = header.lines().map(String::from).collect();
     let mut mender = Mender { anchors: yaml::anchors(header), warnings: Vec::new() };
-    let mut node = match parse_keys(header, first) {
+    let respaced = mender.respace(&mut lines, first).then(|| lines.join("\n") + "\n");
+    let mut node = match parse_keys(respaced.as_deref().unwrap_or(header), first) {
         Err(fault) if fault.reason == SkipReason::MalformedFrontmatter => {
             mender.mend_all(&mut lines, first, 0)?;
             parse_keys(&(lines.join("\n") + "\n"), first)?
@@ -170,6 +172,28 @@ impl Mender<'_> {
             Err(fault) => fault.reason == SkipReason::TooLarge,
             Ok(_) => false,
         }
+    }
+
+    /// YAML takes a no-break space for a letter, so one in a margin would quietly move a key out of `requires`.
+    fn respace(&mut self, lines: &mut [String], first: u32) -> bool {
+        let mut changed = None;
+        for (number, line) in (first..).zip(lines) {
+            let Some(value) =
+                key_of(line).map(|(_, value)| value).or(is_item(line).then(|| line.trim()[1..].trim_start()))
+            else {
+                continue;
+            };
+            let lead = line.trim_end().len() - value.len();
+            if line[..lead].contains(NO_BREAK_SPACE) {
+                *line = line[..lead].replace(NO_BREAK_SPACE, " ") + &line[lead..];
+                changed.get_or_insert(number);
+            }
+        }
+        changed
+            .inspect(|line| {
+                self.warn(code::NO_BREAK_SPACE, *line, "a no-break space stands around a key; use plain spaces".into())
+            })
+            .is_some()
     }
 
     fn mend_all(&mut self, lines: &mut [String], first: u32, level: usize) -> Result<(), Fault> {

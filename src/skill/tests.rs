@@ -38,7 +38,8 @@ fn needs(lines: &str) -> Vec<String> {
 #[test]
 fn every_way_of_saving_a_file_reads_like_the_clean_one() {
     let utf16 = |bytes: fn(u16) -> [u8; 2]| format!("\u{feff}{CLEAN}").encode_utf16().flat_map(bytes).collect();
-    let saved: [Vec<u8>; 10] = [
+    let saved: [Vec<u8>; 11] = [
+        format!("```markdown\n{CLEAN}```\n").into(),
         CLEAN.replace('\n', "\r\n").into(),
         CLEAN.replace('\n', "\r").into(),
         format!("\u{feff}{CLEAN}").into(),
@@ -88,6 +89,8 @@ fn a_repair_gives_the_value_that_was_meant_and_a_warning_with_its_line() {
     }
     let tabs = with_keys("requires:\n\tprograms:\n\t\t- jq").unwrap();
     assert_eq!((&tabs.frontmatter["requires"], codes(&tabs)), (&json!({"programs": ["jq"]}), vec!["tab-indent"]));
+    let pasted = with_keys("requires:\n\u{a0} programs:\u{a0}jq").unwrap();
+    assert_eq!((&pasted.frontmatter["requires"], codes(&pasted)), (&json!({"programs": "jq"}), vec!["no-break-space"]));
     let twice = with_keys("description: Last.").unwrap();
     assert_eq!((twice.skill.manifest.description.as_str(), codes(&twice)), ("Last.", vec!["repeated-key"]));
 }
@@ -203,6 +206,8 @@ fn toml_gives_the_fields_that_it_sets_and_markdown_the_rest() {
         output_key: Some("out".into()),
     };
     assert_eq!((&read.skill.steps[..], manifest.depends.len(), &read.body.bytes[..]), (&[step][..], 1, &b"Do it."[..]));
+    let pasted = format!("```toml\n{}```", toml.replace(" = ", "\u{a0}=\u{a0}"));
+    assert_eq!(read_files(Some(CLEAN.as_bytes()), Some(pasted.as_bytes())).unwrap().skill.manifest, *manifest);
     let fault = read_files(Some(CLEAN.as_bytes()), Some(b"[skill]\nname = oops\n")).unwrap_err();
     assert_eq!((fault.file, fault.line), (Some("skill.toml"), Some(2)));
 }

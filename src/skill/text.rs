@@ -4,6 +4,8 @@ use encoding_rs::{Encoding, UTF_8};
 
 use super::Fault;
 
+pub(super) const NO_BREAK_SPACE: char = '\u{a0}';
+
 /// Decodes UTF-8, or UTF-16 that has a byte-order mark, to text with LF line ends.
 pub(crate) fn decode(bytes: &[u8]) -> Result<String, Fault> {
     let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
@@ -18,6 +20,31 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<String, Fault> {
 
 pub(crate) fn with_lf(text: &str) -> String {
     if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.to_owned() }
+}
+
+/// Blanks the lines of a code fence that is around a whole text, as when it was copied from a chat.
+pub(crate) fn unfenced(text: &str) -> Option<String> {
+    let (opening, rest) = text.trim_start().split_once('\n')?;
+    let marks = &opening[..opening.len() - opening.trim_start_matches('`').len()];
+    let inside = rest.trim_end().strip_suffix(marks).filter(|_| marks.len() >= 3)?;
+    Some("\n".repeat(line_at(text, text.len() - rest.len()) as usize - 1) + inside)
+}
+
+/// Parses a file of keys and values. If that fails, it tries again without what pasting adds: a
+/// code fence, and no-break spaces around keys. Lines keep their numbers.
+pub(crate) fn parse_pasted<T>(text: &str, parse: impl Fn(&str) -> Result<T, Fault>) -> Result<T, Fault> {
+    parse(text).or_else(|fault| {
+        let inner = unfenced(text).unwrap_or_else(|| text.into());
+        // A margin that mixes tabs and spaces could mean two things.
+        let tab = if inner.lines().any(|line| line.starts_with(' ')) { "\t" } else { "  " };
+        let tidy = |line: &str| {
+            let value = line.split_once([':', '=']).map_or(line, |(_, value)| value).trim_start();
+            let (margin, rest) = line[..line.len() - value.len()].split_at(line.len() - line.trim_start().len());
+            (margin.replace('\t', tab) + rest).replace(NO_BREAK_SPACE, " ") + value
+        };
+        let tidied: String = inner.split_inclusive('\n').map(tidy).collect();
+        if tidied == text { Err(fault) } else { parse(&tidied) }
+    })
 }
 
 /// The line, counted from 1, that holds the byte at `offset`.

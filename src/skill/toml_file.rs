@@ -6,15 +6,19 @@ use toml::de::{DeTable, DeValue};
 use super::limits::HEADER_LEVELS;
 use super::node::{Node, same_key};
 use super::repair::Parsed;
-use super::text::line_at;
+use super::text::{line_at, parse_pasted};
 use super::{Call, Fault, Step};
 
 pub(crate) fn parse(text: &str) -> Result<Node, Fault> {
-    table_node(&document(text)?, text, 0)
+    parse_pasted(text, |text| table_node(&document(text)?, text, 0))
 }
 
 /// Reads the `[skill]` table.
 pub(super) fn skill_table(text: &str) -> Result<Parsed, Fault> {
+    parse_pasted(text, read_skill_table)
+}
+
+fn read_skill_table(text: &str) -> Result<Parsed, Fault> {
     let document = document(text)?;
     let found = document.iter().find(|(key, _)| same_key(key.get_ref(), "skill"));
     let Some(DeValue::Table(table)) = found.map(|(_, value)| value.get_ref()) else {
