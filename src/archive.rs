@@ -16,6 +16,7 @@ use crate::error::{Error, Reason, Result, quoted};
 use crate::skill::limits::UPLOAD_BYTES;
 use crate::skill::path::manifest_name;
 use crate::skill::{Digest, package};
+use crate::workspace::read_file;
 
 /// A source, as a folder.
 pub(crate) struct Fetched {
@@ -27,10 +28,28 @@ pub(crate) struct Fetched {
     pub origin: String,
     /// What to call `top` in a message.
     shown: String,
+    is_unpacked: bool,
     _scratch: TempDir,
 }
 
 impl Fetched {
+    /// What a repository has that an archive of it lacks.
+    pub fn gaps(&self) -> impl Iterator<Item = &'static str> {
+        let says = |file: &str, words: &str| {
+            let mut folders =
+                self.folder.ancestors().take_while(|folder| self.is_unpacked && folder.starts_with(&self.top));
+            folders.any(|folder| {
+                read_file(&folder.join(file), 1 << 20)
+                    .is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(words))
+            })
+        };
+        let submodules =
+            says(".gitmodules", "path").then_some("the source has submodules, whose skills are not fetched");
+        let large =
+            says(".gitattributes", "filter=lfs").then_some("the source uses Git LFS, whose files arrive as pointers");
+        submodules.into_iter().chain(large)
+    }
+
     /// A message with the source's name in place of the scratch folder's.
     pub fn readable(&self, message: &str) -> String {
         message.replace(&*self.top.to_string_lossy(), &self.shown)
@@ -115,7 +134,7 @@ pub(crate) fn fetch(source: &Path, git_ref: Option<&str>, inside: Option<&str>) 
     if !folder.is_dir() {
         return Err(Error::new(Reason::PathUnreadable, format!("{shown} has no folder {}", quoted(&inside))));
     }
-    Ok(Fetched { folder, top, origin, shown, _scratch: scratch })
+    Ok(Fetched { is_unpacked: top.starts_with(&scratch), folder, top, origin, shown, _scratch: scratch })
 }
 
 /// The folder that an archive wraps everything in, if it has one.

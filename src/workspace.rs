@@ -33,7 +33,7 @@ pub(crate) use scanner::{Scanner, unreadable};
 
 use crate::catalog::{Package, Place, SharedSkill, Source};
 use crate::error::{Error, Result};
-use crate::skill::{Blob, SkillName, Skip};
+use crate::skill::{Blob, SkillName, Skip, Warning};
 
 /// Where a workspace keeps its packages.
 pub(crate) const PACKAGES: &str = "shared/packages";
@@ -116,6 +116,8 @@ pub(crate) struct Scan {
     pub unnamed: BTreeSet<Source>,
     pub commits: Vec<(Source, String)>,
     pub packages: Vec<Package>,
+    /// About no one skill.
+    pub warnings: Vec<Warning>,
 }
 
 #[derive(Clone)]

@@ -83,8 +83,9 @@ pub(super) fn unpack(entries: &Entries<'_>, top: &Path, inside: &str) -> Result<
             Tally::default().add(file, size).map_err(|fault| about(&quoted(&path), fault))?;
         }
         match kind {
-            Kind::Link(target) if !link_stays_inside(&path, &target) => return Err(leaves("link", name)),
-            Kind::Link(target) => links.push((path, target)),
+            Kind::Link(target) if link_stays_inside(&path, &target) => links.push((path, target)),
+            Kind::Link(_) if is_wanted(&path) => return Err(leaves("link", name)),
+            Kind::Link(_) => {}
             Kind::Special => return Err(damaged(format!("{} is not a regular file", quoted(name)))),
             Kind::Folder => {}
             _ if sizes.insert(path.clone(), size).is_some() => {

@@ -80,8 +80,11 @@ pub(super) fn skip_line(skip: &Skip) -> String {
     problem(&skip.location, skip.line, "skipped", &skip.reason.to_string(), &skip.detail)
 }
 
-pub(super) fn warning_line(location: &str, warning: &Warning) -> String {
-    problem(location, warning.line, "warning", &warning.code, &warning.detail)
+pub(super) fn warning_line(location: Option<&str>, Warning { code, detail, line }: &Warning) -> String {
+    location.map_or_else(
+        || format!("warning: {detail} [{code}]"),
+        |location| problem(location, *line, "warning", code, detail),
+    )
 }
 
 fn table<'a>(skills: impl Iterator<Item = &'a InventorySkill>) -> Done {
@@ -102,10 +105,10 @@ fn table<'a>(skills: impl Iterator<Item = &'a InventorySkill>) -> Done {
 
 fn report(inventory: &Inventory, as_json: bool, strict: bool) -> Done {
     let Inventory { skills, skipped, .. } = inventory;
-    let about_skills =
-        skills.iter().flat_map(|skill| skill.warnings.iter().map(|warning| warning_line(&skill.location, warning)));
-    let about_roots =
-        inventory.warnings.iter().map(|warning| format!("warning: {} [{}]", warning.detail, warning.code));
+    let about_skills = skills
+        .iter()
+        .flat_map(|skill| skill.warnings.iter().map(|warning| warning_line(Some(&skill.location), warning)));
+    let about_roots = inventory.warnings.iter().map(|warning| warning_line(None, warning));
     let warnings = about_skills.chain(about_roots).collect_vec();
     let print = || {
         if as_json {

@@ -56,6 +56,9 @@ impl Install {
             .origin(&fetched.origin)
             .replace(self.replace);
         drop(spinner);
+        fetched
+            .gaps()
+            .for_each(|gap| output::tell(&format!("warning: {gap}; if that matters, install from a full checkout")));
         let names = bundle.names().sorted().join(", ");
         let written =
             send(bundle, |text| fetched.readable(text), async |bundle| admin.install(&bundle, self.why).await).await?;
@@ -115,7 +118,11 @@ impl Remove {
         let outcome = if self.package {
             delete_package(folder, &self.name, &mut note)
         } else {
-            delete_skill(folder, &self.name.parse()?, &mut note)
+            let left = delete_skill(folder, &self.name.parse()?, &mut note);
+            left.map(|left| {
+                left.iter()
+                    .for_each(|skip| output::tell(&format!("warning: left {}, which does not load", skip.location)))
+            })
         };
         // What was deleted is listed even if the rest could not be.
         let listed = match &deleted[..] {

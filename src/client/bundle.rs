@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::catalog::{Scope, Setup, read_optimized};
 use crate::error::{Error, Reason, Result};
 use crate::skill::limits::{FOLDER_DEPTH, MANIFEST_BYTES, UploadTally};
-use crate::skill::{Digest, Fault, SkillName, Skip, Warning, package, path};
+use crate::skill::{Digest, Fault, SkillName, Skip, Warning, code, package, path};
 use crate::wire::pb::part::Part;
 use crate::wire::pb::skill_start::Owner;
 use crate::wire::{file_parts, pb};
@@ -32,6 +32,7 @@ pub struct Bundle {
     skills: Vec<(Option<Owner>, bool, Found)>,
     setup: Setup,
     skipped: Vec<Skip>,
+    warnings: Vec<Warning>,
     pub(super) origin: String,
     pub(super) replace: bool,
     progress: Option<Arc<dyn Fn(u64) + Send + Sync>>,
@@ -92,6 +93,12 @@ impl Bundle {
                     archived,
                 )?;
             }
+            let all = Scanner::new(Roots::default().installed(&folder), false).scan_all()?.found;
+            for found in all.iter().filter(|found| !Path::new(&found.shared.place.path).starts_with(OWN_SKILLS)) {
+                let detail =
+                    format!("{} is not imported: a desk's skills must be in its {OWN_SKILLS}/ folder", found.location);
+                bundle.warnings.push(Warning::new(code::OUT_OF_PLACE, None, detail));
+            }
             bundle.add_overlays(&folder, &[own], Some(&Scope::Desk(desk)), 0)?;
         }
         bundle.add_overlays(top, &[DESKS, "shared", "uploaded"].map(|name| top.join(name)), overlays_for, 0)?;
@@ -128,11 +135,13 @@ impl Bundle {
         &self.skipped
     }
 
-    /// What reading its skills had to say, each with the skill's location.
-    pub fn warnings(&self) -> impl Iterator<Item = (&str, &Warning)> {
-        self.skills.iter().flat_map(|(.., found)| {
-            found.shared.skill.warnings.iter().map(|warning| (found.location.as_str(), warning))
-        })
+    /// What reading it had to say, each with its skill's location if it is about one.
+    pub fn warnings(&self) -> impl Iterator<Item = (Option<&str>, &Warning)> {
+        let skills =
+            self.skills.iter().map(|(.., found)| (Some(found.location.as_str()), &found.shared.skill.warnings));
+        skills
+            .chain([(None, &self.warnings)])
+            .flat_map(|(location, warnings)| warnings.iter().map(move |warning| (location, warning)))
     }
 
     pub(crate) fn overlays(&self) -> usize {
@@ -146,6 +155,7 @@ impl Bundle {
     fn add(&mut self, roots: Roots, owner: impl Fn(&Found) -> Option<Owner>, archived: bool) -> Result<()> {
         let scan = Scanner::new(roots, true).scan_all()?;
         self.skipped.extend(scan.skipped.into_iter().map(|skipped| skipped.skip));
+        self.warnings.extend(scan.warnings);
         for found in scan.found {
             // A skill that was archived and then written again is the new one.
             let owner = owner(&found);

@@ -66,17 +66,21 @@ impl Fields {
         let mut repeated = Vec::new();
         let Node::Map(entries) = parsed.node.tidy(&mut repeated) else { return };
         for (mut key, mut value) in entries {
-            let mut line = None;
+            let mut line = key.contains('.').then(|| line_of(&key)).flatten();
             if is_known_key(&key) || key == "steps" {
                 line = line_of(&key);
                 if key != key.to_lowercase() {
                     self.warn(code::KEY_SPELLING, line, format!("write the key {} in lower case", quoted(&key)));
                     key.make_ascii_lowercase();
                 }
-                if let Some(index) = self.fields.iter().position(|field| same_key(&field.key, &key))
-                    && self.fields.remove(index).file == file
-                {
-                    repeated.push(key.clone());
+                let earlier = self.fields.iter().position(|field| same_key(&field.key, &key));
+                match (earlier.map(|index| self.fields.remove(index)), &mut value) {
+                    (Some(earlier), _) if earlier.file == file => repeated.push(key.clone()),
+                    // The other manifest's metadata may hold what gates the skill.
+                    (Some(Field { value: Node::Map(more), .. }), Node::Map(own)) if key == "metadata" => {
+                        drop(own.splice(0..0, more))
+                    }
+                    _ => {}
                 }
             }
             if let (true, Node::Typed(text)) = (is_among(&key, &TEXT_KEYS), &value) {
@@ -207,6 +211,12 @@ impl Fields {
     }
 
     fn needs(&mut self) -> Result<Vec<Need>, Fault> {
+        let top: Vec<_> = self.fields.iter().map(|field| (field.key.as_str(), &field.value)).collect();
+        if let Some((key, why)) = misplaced(&top) {
+            let field = self.fields.iter().find(|field| field.key == key);
+            let fault = Fault::malformed(why).at(field.and_then(|field| field.line));
+            return Err(field.map_or(fault.clone(), |field| fault.within(field.file)));
+        }
         let mut needs = Vec::new();
         for key in ["requires", "prerequisites"] {
             let mut unknown = Vec::new();
@@ -222,6 +232,34 @@ impl Fields {
         needs.dedup();
         Ok(needs)
     }
+}
+
+/// A need that is valid YAML and yet in the wrong place, where it would gate nothing: the key at fault, and why.
+fn misplaced<'a>(entries: &[(&'a str, &Node)]) -> Option<(&'a str, String)> {
+    let holds_needs = |key: &str| is_among(key, &["requires", "prerequisites"]) || is_among(key, &VENDORS);
+    let belongs_under = |key: &str, next: &str| {
+        (holds_needs(key) && is_need_key(next))
+            || (is_among(key, &VENDORS) && same_key(next, "requires"))
+            || (same_key(key, "metadata") && is_among(next, &VENDORS))
+    };
+    entries.iter().enumerate().find_map(|(index, &(key, value))| {
+        let next = entries.get(index + 1).map(|(next, _)| *next).unwrap_or_default();
+        let why = match key.split_once('.') {
+            Some((outer, inner))
+                if holds_needs(outer) || (same_key(outer, "metadata") && inner.split('.').any(holds_needs)) =>
+            {
+                format!("{} is one key to YAML; indent {} under {outer}", quoted(key), quoted(inner))
+            }
+            _ if *value == Node::Null && belongs_under(key, next) => {
+                format!("{key} is empty, and {next} stands beside it; indent {next} under it")
+            }
+            _ if same_key(key, "metadata") || is_among(key, &VENDORS) => {
+                misplaced(&value.entries().iter().map(|(key, value)| (key.as_str(), value)).collect_vec())?.1
+            }
+            _ => return None,
+        };
+        Some((key, why))
+    })
 }
 
 pub(crate) fn text(node: &Node) -> Shape<String> {
@@ -325,7 +363,7 @@ fn requirements(node: &Node, unknown: &mut Vec<String>) -> Shape<Vec<Need>> {
             needs.extend(each(NeedKind::Program)?);
         } else if is_among(key, &VARIABLE_KEYS) {
             needs.extend(each(NeedKind::Variable)?);
-        } else if is_among(key, &["anybins", "any-bins"]) {
+        } else if is_among(key, &["any-bins"]) {
             needs.extend(one_of(NeedKind::Program, need_names(value)?));
         } else {
             unknown.push(key.clone());

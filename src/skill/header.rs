@@ -10,6 +10,9 @@ use crate::error::quoted;
 /// How many lines from the top a `description:` line is looked for in a file without a header.
 const NEAR_THE_TOP: usize = 10;
 
+/// How far such a file is searched for the rest of a header.
+const HEADER_LINES: usize = 60;
+
 pub(super) struct Markdown<'a> {
     pub header: Option<Parsed>,
     pub body: &'a str,
@@ -22,6 +25,7 @@ pub(super) fn split(text: &str) -> Result<Markdown<'_>, Fault> {
     }
     let (opening, rest) = start.split_once('\n').unwrap_or((start, ""));
     if opening.trim() != "---" {
+        refuse_unopened_header(text)?;
         return Ok(Markdown { header: None, body: without_blank_ends(text) });
     }
     let fence_line = line_at(text, text.len() - start.len());
@@ -36,9 +40,8 @@ pub(super) fn split(text: &str) -> Result<Markdown<'_>, Fault> {
     }
     let mut parsed = repair::parse(header, first)?;
     if closed.is_none() {
-        if let Some((key, _)) = body.lines().find(|line| !line.trim().is_empty()).and_then(key_of)
-            && is_gating_key(key)
-        {
+        let first_block = body.trim_start().lines().take_while(|line| !line.trim().is_empty());
+        if let Some((key, _)) = first_block.filter_map(key_of).find(|(key, _)| is_gate(key)) {
             let detail =
                 format!("the header has no closing `---`, so {} may or may not be in it; add one", quoted(key));
             return Err(Fault::malformed(detail).at(fence_line));
@@ -47,6 +50,33 @@ pub(super) fn split(text: &str) -> Result<Markdown<'_>, Fault> {
         parsed.warnings.push(Warning::new(code::NO_CLOSING_FENCE, Some(fence_line), detail));
     }
     Ok(Markdown { header: Some(parsed), body: without_blank_ends(body) })
+}
+
+/// Prose may begin a line with `Prerequisites:`, but a header's key is in lower case.
+fn is_gate(key: &str) -> bool {
+    is_gating_key(key) && key.starts_with(char::is_lowercase)
+}
+
+/// A header whose opening fence is damaged would be read as instructions, and its skill left ungated.
+fn refuse_unopened_header(text: &str) -> Result<(), Fault> {
+    let mut keys = (1..)
+        .zip(text.lines())
+        .filter_map(|(line, text)| Some((line, key_of(text).filter(|_| !text.starts_with(' '))?.0)));
+    let Some((start, _)) = keys.find(|(_, key)| is_known_key(key)).filter(|(line, _)| *line as usize <= NEAR_THE_TOP)
+    else {
+        return Ok(());
+    };
+    let header =
+        text.lines().skip(start as usize - 1).take_while(|line| line.trim() != "---" && !line.starts_with("```"));
+    let keys: Vec<_> = header.take(HEADER_LINES).filter_map(key_of).map(|(key, _)| key).collect();
+    match keys.iter().find(|key| is_gate(key)).filter(|_| keys.contains(&"name")) {
+        Some(key) => Err(Fault::malformed(format!(
+            "{} is in a header that is not opened; make the file's first line `---`",
+            quoted(key)
+        ))
+        .at(start)),
+        None => Ok(()),
+    }
 }
 
 /// Passes over blank lines and HTML comments, to the start of a line.
@@ -83,9 +113,14 @@ fn at_first_blank(text: &str) -> (&str, &str) {
 fn runs_into_prose(header: &str, first: u32) -> bool {
     let (_, after) = at_first_blank(header);
     let at_margin = || after.lines().filter(|line| line.starts_with(|c: char| !c.is_whitespace()));
+    // `Warning: never trade more.` is valid YAML too.
+    let only_sentences = || {
+        at_margin().filter_map(key_of).map(|(key, _)| key.starts_with(char::is_uppercase)).reduce(|a, b| a && b)
+            == Some(true)
+    };
     at_margin().any(|line| key_of(line).is_none())
         && !at_margin().filter_map(key_of).any(|(key, _)| is_known_key(key) && key.starts_with(char::is_lowercase))
-        && (header.len() > HEADER_BYTES || repair::parse_keys(header, first).is_err())
+        && (header.len() > HEADER_BYTES || only_sentences() || repair::parse_keys(header, first).is_err())
         && (at_margin().any(|line| line.starts_with('#')) || at_margin().all(|line| key_of(line).is_none()))
 }
 

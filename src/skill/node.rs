@@ -13,10 +13,12 @@ pub(crate) enum Node {
     Map(Vec<(String, Node)>),
 }
 
-/// Keys are the same whatever their letter case, and with `_` for `-`.
+/// Keys are the same whatever their letter case, and with `_`, `-` or nothing between their words.
 pub(crate) fn same_key(a: &str, b: &str) -> bool {
-    let fold = |byte: u8| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
-    a.bytes().map(fold).eq(b.bytes().map(fold))
+    fn letters(key: &str) -> impl Iterator<Item = u8> {
+        key.bytes().filter(|byte| !matches!(byte, b'_' | b'-')).map(|byte| byte.to_ascii_lowercase())
+    }
+    letters(a).eq(letters(b))
 }
 
 impl Node {

@@ -26,6 +26,7 @@ pub(crate) mod code {
     pub const REMOVALS_HELD: &str = "removals-held";
     pub const NOT_WATCHED: &str = "not-watched";
     pub const NOT_IMPORTED: &str = "not-imported";
+    pub const OUT_OF_PLACE: &str = "out-of-place";
     pub const NO_SKILLS: &str = "no-skills";
 }
 

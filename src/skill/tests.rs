@@ -104,6 +104,12 @@ fn a_header_that_is_open_or_absent_loads_with_a_warning() {
             "# Steps\nSort it.\n\n---\nMore.",
             "no-closing-fence",
         ),
+        (
+            "---\nname: mail\ndescription: D\n\n# T\nNote: small.\n---\nRest",
+            "D",
+            "# T\nNote: small.\n---\nRest",
+            "no-closing-fence",
+        ),
         ("# Mail\n\ndescription: D\n", "D", "# Mail\n\ndescription: D", "no-header"),
         ("Mail\n====\n\nSorts\nmail.\n\nMore.", "Sorts mail.", "Mail\n====\n\nSorts\nmail.\n\nMore.", "no-header"),
         ("---\nname: mail\n---\n  Indented.", "", "  Indented.", "no-description"),
@@ -189,6 +195,45 @@ fn what_cannot_be_read_is_skipped_and_never_left_ungated() {
     for (bytes, reason) in cases {
         assert_eq!(markdown(bytes).unwrap_err().reason, reason, "{bytes:?}");
     }
+}
+
+#[test]
+fn a_gate_in_the_wrong_place_is_a_skip() {
+    let gated = CLEAN.replace("\n---", "\nrequires:\n  programs: [jq]\n---");
+    let opened = |opening: &str| gated.replacen("---\n", opening, 1);
+    let unclosed = |first: &str| format!("---\nname: mail\n\n{first}\nrequires: {{programs: jq}}\n\nDo it.");
+    let texts = ["", "----\n", "---yaml\n", "# Title\n\n---\n", "```yaml\n"]
+        .map(opened)
+        .into_iter()
+        .chain(["# needs", "version: 1"].map(unclosed));
+    let slips = [
+        "requires:\nprograms: [jq]",
+        "requires.programs: [jq]",
+        "metadata:\n  openclaw:\n    requires:\n    bins: [jq]",
+        "metadata:\n  openclaw:\n  requires: {bins: [jq]}",
+    ];
+    let tomls = [
+        "[requires]\nprograms = ['jq']",
+        "[[steps]]\ntool_name = 'a'",
+        "[[skill.steps]]\ntool_name = 'a'\nrequired_capabilities = ['orders']",
+    ];
+    let tomls = tomls.map(|rest| read_files(None, Some(format!("[skill]\nname = 'mail'\n{rest}").as_bytes())));
+    for (index, outcome) in texts.map(markdown).chain(slips.map(with_keys)).chain(tomls).enumerate() {
+        let fault = outcome.err().unwrap_or_else(|| panic!("case {index} loaded"));
+        assert_eq!((fault.reason, fault.line.is_some()), (SkipReason::MalformedFrontmatter, true), "case {index}");
+    }
+    assert_eq!(markdown(format!("\u{feff}\u{feff}{gated}")).unwrap().skill.manifest.needs.len(), 1);
+    assert!(!with_keys("disableModelInvocation: true").unwrap().skill.manifest.model_invocable);
+    let vendor = CLEAN.replace("\n---", "\nmetadata: {openclaw: {requires: {bins: jq}}}\n---");
+    assert_eq!(
+        read_files(Some(vendor.as_bytes()), Some(b"[skill.metadata]\nowner = 'fx'"))
+            .unwrap()
+            .skill
+            .manifest
+            .needs
+            .len(),
+        1
+    );
 }
 
 #[test]

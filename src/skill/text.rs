@@ -10,7 +10,8 @@ pub(super) const NO_BREAK_SPACE: char = '\u{a0}';
 pub(crate) fn decode(bytes: &[u8]) -> Result<String, Fault> {
     let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
     let (text, damaged) = encoding.decode_without_bom_handling(&bytes[mark..]);
-    let text = with_lf(&text);
+    // A tool that adds a mark may add it to a file that has one.
+    let text = with_lf(text.trim_start_matches('\u{feff}'));
     // A NUL is valid UTF-8, but here it means UTF-16 without its mark, or a binary file.
     match text.find(|c| c == '\0' || (damaged && c == char::REPLACEMENT_CHARACTER)) {
         Some(at) => Err(Fault::unreadable("this is not UTF-8 text; save the file as UTF-8").at(line_at(&text, at))),

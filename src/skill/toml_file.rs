@@ -24,9 +24,18 @@ fn read_skill_table(text: &str) -> Result<Parsed, Fault> {
     let Some(DeValue::Table(table)) = found.map(|(_, value)| value.get_ref()) else {
         return Err(Fault::malformed("there is no [skill] table; add one with a name and a description"));
     };
+    if let Some(key) = document.keys().find(|key| belongs_in_skill(key.get_ref()) || key.get_ref() == "steps") {
+        let detail = format!("{0} is outside [skill], where it does nothing; write skill.{0}", key.get_ref());
+        return Err(Fault::malformed(detail).at(line_at(text, key.span().start)));
+    }
     let known = table.keys().filter(|key| super::fields::is_known_key(key.get_ref()) || key.get_ref() == "steps");
     let lines = known.map(|key| (key.get_ref().to_string(), line_at(text, key.span().start))).collect();
     Ok(Parsed { node: table_node(table, text, 0)?, lines, warnings: Vec::new() })
+}
+
+/// Whether this key would leave the skill ungated if it were passed over.
+fn belongs_in_skill(key: &str) -> bool {
+    super::fields::is_gating_key(key) && !same_key(key, "metadata")
 }
 
 /// Whether a `*.toml` in a root is plainly some other tool's. One that is empty or cut short is not.
@@ -86,6 +95,11 @@ fn step(node: &Node) -> Result<Step, String> {
         Some(None) => Err(format!("{key} must be text")),
         found => Ok(found.flatten().map(str::trim).filter(|text| !text.is_empty())),
     };
+    if let Some((key, _)) = node.entries().iter().find(|(key, _)| belongs_in_skill(key)) {
+        return Err(format!(
+            "{key} is inside the step, where it does nothing; move it above the first [[skill.steps]]"
+        ));
+    }
     let call = match (text("tool_name")?, text("skill_name")?) {
         (Some(tool), None) => Call::Tool(tool.into()),
         (None, Some(skill)) => Call::Skill(skill.parse().map_err(|error| format!("{error}"))?),

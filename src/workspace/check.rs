@@ -57,7 +57,13 @@ impl Scan {
             None => skill,
         });
         let skipped = self.skipped.into_iter().map(|skipped| skipped.skip).collect();
-        Inventory { revision: None, skills: skills.collect(), skipped, packages: self.packages, warnings: Vec::new() }
+        Inventory {
+            revision: None,
+            skills: skills.collect(),
+            skipped,
+            packages: self.packages,
+            warnings: self.warnings,
+        }
     }
 }
 

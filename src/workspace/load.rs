@@ -47,13 +47,16 @@ pub(super) fn load(found: &Files, sink: &mut Sink<'_>) -> Result<Loaded> {
             blobs.into_iter().chain([reading.body.clone()]).try_for_each(sink)?;
             Ok(Loaded::Skill(Box::new(reading)))
         }
-        Err(_) if found.folder.is_none() && toml.is_some_and(is_foreign) => Ok(Loaded::Foreign),
+        Err(_) if found.folder.is_none() && toml.is_some_and(|toml| is_foreign(toml, found.incidental)) => {
+            Ok(Loaded::Foreign)
+        }
         Err(fault) => Ok(Loaded::Fault(fault)),
     }
 }
 
-fn is_foreign(toml: &[u8]) -> bool {
-    text::decode(toml).is_ok_and(|text| toml_file::is_foreign(&text))
+fn is_foreign(toml: &[u8], incidental: bool) -> bool {
+    text::decode(toml)
+        .map_or(incidental, |text| toml_file::is_foreign(&text) || (incidental && !text.contains("[skill]")))
 }
 
 fn read_all(found: &Files) -> Result<(Vec<FileInfo>, Vec<Blob>), Fault> {

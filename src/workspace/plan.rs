@@ -54,6 +54,7 @@ pub(crate) fn plan(layer: &SharedLayer, scan: &Scan, accept_removals: bool) -> P
     let mut plan = Plan::default();
     plan.report.skipped.clone_from(&scan.skipped);
     plan.report.packages.clone_from(&scan.packages);
+    plan.report.warnings.clone_from(&scan.warnings);
     for (_, error) in &scan.failed {
         plan.report.warn(code::ROOT_UNREADABLE, format!("{error}; its skills stay as they were"));
     }

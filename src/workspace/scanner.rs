@@ -14,7 +14,7 @@ use crate::catalog::{Package, Place, SharedSkill, Source, joined};
 use crate::error::{Error, Reason, Result};
 use crate::skill::limits::MANIFEST_BYTES;
 use crate::skill::package::{self, PackageManifest};
-use crate::skill::{Fault, Reading, SkipReason};
+use crate::skill::{Fault, Reading, SkipReason, Warning, code};
 
 /// How often a scan starts again because a link moved under it, before it gives up.
 const ATTEMPTS: usize = 8;
@@ -227,12 +227,24 @@ impl Survey<'_> {
                 }
             }
         }
-        if seen.is_empty() {
-            let astray = self.walker.sites(real, "", folder_name, &mut seen).into_iter();
-            root.sites.extend(astray.filter(|site| !site.manifest(None).is_empty()).map(|site| Site {
-                files: Err(Fault::unreadable("a package's skills must be in its skills/ folder; move this one there")),
-                ..site
-            }));
+        let has_none = seen.is_empty();
+        let remedy = "a package's skills must be in its skills/ folder; move this one there";
+        for site in self
+            .walker
+            .sites(real, "", folder_name, &mut seen)
+            .into_iter()
+            .filter(|site| !site.manifest(None).is_empty())
+        {
+            if has_none {
+                root.sites.push(Site { files: Err(Fault::unreadable(remedy)), ..site });
+            } else {
+                let location = joined(&joined(&root.shown, &site.path), site.manifest(None));
+                self.scan.warnings.push(Warning::new(
+                    code::OUT_OF_PLACE,
+                    None,
+                    format!("{location} is not read: {remedy}"),
+                ));
+            }
         }
         Ok(())
     }

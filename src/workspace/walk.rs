@@ -47,6 +47,8 @@ pub(super) struct Files {
     pub warnings: Vec<Warning>,
     /// The name of the folder, unless the skill is a flat `*.toml`.
     pub folder: Option<String>,
+    /// Whether it is a flat `*.toml` in a folder that is a skill itself, and so most likely a supporting file.
+    pub incidental: bool,
     tally: Tally,
 }
 
@@ -238,7 +240,7 @@ impl<'a> Walker<'a> {
                     }
                     Target::Folder { real, .. } => plain.push_back((real, joined(&path, &name), depth + 1, in_skill)),
                     Target::File { real, stamp } if is_flat => {
-                        let mut files = Files::default();
+                        let mut files = Files { incidental: in_skill, ..Files::default() };
                         let files = files.add(TOML.into(), real, stamp).map(|()| files);
                         sites.push(Site { path: joined(&path, &name), manifests: [None, None], files, opaque: false });
                     }

@@ -231,3 +231,41 @@ fn removing_from_a_workspace_spares_a_nested_skill_and_follows_no_link() {
     firm.fails(1, "remove absent --workspace workspace", "no skill named absent");
     assert_eq!(names(&firm.json("check --workspace workspace")["skills"]), ["inner", "post"]);
 }
+
+#[test]
+fn removing_from_a_workspace_never_reaches_past_a_link_or_into_the_rest_of_a_root() {
+    let firm = Firm::new();
+    let far = put_skill(firm.workspace.join("lib"), "far", "D");
+    symlink(firm.workspace.join("lib"), firm.installed().join("category")).unwrap();
+    firm.fails(1, "remove far --workspace workspace", "reached through a link, so nothing was deleted");
+
+    write(firm.installed().join("SKILL.md"), SKILL);
+    let bystander = write(firm.installed().join("README.md"), "");
+    write(firm.package("p").join("mail/SKILL.md"), "");
+    let output = firm.feed("remove mail --workspace workspace", "");
+    assert_eq!(output.stdout, b"deleted workspace/shared/skills/installed/SKILL.md\n");
+    assert!(String::from_utf8_lossy(&output.stderr).contains("left workspace/shared/packages/p/skills/mail/SKILL.md"));
+    assert!(far.exists() && bystander.exists());
+}
+
+#[test]
+fn what_is_beside_the_skills_of_a_source_does_not_stop_an_install() {
+    let firm = Firm::serving(&[]);
+    let items = [
+        ("s/mail/SKILL.md", Bytes(SKILL)),
+        ("s/mail/ruff.toml", Bytes(b"")),
+        ("other", Link("../x")),
+        (".gitmodules", Bytes(b"path = x")),
+    ];
+    archive(&firm, "a.tar.gz", &items);
+    assert!(
+        String::from_utf8_lossy(&firm.feed("install a.tar.gz --path s/mail", "").stderr).contains("has submodules")
+    );
+    assert_eq!(firm.json("show mail --desk fx")["files"], json!(["ruff.toml"]));
+    put_skill(firm.path("p/skills"), "a", "D");
+    put_skill(firm.path("p/extra"), "b", "D");
+    assert!(
+        String::from_utf8_lossy(&firm.feed("install p --package p", "").stderr)
+            .contains("p/extra/b/SKILL.md is not read")
+    );
+}
