@@ -1,5 +1,6 @@
 //! What a desk sees: resolving a view to a catalog, the difference between two, and the reasons. Pure.
 
+mod access;
 mod diff;
 mod entry;
 mod explain;
@@ -10,10 +11,12 @@ mod resolve;
 mod scope;
 mod selector;
 mod setup;
+mod status;
 
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
+pub use access::{Role, TokenInfo};
 pub(crate) use diff::{Change, changes};
 pub use entry::{Entry, Hidden, HiddenReason, LoadedSkill, Tier};
 pub(crate) use entry::{Resolved, not_found};
@@ -22,10 +25,12 @@ pub use inventory::{Inventory, InventorySkill, Package};
 pub(crate) use layer::{Place, SharedLayer, SharedSkill, Source, joined};
 pub use report::{DeskSummary, Outcome, OwnEntry, ScopeOverlay, Subscriber, Written};
 pub(crate) use resolve::Resolver;
-pub use scope::{FieldChange, Overlay, OverlayChange, Scope, Settings, SettingsChange};
+pub use scope::{DeskState, FieldChange, Overlay, OverlayChange, Scope, Settings, SettingsChange};
 pub(crate) use scope::{OwnSkill, ScopeData};
 pub use selector::Selector;
-pub(crate) use setup::{Setup, read_optimized};
+pub use setup::Setup;
+pub(crate) use setup::read_optimized;
+pub use status::{DeskEffect, RootStatus, SetupPlan, Status, SubscriberPage, SubscriberQuery};
 
 /// The number of a change in the log. An empty store is at revision 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]

@@ -1,6 +1,7 @@
 //! The command line: arguments, output and exit codes. Each family of commands has a file.
 
 mod agent;
+mod apply;
 mod args;
 mod catalog;
 mod desk;
@@ -9,6 +10,8 @@ mod inventory;
 mod output;
 mod overlay;
 mod serve;
+mod status;
+mod token;
 mod transfer;
 
 use std::io::IsTerminal;
@@ -34,7 +37,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Serve(serve::Serve),
+    Serve(Box<serve::Serve>),
     List(catalog::List),
     Watch(catalog::Watch),
     Show(catalog::Show),
@@ -45,6 +48,10 @@ enum Command {
     Overlay(overlay::Overlay),
     #[command(subcommand)]
     Desk(desk::Desk),
+    Apply(apply::Apply),
+    Status(status::Status),
+    #[command(subcommand)]
+    Token(token::Token),
     Check(inventory::Check),
     Inventory(inventory::Listing),
     Locate(inventory::Locate),
@@ -66,6 +73,9 @@ impl Command {
             Self::Agent(command) => command.run().await,
             Self::Overlay(command) => command.run().await,
             Self::Desk(command) => command.run().await,
+            Self::Apply(command) => command.run().await,
+            Self::Status(command) => command.run().await,
+            Self::Token(command) => command.run().await,
             Self::Check(command) => command.run(),
             Self::Inventory(command) => command.run().await,
             Self::Locate(command) => command.run().await,

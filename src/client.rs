@@ -7,6 +7,7 @@ mod call;
 mod admin;
 mod bundle;
 mod catalog;
+mod connect;
 mod desk;
 mod export;
 mod follower;
@@ -14,20 +15,27 @@ mod host;
 mod local;
 mod shared;
 mod subscription;
+mod tokens;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint};
 
 pub use self::admin::Admin;
 pub use self::bundle::Bundle;
 pub use self::catalog::{Catalog, Skills};
+use self::connect::TlsFiles;
 pub use self::desk::Desk;
 pub use self::host::SystemHost;
 pub use self::local::Local;
 pub use self::subscription::{SubscribeOptions, Subscription, Update, Updates};
-use crate::error::{Error, Result};
+pub use self::tokens::NewToken;
+use crate::error::{Error, Reason, Result, TOKEN_PREFIX};
 use crate::skill::{Digest, Host};
 use crate::wire::pb;
 use crate::wire::pb::admin_service_client::AdminServiceClient;
@@ -44,16 +52,46 @@ struct Link {
     /// The server's address, for messages.
     url: String,
     endpoint: Endpoint,
+    tls: TlsFiles,
+    bearer: Bearer,
     /// For every call but watches, each of which has a connection to itself.
     channel: std::sync::OnceLock<Channel>,
     timeout: Duration,
     host: Arc<dyn Host>,
 }
 
+/// Adds the token to each call.
+#[derive(Clone)]
+struct Bearer(Option<AsciiMetadataValue>);
+
+type Transport = InterceptedService<Channel, Bearer>;
+
+impl Bearer {
+    fn new(token: &str) -> Result<Self> {
+        let header = format!("Bearer {token}").parse::<AsciiMetadataValue>().ok().filter(|_| token.is_ascii());
+        let mut header = header.ok_or_else(|| {
+            Error::new(Reason::Unauthenticated, "the token has characters that no token has; copy it again")
+        })?;
+        header.set_sensitive(true);
+        Ok(Self((!token.is_empty()).then_some(header)))
+    }
+}
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: tonic::Request<()>) -> Result<tonic::Request<()>, tonic::Status> {
+        if let Some(header) = &self.0 {
+            request.metadata_mut().insert("authorization", header.clone());
+        }
+        Ok(request)
+    }
+}
+
 /// The settings of a [`Client`] that is not made yet.
 #[must_use]
 pub struct ClientBuilder {
     url: String,
+    token: String,
+    tls: TlsFiles,
     timeout: Duration,
     host: Arc<dyn Host>,
 }
@@ -71,26 +109,57 @@ impl ClientBuilder {
         self
     }
 
+    /// The token to present. White space around it is ignored.
+    pub fn token(mut self, token: impl Into<String>) -> Self {
+        self.token = token.into();
+        self
+    }
+
+    /// Trusts only the CAs in this PEM file, in place of the system's.
+    pub fn ca(mut self, file: impl Into<PathBuf>) -> Self {
+        self.tls.ca = Some(file.into());
+        self
+    }
+
+    /// Presents this client certificate. Both PEM files are read again for each connection.
+    pub fn certificate(mut self, certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        self.tls.identity = Some((certificate.into(), key.into()));
+        self
+    }
+
     /// Checks the settings. Nothing is sent yet.
     pub fn build(self) -> Result<Client> {
-        let url = self.url.trim();
-        let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
+        let Self { url, token, tls, timeout, host } = self;
+        let scheme = if url.contains("://") {
+            ""
+        } else if tls.is_given() {
+            "https://"
+        } else {
+            "http://"
+        };
+        let url = format!("{scheme}{}", url.trim());
         // The text is not repeated: it may be a secret that was given in the wrong place.
-        let refuse = || Error::invalid("the server's address must be like http://127.0.0.1:7420");
+        let refuse =
+            || Error::invalid("the server's address must be like http://127.0.0.1:7420 or https://skills.example:7420");
         let endpoint = Endpoint::from_shared(url.clone()).map_err(|_| refuse())?;
-        let uri = endpoint.uri();
-        if uri.scheme_str() != Some("http") || uri.host().is_none_or(str::is_empty) || url.contains('@') {
-            return Err(refuse());
+        match endpoint.uri().scheme_str() {
+            _ if endpoint.uri().host().is_none_or(|host| host.is_empty() || host.starts_with(TOKEN_PREFIX))
+                || url.contains(['@', '?']) =>
+            {
+                return Err(refuse());
+            }
+            Some("http") if tls.is_given() => {
+                return Err(Error::invalid(format!(
+                    "a CA or a certificate is given, but {url} is not TLS; use https://"
+                )));
+            }
+            Some("https") if tls.is_given() => drop(tls.config()?),
+            Some("http" | "https") => {}
+            _ => return Err(refuse()),
         }
-        let endpoint = endpoint.connect_timeout(self.timeout).tcp_nodelay(true);
-        let endpoint = endpoint.http2_keep_alive_interval(self.timeout).keep_alive_timeout(self.timeout);
-        Ok(Client(Arc::new(Link {
-            url,
-            endpoint,
-            channel: Default::default(),
-            timeout: self.timeout,
-            host: self.host,
-        })))
+        let endpoint = endpoint.connect_timeout(timeout).http2_keep_alive_interval(timeout).keep_alive_timeout(timeout);
+        let bearer = Bearer::new(token.trim().trim_start_matches('\u{feff}'))?;
+        Ok(Client(Arc::new(Link { url, endpoint, tls, bearer, channel: Default::default(), timeout, host })))
     }
 }
 
@@ -102,7 +171,13 @@ impl Client {
 
     /// Like [`Client::new`], with settings.
     pub fn builder(url: impl Into<String>) -> ClientBuilder {
-        ClientBuilder { url: url.into(), timeout: Duration::from_secs(10), host: Arc::new(SystemHost) }
+        ClientBuilder {
+            url: url.into(),
+            token: String::new(),
+            tls: TlsFiles::default(),
+            timeout: Duration::from_secs(10),
+            host: Arc::new(SystemHost),
+        }
     }
 
     /// One desk's catalog and its own skills.
@@ -115,20 +190,25 @@ impl Client {
         Admin(self.clone())
     }
 
-    fn channel(&self) -> Channel {
-        self.0.channel.get_or_init(|| self.0.endpoint.connect_lazy()).clone()
+    fn new_connection(&self) -> Channel {
+        self.0.tls.channel(&self.0.endpoint)
     }
 
-    fn desk_service(&self) -> DeskServiceClient<Channel> {
+    fn channel(&self) -> Channel {
+        self.0.channel.get_or_init(|| self.new_connection()).clone()
+    }
+
+    fn desk_service(&self) -> DeskServiceClient<Transport> {
         self.desk_service_on(self.channel())
     }
 
-    fn desk_service_on(&self, channel: Channel) -> DeskServiceClient<Channel> {
-        DeskServiceClient::new(channel).max_decoding_message_size(MESSAGE_BYTES)
+    fn desk_service_on(&self, channel: Channel) -> DeskServiceClient<Transport> {
+        DeskServiceClient::with_interceptor(channel, self.0.bearer.clone()).max_decoding_message_size(MESSAGE_BYTES)
     }
 
-    fn admin_service(&self) -> AdminServiceClient<Channel> {
-        AdminServiceClient::new(self.channel()).max_decoding_message_size(MESSAGE_BYTES)
+    fn admin_service(&self) -> AdminServiceClient<Transport> {
+        AdminServiceClient::with_interceptor(self.channel(), self.0.bearer.clone())
+            .max_decoding_message_size(MESSAGE_BYTES)
     }
 }
 

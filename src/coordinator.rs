@@ -1,12 +1,13 @@
 //! The coordinator: the single writer, what it publishes, and the reads that are answered from that.
 //!
-//! The edges meet the state only here.
+//! The edges meet the state only here, and every call takes the actor that it is for.
 
 mod importer;
 mod published;
 mod reads;
 mod shared;
 mod survey;
+mod tokens;
 mod writer;
 
 use std::sync::{Arc, OnceLock};
@@ -24,30 +25,12 @@ use self::writer::{Job, Writer};
 use crate::catalog::Written;
 use crate::error::{Error, Reason, Result};
 use crate::skill::{DeskName, Digest};
-use crate::state::{Command, Quota, State};
+use crate::state::{Act, Actor, Command, Quota, State};
 use crate::store::Journal;
 use crate::workspace::RootsReport;
 
 const REASON_BYTES: usize = 4 << 10;
 const REQUEST_ID_BYTES: usize = 128;
-
-/// Who is making a change, as the log will say.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Actor {
-    /// A caller on a server that asks for no token.
-    Anonymous,
-    /// The server itself, following the roots.
-    Importer,
-}
-
-impl Actor {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Anonymous => "anonymous",
-            Self::Importer => "importer",
-        }
-    }
-}
 
 /// A command, with who asks for it and why.
 #[derive(Clone, Debug)]
@@ -64,18 +47,31 @@ pub(crate) struct Coordinator {
     published: Arc<Published>,
     jobs: mpsc::Sender<Job>,
     roots: RwLock<Arc<RootsReport>>,
+    /// The hash of the token in the admin token file.
+    first_admin: Option<Digest>,
     /// Set once an importer is running.
     rescans: OnceLock<mpsc::Sender<importer::Rescan>>,
 }
 
 impl Coordinator {
     /// Loads the state. The future is the writer, which must be run, and ends when the coordinator is dropped.
-    pub async fn open(journal: Arc<Journal>, quota: Quota) -> Result<(Arc<Self>, impl Future<Output = ()>)> {
+    pub async fn open(
+        journal: Arc<Journal>,
+        quota: Quota,
+        first_admin: Option<Digest>,
+    ) -> Result<(Arc<Self>, impl Future<Output = ()>)> {
         let published = Arc::new(Published::new(journal.load().await?));
         let (jobs, queue) = mpsc::channel(writer::GROUP_JOBS);
         let writer = Writer::new(Arc::clone(&journal), Arc::clone(&published), quota);
         Ok((
-            Arc::new(Self { journal, published, jobs, roots: RwLock::default(), rescans: OnceLock::new() }),
+            Arc::new(Self {
+                journal,
+                published,
+                jobs,
+                first_admin,
+                roots: RwLock::default(),
+                rescans: OnceLock::new(),
+            }),
             writer.run(queue),
         ))
     }
@@ -85,6 +81,17 @@ impl Coordinator {
         self.published.state()
     }
 
+    /// The newest durable state, if in that state the actor may do this.
+    pub fn state_for(&self, actor: &Actor, act: Act<'_>) -> Result<Arc<State>> {
+        let state = self.state();
+        state.permit(actor, jiff::Timestamp::now(), act).map(|()| state)
+    }
+
+    /// Raises, changes or clears a warning about the server. `status` shows it, and it is logged once.
+    pub fn notice(&self, code: &'static str, trouble: Option<String>) {
+        self.published.notice(code, trouble);
+    }
+
     /// Wakes the caller after each change that can touch this desk's catalog.
     pub fn wakeup(&self, desk: DeskName) -> Wakeup {
         Wakeup::new(Arc::clone(&self.published), desk)
@@ -92,6 +99,8 @@ impl Coordinator {
 
     /// Answers once the change is durable and published. Dropping the future does not stop the write.
     pub async fn write(&self, write: Write) -> Result<Written> {
+        // The writer checks again, against the state that it decides in.
+        self.state_for(&write.actor, write.command.act())?;
         write.check()?;
         let (answer, answered) = oneshot::channel();
         self.jobs.send(Job { write, answer }).await.map_err(|_| stopping())?;
@@ -100,6 +109,7 @@ impl Coordinator {
 
     /// Reads every file in the roots again, and answers once any change is stored.
     pub async fn rescan(&self, actor: Actor, reason: String, accept_removals: bool) -> Result<Written> {
+        self.state_for(&actor, Act::WriteShared)?;
         let rescans =
             self.rescans.get().ok_or_else(|| Error::invalid("the server was started with no folders to scan"))?;
         let (answer, answered) = oneshot::channel();

@@ -5,6 +5,10 @@ use std::collections::BTreeMap;
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+pub(crate) const RETRY_AFTER: &str = "retry_after_ms";
+/// How every issued token begins, so that it can be kept out of messages and found by secret scanners.
+pub(crate) const TOKEN_PREFIX: &str = "skd_";
+
 /// A refusal or a failure.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -37,6 +41,11 @@ impl Error {
     /// What went wrong, for a person or a model.
     pub fn message(&self) -> &str {
         &self.message
+    }
+
+    /// For [`Reason::LimitReached`], how long to wait.
+    pub fn retry_after(&self) -> Option<std::time::Duration> {
+        self.metadata.get(RETRY_AFTER)?.parse().ok().map(std::time::Duration::from_millis)
     }
 
     /// Facts that go with the reason, such as `matches` for [`Reason::PatchMismatch`].
@@ -98,6 +107,20 @@ reasons! {
     RequestIdReused = "REQUEST_ID_REUSED",
     /// The desk has as many skills or bytes of its own as it may.
     QuotaExceeded = "QUOTA_EXCEEDED",
+    /// The token is missing, unknown, expired or revoked.
+    Unauthenticated = "UNAUTHENTICATED",
+    /// The token's role may not do this.
+    PermissionDenied = "PERMISSION_DENIED",
+    /// The caller is at its limit of streams, writes or bytes. Try again after [`Error::retry_after`].
+    LimitReached = "LIMIT_REACHED",
+    /// The firm declares its desks, and this is not one of them.
+    DeskUndeclared = "DESK_UNDECLARED",
+    /// The desk is retired.
+    DeskRetired = "DESK_RETIRED",
+    /// No token has that id.
+    TokenNotFound = "TOKEN_NOT_FOUND",
+    /// The server has authentication off, so it issues no tokens.
+    AuthenticationOff = "AUTHENTICATION_OFF",
     /// A newer stream has the same desk and subscriber id. Do not reconnect.
     SubscriberReplaced = "SUBSCRIBER_REPLACED",
     /// The server is stopping. Try again.
@@ -114,6 +137,8 @@ reasons! {
     PathUnwritable = "PATH_UNWRITABLE",
     /// No server answered in time.
     Unreachable = "UNREACHABLE",
+    /// A certificate was refused, or only one side speaks TLS.
+    TlsFailed = "TLS_FAILED",
     /// The subscription has been closed.
     Closed = "CLOSED",
     /// A fault in skilldesk, or a reason that this version does not know.
@@ -123,17 +148,28 @@ reasons! {
 impl Reason {
     /// Whether the same call may succeed later, unchanged.
     pub fn is_transient(self) -> bool {
-        matches!(self, Self::ShuttingDown | Self::StoreUnavailable | Self::Unreachable)
+        matches!(self, Self::ShuttingDown | Self::StoreUnavailable | Self::LimitReached | Self::Unreachable)
     }
 }
 
 /// Quotes a caller's text for a message: escaped, on one line, and cut short.
 pub(crate) fn quoted(text: &str) -> String {
     const MOST: usize = 120;
+    let text = &without_tokens(text);
     match text.char_indices().nth(MOST) {
         Some((cut, _)) => format!("{:?}...", &text[..cut]),
         None => format!("{text:?}"),
     }
+}
+
+/// Blanks any token that was typed in the wrong place. Normalising a name turns its `_` into `-`.
+pub(crate) fn without_tokens(text: &str) -> String {
+    let mut pieces = text.split(&TOKEN_PREFIX[..3]);
+    let first = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(first, |safe, piece| {
+        let rest = piece.trim_start_matches(|c: char| c.is_ascii_hexdigit() || c == '_' || c == '-');
+        if piece.len() - rest.len() > 20 { safe + "[a token]" + rest } else { safe + &TOKEN_PREFIX[..3] + piece }
+    })
 }
 
 /// Text as one line that cannot steer a terminal or forge a log entry.

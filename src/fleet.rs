@@ -76,6 +76,7 @@ impl Fleet {
             sent: Revision(0),
             acked: None,
             lagging: true,
+            behind_since: Some(last_contact),
             last_contact,
             hidden: Vec::new(),
         };
@@ -161,6 +162,8 @@ impl Membership {
             if let Some(member) = members.get_mut(&self.key) {
                 change(member, acks);
                 member.info.lagging = member.info.acked.is_none_or(|acked| acked < member.info.sent);
+                member.info.behind_since =
+                    member.info.lagging.then(|| member.info.behind_since.unwrap_or_else(Timestamp::now));
             }
         });
     }

@@ -2,6 +2,8 @@
 
 mod admin;
 mod desk;
+mod gate;
+mod limits;
 mod status;
 mod stream;
 mod upload;
@@ -9,11 +11,15 @@ mod watch;
 
 use std::sync::Arc;
 
+use futures_util::StreamExt;
 use prost::Message;
-use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
-use crate::coordinator::{Actor, Coordinator, Write};
+use self::gate::Call;
+pub(crate) use self::gate::{Connection, Gate};
+pub(crate) use self::limits::Limits;
+use self::stream::Out;
+use crate::coordinator::{Coordinator, Write};
 use crate::error::Result;
 use crate::skill::{Digest, Hasher};
 use crate::state::Command;
@@ -25,13 +31,6 @@ use crate::wire::{given, pb};
 /// The API's descriptors, comments and all, for reflection.
 pub(crate) const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/api.bin"));
 pub(crate) const SERVICES: [&str; 2] = [desk_service_server::SERVICE_NAME, admin_service_server::SERVICE_NAME];
-
-/// The connection that a request came on. The listener puts it in each request's extensions.
-#[derive(Clone, Default)]
-pub(crate) struct Connection {
-    /// Cancelling it closes the connection.
-    pub close: CancellationToken,
-}
 
 /// Implements both services.
 #[derive(Clone)]
@@ -53,6 +52,7 @@ fn fingerprint(request: &impl Message) -> Digest {
 impl Edge {
     async fn write(
         &self,
+        call: Call,
         request: Digest,
         options: Option<pb::WriteOptions>,
         command: Command,
@@ -60,6 +60,12 @@ impl Edge {
         let pb::WriteOptions { reason, request_id } = options.unwrap_or_default();
         // Requests of different kinds can have the same bytes.
         let request = given(request_id).map(|id| (id, Hasher::new(command.action()).digest(&request).finish()));
-        Ok(Some(self.coordinator.write(Write { actor: Actor::Anonymous, reason, request, command }).await?.into()))
+        Ok(Some(self.coordinator.write(Write { actor: call.actor, reason, request, command }).await?.into()))
+    }
+
+    /// A stream that ends when its caller's token does.
+    fn guarded<T: 'static>(&self, Call { actor, .. }: Call, out: Out<T>) -> Result<Out<T>> {
+        let coordinator = Arc::clone(&self.coordinator);
+        Ok(out.map(move |message| coordinator.recheck(&actor).map_err(status::status).and(message)).boxed())
     }
 }

@@ -27,6 +27,7 @@ mod client;
 mod error;
 pub mod prompt;
 mod skill;
+mod tls;
 mod wire;
 mod workspace;
 
@@ -51,13 +52,14 @@ mod store;
 mod watch;
 
 pub use catalog::{
-    Candidate, Cursor, DeskSummary, Entry, Explanation, FieldChange, Hidden, HiddenReason, Inventory, InventorySkill,
-    LoadedSkill, Outcome, Overlay, OverlayChange, OwnEntry, Package, Revision, Rule, Scope, ScopeOverlay, Selector,
-    Settings, SettingsChange, Standing, Subscriber, Tier, Written,
+    Candidate, Cursor, DeskEffect, DeskState, DeskSummary, Entry, Explanation, FieldChange, Hidden, HiddenReason,
+    Inventory, InventorySkill, LoadedSkill, Outcome, Overlay, OverlayChange, OwnEntry, Package, Revision, Role,
+    RootStatus, Rule, Scope, ScopeOverlay, Selector, Settings, SettingsChange, Setup, SetupPlan, Standing, Status,
+    Subscriber, SubscriberPage, SubscriberQuery, Tier, TokenInfo, Written,
 };
 pub use client::{
-    Admin, Bundle, Catalog, Client, ClientBuilder, Desk, Local, Skills, SubscribeOptions, Subscription, SystemHost,
-    Update, Updates, WriteOptions,
+    Admin, Bundle, Catalog, Client, ClientBuilder, Desk, Local, NewToken, Skills, SubscribeOptions, Subscription,
+    SystemHost, Update, Updates, WriteOptions,
 };
 pub use error::{Error, Reason, Result};
 pub use skill::{

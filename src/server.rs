@@ -1,5 +1,6 @@
 //! Wires the coordinator's parts together, starts them, and drains them.
 
+mod certificate;
 mod config;
 mod listener;
 
@@ -14,8 +15,10 @@ use tonic::service::Routes;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
+use self::certificate::Certificate;
+pub use self::certificate::Tls;
 pub use self::config::Config;
-use self::listener::Listener;
+use self::listener::{Door, Listener};
 use crate::coordinator::{Coordinator, Importer, ImporterConfig};
 use crate::error::{Error, Reason, Result};
 use crate::fleet::Fleet;
@@ -43,14 +46,20 @@ impl Server {
     /// Opens the store, reads the roots, and listens. When this returns, the server answers.
     pub async fn start(config: Config) -> Result<Self> {
         config.check()?;
+        let (first_admin, certificate) =
+            (config.first_admin()?, config.tls.clone().map(Certificate::open).transpose()?);
         let journal = Arc::new(Journal::new(SledStore::open(&config.data).await?));
+        let quota = Quota { skills: config.max_own_skills, bytes: config.max_own_bytes };
+        let (coordinator, writer) = Coordinator::open(Arc::clone(&journal), quota, first_admin).await?;
+        config.check_exposure(coordinator.authenticates())?;
         let listener = Listener::bind(config.listen).await?;
         let mut workers = JoinSet::new();
-        let quota = Quota { skills: config.max_own_skills, bytes: config.max_own_bytes };
-        let (coordinator, writer) = Coordinator::open(Arc::clone(&journal), quota).await?;
+        if let Some(certificate) = &certificate {
+            workers.spawn(Arc::clone(certificate).run(Arc::clone(&coordinator)));
+        }
         workers.spawn(writer);
         if !config.roots.is_empty() {
-            let roots = Roots { store: config.data.canonicalize().ok(), ..config.roots };
+            let roots = Roots { store: config.data.canonicalize().ok(), ..config.roots.clone() };
             let following =
                 ImporterConfig { roots, scan_interval: config.scan_interval, use_events: config.use_events };
             workers.spawn(Importer::start(Arc::clone(&coordinator), following).await?.run());
@@ -71,9 +80,20 @@ impl Server {
         }
         let routes = with_reflection(grpc::routes(Arc::clone(&watches)).add_service(health_service))?;
         let mut server = Self { address: listener.address, watches, health, listener: JoinSet::new(), workers };
-        server.listener.spawn(listener.serve(routes.prepare(), server.watches.draining.clone()));
+        let limits = grpc::Limits {
+            streams: config.max_streams,
+            writes_per_second: config.max_write_rate,
+            bytes: config.max_bytes_in_flight,
+        };
+        server.listener.spawn(listener.serve(Door {
+            gate: grpc::Gate::new(routes, Arc::clone(&server.watches.coordinator), limits),
+            certificate,
+            handshake: config.handshake_timeout,
+            streams: config.max_streams,
+            draining: server.watches.draining.clone(),
+        }));
         let state = server.watches.coordinator.state();
-        tracing::info!(revision = %state.head.revision, shared_skills = state.shared.all().count(), "listening on {}", server.address);
+        tracing::info!(revision = %state.head.revision, shared_skills = state.shared.all().count(), tls = config.tls.is_some(), authentication = server.watches.coordinator.authenticates(), "listening on {}", server.address);
         Ok(server)
     }
 

@@ -1,6 +1,8 @@
 //! The coordinator's state. `decide` turns a command into edits, and `apply` turns edits into the
 //! next state. Pure, so the writer, a replica and a restore all reach the same one.
 
+mod access;
+mod apply;
 mod command;
 mod own;
 mod position;
@@ -11,13 +13,15 @@ use std::sync::{Arc, LazyLock};
 
 use imbl::OrdMap;
 
+pub(crate) use access::{Act, Actor, Token, no_token, unknown_token};
+pub(crate) use apply::Apply;
 pub(crate) use command::{Blobs, Command, Decision, Quota};
 pub(crate) use own::{OwnCommand, OwnWrite};
 pub(crate) use position::{Claim, Position};
 pub(crate) use upload::{Owner, Removal, Upload, Uploaded, abridged};
 
 use crate::catalog::{Overlay, OwnSkill, Place, Revision, Scope, ScopeData, Settings, SharedLayer, SharedSkill, View};
-use crate::skill::{DeskName, SkillName};
+use crate::skill::{DeskName, GroupName, SkillName};
 
 /// Everything that is true at one revision. A clone shares all its parts.
 #[derive(Clone, Debug, Default)]
@@ -28,6 +32,8 @@ pub(crate) struct State {
     pub shared: Arc<SharedLayer>,
     /// A scope stays here once it is emptied, to say when that was.
     pub scopes: OrdMap<Scope, Arc<ScopeData>>,
+    /// By id. None is ever removed.
+    pub tokens: OrdMap<String, Arc<Token>>,
 }
 
 /// One thing's new value. `None` removes it.
@@ -37,6 +43,7 @@ pub(crate) enum Edit {
     Own { desk: DeskName, name: SkillName, skill: Option<OwnSkill> },
     Settings { scope: Scope, settings: Arc<Settings> },
     Overlay { scope: Scope, name: SkillName, overlay: Option<Arc<Overlay>> },
+    Token(Arc<Token>),
 }
 
 impl Edit {
@@ -48,12 +55,13 @@ impl Edit {
         Self::Shared { name: skill.skill.name().clone(), place: skill.place.clone(), skill: None }
     }
 
-    /// The desks whose catalogs this edit can change.
+    /// The desks whose streams must look again after this edit.
     pub fn reach(&self) -> Scope {
         match self {
             Self::Shared { .. } => Scope::Firm,
             Self::Own { desk, .. } => Scope::Desk(desk.clone()),
             Self::Settings { scope, .. } | Self::Overlay { scope, .. } => scope.clone(),
+            Self::Token(token) => token.info.role.desk().cloned().map_or(Scope::Firm, Scope::Desk),
         }
     }
 }
@@ -72,6 +80,12 @@ impl State {
         let desk = Arc::clone(self.desk(desk));
         let group = desk.settings.group.clone().map(|group| Arc::clone(self.scope(&Scope::Group(group))));
         View { shared: Arc::clone(&self.shared), firm: Arc::clone(self.scope(&Scope::Firm)), group, desk }
+    }
+
+    /// Whether a group has any settings, overlays or desks.
+    fn has_group(&self, group: &GroupName) -> bool {
+        !self.scope(&Scope::Group(group.clone())).is_bare()
+            || self.scopes.values().any(|data| data.settings.group.as_ref() == Some(group))
     }
 
     /// A scope and those that it inherits from, widest first.
@@ -93,6 +107,7 @@ impl State {
             Edit::Own { name, skill, .. } => set(&mut self.touch(reach, revision).own, name, skill),
             Edit::Settings { settings, .. } => self.touch(reach, revision).settings = settings,
             Edit::Overlay { name, overlay, .. } => set(&mut self.touch(reach, revision).overlays, name, overlay),
+            Edit::Token(token) => drop(self.tokens.insert(token.info.id.clone(), token)),
         }
     }
 

@@ -19,7 +19,7 @@ use crate::coordinator::{Coordinator, stopping};
 use crate::error::{Error, Reason, Result};
 use crate::fleet::{Fleet, Membership};
 use crate::skill::DeskName;
-use crate::state::{Claim, Position};
+use crate::state::{Act, Actor, Claim, Position};
 
 /// About how large a chunk is. A stream's buffers grow to its largest message and stay so.
 pub(crate) const CHUNK_BYTES: usize = 4 << 10;
@@ -39,6 +39,7 @@ pub(crate) struct Watches {
 }
 
 pub(crate) struct Start {
+    pub actor: Actor,
     pub desk: DeskName,
     pub cursor: Option<Claim>,
     /// `None` for an observer.
@@ -90,6 +91,7 @@ impl From<Error> for End {
 
 struct Session<'a> {
     watches: &'a Watches,
+    actor: Actor,
     desk: DeskName,
     membership: Option<Membership>,
     out: mpsc::Sender<Outgoing>,
@@ -105,8 +107,15 @@ impl Watches {
         incoming: impl Stream<Item = Result<Incoming>>,
         out: mpsc::Sender<Outgoing>,
     ) -> End {
-        let (membership, replaced) = start.subscriber.map(|id| self.fleet.join(start.desk.clone(), id)).unzip();
-        let session = Session { watches: self, desk: start.desk, membership, out, told: AtomicU64::new(0) };
+        if let Err(error) = self.coordinator.state_for(&start.actor, Act::ReadCatalog(&start.desk)) {
+            return error.into();
+        }
+        // One who may only read must not pose as the desk, or displace its subscriber.
+        let subscriber =
+            start.subscriber.filter(|_| self.coordinator.state_for(&start.actor, Act::Subscribe(&start.desk)).is_ok());
+        let (membership, replaced) = subscriber.map(|id| self.fleet.join(start.desk.clone(), id)).unzip();
+        let session =
+            Session { watches: self, actor: start.actor, desk: start.desk, membership, out, told: AtomicU64::new(0) };
         let replaced = async {
             match replaced {
                 Some(replaced) => drop(replaced.await),
@@ -156,6 +165,7 @@ impl<'a> Session<'a> {
     async fn send(&self, cursor: Option<Claim>) -> Result<Infallible, End> {
         let Watches { coordinator, gate, heartbeat, .. } = self.watches;
         let mut wakeup = coordinator.wakeup(self.desk.clone());
+        let expiry = coordinator.expiry(&self.actor);
         let permit = gate.acquire().await.map_err(|_| stopping())?;
         // What is boxed here is large and short-lived, and an idle stream should not pay for it.
         let (mut held, kind) = Box::pin(self.starting_point(cursor)).await?;
@@ -169,7 +179,7 @@ impl<'a> Session<'a> {
             loop {
                 tokio::select! {
                     () = wakeup.changed() => {}
-                    () = sleep_until(due) => {}
+                    () = sleep_until(expiry.map_or(due, |end| due.min(Instant::now() + time_until(end).min(*heartbeat)))) => {}
                 }
                 let sent;
                 (position, sent) = Box::pin(self.catch_up(&mut held, Kind::Difference, &mut None)).await?;
@@ -204,7 +214,8 @@ impl<'a> Session<'a> {
     async fn catch_up(&self, held: &mut View, kind: Kind, place: &mut Place<'a>) -> Result<(Position, bool), End> {
         drop(self.room(place).await?);
         let (position, view) = {
-            let state = self.watches.coordinator.state();
+            // Every revocation wakes the streams that it touches, so this is where they end.
+            let state = self.watches.coordinator.state_for(&self.actor, Act::ReadCatalog(&self.desk))?;
             (state.head, state.view(&self.desk))
         };
         let revision = position.revision;
@@ -243,6 +254,10 @@ impl<'a> Session<'a> {
         }
         timeout(self.watches.stall, self.out.reserve()).await.map_err(|_| End::Stalled)?.map_err(|_| End::Closed)
     }
+}
+
+fn time_until(time: jiff::Timestamp) -> Duration {
+    time.duration_since(jiff::Timestamp::now()).try_into().unwrap_or_default()
 }
 
 /// The next items, up to about [`CHUNK_BYTES`] of them.

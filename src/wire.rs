@@ -2,6 +2,7 @@
 //!
 //! They stay private, so that a new field or a new prost breaks no program.
 
+mod access;
 mod admin;
 mod shared;
 mod skill;
@@ -11,6 +12,7 @@ use std::marker::PhantomData;
 use tonic::codec::BufferSettings;
 use tonic_prost::{ProstCodec, ProstDecoder, ProstEncoder};
 
+pub(crate) use self::admin::{time, timestamp};
 pub(crate) use self::shared::file_parts;
 use crate::error::{Error, Reason, Result, quoted};
 use crate::skill::SkillName;
@@ -22,6 +24,8 @@ pub(crate) mod pb {
 
 /// The domain of every `google.rpc.ErrorInfo` that the server sends.
 pub(crate) const ERROR_DOMAIN: &str = "skilldesk";
+/// The largest message that a server takes.
+pub(crate) const REQUEST_BYTES: usize = 4 << 20;
 /// The most bytes of a file that one message carries.
 pub(crate) const PIECE_BYTES: usize = 64 << 10;
 
@@ -51,6 +55,15 @@ where
     fn decoder(&mut self) -> Self::Decoder {
         ProstCodec::<T, U>::raw_decoder(BufferSettings::new(256, 1024))
     }
+}
+
+/// The error that a status stands for, if it is one of ours.
+pub(crate) fn error_in(status: &tonic::Status) -> Option<Error> {
+    let info = tonic_types::StatusExt::get_details_error_info(status).filter(|info| info.domain == ERROR_DOMAIN)?;
+    let known = Reason::ALL.iter().copied().find(|reason| reason.as_str() == info.reason);
+    let guess = if status.code() == tonic::Code::Unavailable { Reason::Unreachable } else { Reason::Internal };
+    let error = Error::new(known.unwrap_or(guess), status.message());
+    Some(info.metadata.into_iter().fold(error, |error, (key, value)| error.with(key, value)))
 }
 
 /// A field that must be there.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Cursor, Entry, Hidden, Overlay, Revision, Scope, Standing};
+use super::{Cursor, DeskState, Entry, Hidden, Overlay, Revision, Scope, Standing};
 use crate::skill::{DeskName, Digest, GroupName, SkillName};
 
 /// The answer to a write, given once it is on disk and visible to every read.
@@ -68,6 +68,8 @@ pub struct DeskSummary {
     pub name: DeskName,
     /// The group that it is in.
     pub group: Option<GroupName>,
+    /// Whether it is declared or retired.
+    pub state: Option<DeskState>,
     /// How many skills of its own it has, archived ones aside.
     pub own_skills: u32,
     /// How many overlays of its own it has.
@@ -90,8 +92,10 @@ pub struct Subscriber {
     pub sent: Revision,
     /// The revision that it last acknowledged.
     pub acked: Option<Revision>,
-    /// Whether it has been sent an update that it has not acknowledged.
+    /// Whether it lacks a change: one that it has not acknowledged, or one made since it dropped off.
     pub lagging: bool,
+    /// While it lags: when it was sent the oldest update that it has not acknowledged, or dropped off.
+    pub behind_since: Option<Timestamp>,
     /// When it last connected, acknowledged or dropped off.
     pub last_contact: Timestamp,
     /// The skills that its host hides, as of its last ack.

@@ -40,6 +40,21 @@ pub struct Settings {
     pub deny: Option<Vec<Selector>>,
     /// The capabilities that skills may want. The narrowest list wins. With none, all are granted.
     pub capabilities: Option<Vec<String>>,
+    /// Whether a desk that is not declared is an error. Only the firm has this.
+    pub declared_desks_only: Option<bool>,
+    /// What the firm has said of a desk. It is not inherited.
+    pub state: Option<DeskState>,
+}
+
+/// What the firm has said of a desk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum DeskState {
+    /// It is one of the firm's.
+    Declared,
+    /// It is served no more, and its tokens are revoked. Its skills, settings and history stay.
+    Retired,
 }
 
 /// An adjustment of one skill, kept apart from it so that it survives updates.
@@ -57,12 +72,14 @@ pub struct Overlay {
 impl Settings {
     /// These settings, with `other`'s fields for those that are unset.
     pub(crate) fn or(self, other: &Self) -> Self {
-        let Self { group, allow, deny, capabilities } = other.clone();
+        let Self { group, allow, deny, capabilities, declared_desks_only, state } = other.clone();
         Self {
             group: self.group.or(group),
             allow: self.allow.or(allow),
             deny: self.deny.or(deny),
             capabilities: self.capabilities.or(capabilities),
+            declared_desks_only: self.declared_desks_only.or(declared_desks_only),
+            state: self.state.or(state),
         }
     }
 }
@@ -130,6 +147,10 @@ pub struct SettingsChange {
     pub deny: FieldChange<Vec<Selector>>,
     /// See [`Settings::capabilities`].
     pub capabilities: FieldChange<Vec<String>>,
+    /// See [`Settings::declared_desks_only`].
+    pub declared_desks_only: FieldChange<bool>,
+    /// See [`Settings::state`].
+    pub state: FieldChange<DeskState>,
 }
 
 impl SettingsChange {
@@ -140,6 +161,8 @@ impl SettingsChange {
             allow: self.allow.applied_to(&old.allow),
             deny: self.deny.applied_to(&old.deny),
             capabilities: self.capabilities.applied_to(&old.capabilities),
+            declared_desks_only: self.declared_desks_only.applied_to(&old.declared_desks_only),
+            state: self.state.applied_to(&old.state),
         }
     }
 }

@@ -6,18 +6,22 @@ use std::fmt::Display;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::{Overlay, Scope, Settings};
+use super::{DeskState, Overlay, Scope, Settings};
 use crate::error::quoted;
 use crate::skill::node::{Node, same_key};
 use crate::skill::{Fault, SkillName, fields, text, toml_file, yaml};
 
 const TOP_KEYS: [&str; 3] = ["firm", "groups", "desks"];
-const SCOPE_KEYS: [&str; 5] = ["group", "allow", "deny", "capabilities", "overlays"];
+const SCOPE_KEYS: [&str; 7] = ["group", "allow", "deny", "capabilities", "overlays", "declared-desks-only", "state"];
 const OVERLAY_KEYS: [&str; 3] = ["description", "note", "examples"];
 
+/// A firm's settings and overlays, as [`Admin::apply`](crate::Admin::apply) takes them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Setup {
+#[non_exhaustive]
+pub struct Setup {
+    /// Each scope's settings. A desk that is here is declared.
     pub settings: BTreeMap<Scope, Settings>,
+    /// Each scope's overlay of each skill.
     pub overlays: BTreeMap<(Scope, SkillName), Overlay>,
 }
 
@@ -82,13 +86,25 @@ fn parsed<T: std::str::FromStr<Err: Display>>(text: &str) -> Result<T, String> {
     text.parse().map_err(|why| format!("{why}"))
 }
 
+fn desk_state(node: &Node) -> Result<DeskState, &'static str> {
+    match node.text().map(|text| text.trim().to_lowercase()).as_deref() {
+        Some("declared") => Ok(DeskState::Declared),
+        Some("retired") => Ok(DeskState::Retired),
+        _ => Err("it must be declared or retired"),
+    }
+}
+
 fn selectors(node: &Node) -> Result<Vec<super::Selector>, String> {
     fields::list(node)?.iter().map(|item| parsed(item)).collect()
 }
 
 impl Setup {
-    /// Reads the YAML form.
-    pub fn read(bytes: &[u8]) -> Result<Self, Fault> {
+    /// Reads the YAML form. An error names the line.
+    pub fn from_yaml(bytes: impl AsRef<[u8]>) -> crate::Result<Self> {
+        Self::read(bytes.as_ref()).map_err(|fault| crate::Error::invalid(fault.to_string()))
+    }
+
+    pub(crate) fn read(bytes: &[u8]) -> Result<Self, Fault> {
         text::parse_pasted(&text::decode(bytes)?, Self::parse)
     }
 
@@ -114,6 +130,10 @@ impl Setup {
         for (key, at) in at.fields(&SCOPE_KEYS)? {
             match key {
                 "group" if !matches!(scope, Scope::Desk(_)) => return Err(at.fault("only a desk can join a group")),
+                "state" if !matches!(scope, Scope::Desk(_)) => return Err(at.fault("only a desk has a state")),
+                "declared-desks-only" if scope != Scope::Firm => return Err(at.fault("only the firm has this")),
+                "declared-desks-only" => settings.declared_desks_only = at.read(fields::flag)?,
+                "state" => settings.state = at.read(desk_state)?,
                 "group" => settings.group = at.read(|node| parsed(&fields::text(node)?))?,
                 "allow" => settings.allow = at.read(selectors)?,
                 "deny" => settings.deny = at.read(selectors)?,
@@ -141,7 +161,7 @@ impl Setup {
     }
 
     /// The YAML form, which [`Setup::read`] reads back as it was.
-    pub fn to_yaml(&self) -> Result<String, Fault> {
+    pub(crate) fn to_yaml(&self) -> Result<String, Fault> {
         fn slot<'a>(document: &'a mut Value, scope: &Scope) -> &'a mut Value {
             match scope {
                 Scope::Firm => &mut document["firm"],

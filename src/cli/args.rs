@@ -1,5 +1,6 @@
 //! The arguments that several commands share.
 
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use clap::Args;
 use super::output::Failure;
 use crate::catalog::{FieldChange, Scope};
 use crate::client::{Client, Desk, WriteOptions};
+use crate::error::Reason;
 use crate::skill::{DeskName, GroupName};
 
 const COMMON: &str = "Common options";
@@ -17,6 +19,18 @@ pub(super) struct Common {
     /// The coordinator's address
     #[arg(help_heading = COMMON, long, value_name = "URL", env = "SKILLDESK_SERVER", default_value = "http://127.0.0.1:7420")]
     server: String,
+    /// The token to present. The variable keeps it out of the list of processes
+    #[arg(help_heading = COMMON, long, env = "SKILLDESK_TOKEN", hide_env_values = true, allow_hyphen_values = true)]
+    token: Option<String>,
+    /// Trusts only the CAs in this PEM file, in place of the system's
+    #[arg(help_heading = COMMON, long, value_name = "FILE", env = "SKILLDESK_CA")]
+    ca: Option<PathBuf>,
+    /// A client certificate, for a server that wants one
+    #[arg(help_heading = COMMON, long, value_name = "FILE", env = "SKILLDESK_CERT", requires = "key")]
+    cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(help_heading = COMMON, long, value_name = "FILE", env = "SKILLDESK_KEY", requires = "cert")]
+    key: Option<PathBuf>,
     /// How long the server may stay silent
     #[arg(help_heading = COMMON, long, value_name = "TIME", env = "SKILLDESK_TIMEOUT", default_value = "10s", value_parser = duration)]
     timeout: Duration,
@@ -27,7 +41,17 @@ pub(super) struct Common {
 
 impl Common {
     pub fn client(&self) -> Result<Client, Failure> {
-        Client::builder(&self.server).timeout(self.timeout).build().map_err(Failure::usage)
+        let mut builder =
+            Client::builder(&self.server).timeout(self.timeout).token(self.token.clone().unwrap_or_default());
+        if let Some(ca) = &self.ca {
+            builder = builder.ca(ca);
+        }
+        if let (Some(certificate), Some(key)) = (&self.cert, &self.key) {
+            builder = builder.certificate(certificate, key);
+        }
+        builder.build().map_err(|error| {
+            if error.reason() == Reason::InvalidArgument { Failure::usage(error) } else { error.into() }
+        })
     }
 }
 

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::args::{Common, ForScope, Why, change, items};
 use super::output::{self, Done};
-use crate::catalog::{Scope, Settings, SettingsChange};
-use crate::skill::GroupName;
+use crate::catalog::{DeskState, Scope, Settings, SettingsChange};
+use crate::skill::{DeskName, GroupName};
 
 /// Chooses which skills the firm, a group or a desk sees
 #[derive(Subcommand)]
@@ -24,6 +24,19 @@ pub(super) enum Desk {
     /// Lists the desks that have settings, overlays, skills or subscribers
     #[command(after_help = "Example:\n  skilldesk desk list")]
     List(Common),
+    /// Stops serving a desk. Its tokens and streams end; its skills, settings and history stay
+    #[command(
+        after_help = "`desk set --declare` brings it back, with no tokens.\n\nExample:\n  skilldesk desk retire --desk fx --reason 'merged into macro'"
+    )]
+    Retire {
+        /// The desk. It is never taken from the environment
+        #[arg(long)]
+        desk: DeskName,
+        #[command(flatten)]
+        why: Why,
+        #[command(flatten)]
+        common: Common,
+    },
 }
 
 /// Replaces the settings that are given, and keeps the rest
@@ -44,8 +57,14 @@ pub(super) struct Set {
     /// Puts the desk in this group
     #[arg(long, value_name = "GROUP", group = "fields")]
     join: Option<GroupName>,
+    /// Declares the desk, or brings a retired one back
+    #[arg(long, group = "fields")]
+    declare: bool,
+    /// Whether a desk that is not declared is an error. Only for the firm
+    #[arg(long, value_name = "on|off", group = "fields", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
+    declared_desks_only: Option<bool>,
     /// Makes a field inherited again
-    #[arg(long, value_name = "FIELD", value_delimiter = ',', group = "fields", value_parser = ["allow", "deny", "capabilities", "group"])]
+    #[arg(long, value_name = "FIELD", value_delimiter = ',', group = "fields", value_parser = ["allow", "deny", "capabilities", "group", "declared-desks-only"])]
     unset: Vec<String>,
     #[command(flatten)]
     scope: ForScope,
@@ -58,12 +77,25 @@ pub(super) struct Set {
 impl Desk {
     pub async fn run(self) -> Done {
         match self {
-            Self::Set(Set { allow, deny, capabilities, join, unset, scope, why, common }) => {
+            Self::Set(Set {
+                allow,
+                deny,
+                capabilities,
+                join,
+                declare,
+                declared_desks_only,
+                unset,
+                scope,
+                why,
+                common,
+            }) => {
                 let change = SettingsChange {
                     group: change("group", join, &unset)?,
                     allow: change("allow", items(allow)?, &unset)?,
                     deny: change("deny", items(deny)?, &unset)?,
                     capabilities: change("capabilities", items(capabilities)?, &unset)?,
+                    declared_desks_only: change("declared-desks-only", declared_desks_only, &unset)?,
+                    state: change("state", declare.then_some(DeskState::Declared), &unset)?,
                 };
                 output::written(
                     &common.client()?.admin().update_settings(&scope.scope()?, &change, why).await?,
@@ -72,6 +104,9 @@ impl Desk {
             }
             Self::Show { scope, common } => {
                 show(&common.client()?.admin().settings(&scope.scope()?).await?, common.json)
+            }
+            Self::Retire { desk, why, common } => {
+                output::written(&common.client()?.admin().retire(desk.as_str(), why).await?, common.json)
             }
             Self::List(common) => {
                 let desks = common.client()?.admin().desks().await?;
@@ -83,13 +118,14 @@ impl Desk {
                         [desk.own_skills, desk.overlays, desk.subscribers].map(|count| count.to_string());
                     [
                         desk.name.to_string(),
+                        desk.state.map_or("-".into(), output::word),
                         desk.group.map_or("-".into(), |group| group.to_string()),
                         own,
                         overlays,
                         subscribers,
                     ]
                 });
-                output::table(["DESK", "GROUP", "OWN SKILLS", "OVERLAYS", "SUBSCRIBERS"], rows)
+                output::table(["DESK", "STATE", "GROUP", "OWN SKILLS", "OVERLAYS", "SUBSCRIBERS"], rows)
             }
         }
     }
@@ -112,7 +148,7 @@ fn show(scopes: &[(Scope, Settings)], as_json: bool) -> Done {
                 Value::String(text) => text.clone(),
                 other => other.to_string(),
             };
-            rows.push([scope.to_string(), field.clone(), value]);
+            rows.push([scope.to_string(), field.replace('_', "-"), value]);
         }
     }
     output::table(["SCOPE", "FIELD", "VALUE"], rows)

@@ -7,7 +7,7 @@ use std::path::Path;
 use super::output::Failure;
 use crate::skill::text;
 
-fn shown(path: &Path) -> String {
+pub(super) fn shown(path: &Path) -> String {
     if path == "-" { "stdin".into() } else { path.display().to_string() }
 }
 

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::catalog::{Entry, Outcome, Scope, Tier, Written};
-use crate::error::{Error, Reason, escaped, printable};
+use crate::error::{Error, Reason, escaped, printable, without_tokens};
 
 pub(super) type Done = Result<(), Failure>;
 
@@ -39,7 +39,9 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error.reason() {
-            Reason::Unreachable | Reason::ShuttingDown | Reason::PathUnreadable => Self::usage(error),
+            Reason::Unreachable | Reason::TlsFailed | Reason::ShuttingDown | Reason::PathUnreadable => {
+                Self::usage(error)
+            }
             _ => Self::refused(error),
         }
     }
@@ -47,7 +49,7 @@ impl From<Error> for Failure {
 
 /// One line on stderr.
 pub(super) fn tell(message: &str) {
-    let _ = writeln!(io::stderr(), "{}", printable(message));
+    let _ = writeln!(io::stderr(), "{}", printable(&without_tokens(message)));
 }
 
 /// Bytes on stdout, as they are. A reader that has left ends the command, and is no error.
@@ -129,6 +131,10 @@ pub(super) fn merged(mut object: Value, more: Value) -> Value {
         object.extend(more);
     }
     object
+}
+
+pub(super) fn time(time: jiff::Timestamp) -> String {
+    format!("{time:.0}")
 }
 
 /// A fixed word, as JSON spells it.

@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use clap::builder::BoolishValueParser;
 
 use super::args::duration;
 use super::interrupted;
 use super::output::{Done, Failure};
 use crate::error::Reason;
-use crate::server::{Config, Server};
+use crate::server::{Config, Server, Tls};
 use crate::workspace::Roots;
 
 /// Runs the coordinator
@@ -29,11 +30,48 @@ pub(super) struct Serve {
     /// The store's folder, made if it is absent
     #[arg(long, value_name = "DIR", env = "SKILLDESK_DATA", default_value = "skilldesk-data")]
     data: PathBuf,
-    /// A loopback address and a port
+    /// A host and a port. Beyond loopback it wants both TLS and authentication
     #[arg(long, value_name = "ADDR", env = "SKILLDESK_LISTEN", default_value = "127.0.0.1:7420", value_parser = address)]
     listen: SocketAddr,
     #[command(flatten)]
+    access: Access,
+    #[command(flatten)]
     tuning: Tuning,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Access")]
+struct Access {
+    /// Turns authentication on. The token in this file is the first admin's
+    #[arg(long, value_name = "FILE", env = "SKILLDESK_ADMIN_TOKEN_FILE")]
+    admin_token_file: Option<PathBuf>,
+    /// Turns TLS on: the server's certificate chain, in PEM. A renewed one is picked up with no restart
+    #[arg(long, value_name = "FILE", env = "SKILLDESK_TLS_CERT", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "FILE", env = "SKILLDESK_TLS_KEY", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Makes each client present a certificate that a CA in this file has signed
+    #[arg(long, value_name = "FILE", env = "SKILLDESK_TLS_CLIENT_CA", requires = "tls_cert")]
+    tls_client_ca: Option<PathBuf>,
+    /// Listens beyond loopback without TLS, as behind a mesh that ends TLS
+    #[arg(long, env = "SKILLDESK_INSECURE_NO_TLS", value_parser = BoolishValueParser::new())]
+    insecure_no_tls: bool,
+    /// Listens beyond loopback without authentication, so that every caller is an admin
+    #[arg(long, env = "SKILLDESK_INSECURE_NO_AUTH", value_parser = BoolishValueParser::new())]
+    insecure_no_auth: bool,
+    /// How many calls and streams one caller may have open. A caller is a token, or else a connection
+    #[arg(long, value_name = "N", env = "SKILLDESK_MAX_STREAMS", default_value_t = 4096)]
+    max_streams: u32,
+    /// How many writes a second one caller may make
+    #[arg(long, value_name = "N", env = "SKILLDESK_MAX_WRITE_RATE", default_value_t = 1000)]
+    max_write_rate: u32,
+    /// How many MiB of messages and files one caller may have in the server's memory
+    #[arg(long, value_name = "N", env = "SKILLDESK_MAX_MIB_IN_FLIGHT", default_value_t = 256)]
+    max_mib_in_flight: u32,
+    /// How long a new connection has to finish its handshakes and make a call that is let in
+    #[arg(long, value_name = "TIME", env = "SKILLDESK_HANDSHAKE_TIMEOUT", default_value = "10s", value_parser = duration)]
+    handshake_timeout: Duration,
 }
 
 #[derive(Args)]
@@ -43,7 +81,7 @@ struct Tuning {
     #[arg(long, value_name = "TIME", env = "SKILLDESK_SCAN_INTERVAL", default_value = "30s", value_parser = duration)]
     scan_interval: Duration,
     /// Relies on the periodic scan alone, and uses no inotify watches
-    #[arg(long, env = "SKILLDESK_NO_EVENTS", value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(long, env = "SKILLDESK_NO_EVENTS", value_parser = BoolishValueParser::new())]
     no_events: bool,
     /// The longest that a watch stays silent
     #[arg(long, value_name = "TIME", env = "SKILLDESK_HEARTBEAT", default_value = "10s", value_parser = duration)]
@@ -87,11 +125,23 @@ impl Serve {
     fn config(self) -> Result<Config, Failure> {
         let (installed, allow_links) =
             (folders(self.skills, "SKILLDESK_SKILLS")?, folders(self.allow_links, "SKILLDESK_ALLOW_LINKS")?);
-        let tuning = self.tuning;
+        let Self { access, tuning, .. } = self;
         Ok(Config {
             roots: Roots { workspace: self.workspace, installed, allow_links, ..Roots::default() },
             data: self.data,
             listen: self.listen,
+            tls: access.tls_cert.zip(access.tls_key).map(|(certificate, key)| Tls {
+                certificate,
+                key,
+                client_ca: access.tls_client_ca,
+            }),
+            admin_token_file: access.admin_token_file,
+            insecure_no_tls: access.insecure_no_tls,
+            insecure_no_auth: access.insecure_no_auth,
+            max_streams: access.max_streams,
+            max_write_rate: access.max_write_rate,
+            max_bytes_in_flight: u64::from(access.max_mib_in_flight) << 20,
+            handshake_timeout: access.handshake_timeout,
             scan_interval: tuning.scan_interval,
             use_events: !tuning.no_events,
             heartbeat: tuning.heartbeat,

@@ -1,9 +1,12 @@
 //! The admin's calls about scopes and the fleet.
 
 use super::{Client, WriteOptions};
-use crate::catalog::{DeskSummary, OverlayChange, Scope, ScopeOverlay, Settings, SettingsChange, Subscriber, Written};
+use crate::catalog::{
+    DeskState, DeskSummary, FieldChange, OverlayChange, Revision, Scope, ScopeOverlay, Settings, SettingsChange, Setup,
+    SetupPlan, Status, SubscriberPage, SubscriberQuery, Written,
+};
 use crate::error::Result;
-use crate::wire::{each, pb};
+use crate::wire::{each, given, pb, required};
 
 /// Shared skills, settings, overlays, and the state of the fleet.
 #[derive(Clone)]
@@ -60,10 +63,47 @@ impl Admin {
         each(chunks.into_iter().flat_map(|chunk| chunk.overlays).collect())
     }
 
-    /// The subscribers of one desk or of all: the connected ones, and those that dropped off lately.
-    pub async fn subscribers(&self, desk: Option<&str>) -> Result<Vec<Subscriber>> {
-        let request = || pb::ListSubscribersRequest { desk: desk.unwrap_or_default().into() };
-        let chunks = call!(self.0, all, admin_service.list_subscribers(request()))?;
-        each(chunks.into_iter().flat_map(|chunk| chunk.subscribers).collect())
+    /// One page of subscribers: the connected ones, and those that dropped off lately.
+    pub async fn subscribers(&self, query: &SubscriberQuery) -> Result<SubscriberPage> {
+        let chunks =
+            call!(self.0, all, admin_service.list_subscribers(pb::ListSubscribersRequest::from(query.clone())))?;
+        let first = required(chunks.first(), "total")?;
+        let (total, next_page) = (first.total, given(first.next_page_token.clone()));
+        Ok(SubscriberPage {
+            subscribers: each(chunks.into_iter().flat_map(|chunk| chunk.subscribers).collect())?,
+            total,
+            next_page,
+        })
+    }
+
+    /// The state of the store and the roots.
+    pub async fn status(&self) -> Result<Status> {
+        call!(self.0, one, admin_service.get_status(pb::GetStatusRequest {}))?.try_into()
+    }
+
+    /// Sets every field that the set-up gives, as one revision. With `prune`, it also removes the
+    /// settings and overlays that the set-up lacks.
+    pub async fn apply(&self, setup: &Setup, prune: bool, options: impl Into<WriteOptions>) -> Result<Written> {
+        let request = pb::ApplySetupRequest { setup: Some(setup.clone().into()), prune, options: None };
+        write_call!(self.0, &options.into(), admin_service.apply_setup(request))
+    }
+
+    /// What [`Admin::apply`] would do. It changes nothing.
+    pub async fn plan(&self, setup: &Setup, prune: bool) -> Result<SetupPlan> {
+        let (request, mut plan) =
+            (pb::PlanSetupRequest { setup: Some(setup.clone().into()), prune }, SetupPlan::default());
+        for chunk in call!(self.0, all, admin_service.plan_setup(request.clone()))? {
+            plan.revision = plan.revision.max(Revision(chunk.revision));
+            plan.warnings.extend(chunk.warnings);
+            plan.changes.extend(chunk.changes);
+            plan.desks.extend(each(chunk.desks)?);
+        }
+        Ok(plan)
+    }
+
+    /// Stops serving a desk. Its tokens and streams end; its skills, settings and history stay.
+    pub async fn retire(&self, desk: &str, options: impl Into<WriteOptions>) -> Result<Written> {
+        let change = SettingsChange { state: FieldChange::Set(DeskState::Retired), ..SettingsChange::default() };
+        self.update_settings(&Scope::Desk(desk.parse()?), &change, options).await
     }
 }

@@ -8,12 +8,12 @@ use futures_util::{Stream, StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tonic::{Code, Response, Status, Streaming};
-use tonic_types::StatusExt;
 
 use super::Client;
+use super::connect::tls_trouble;
 use crate::catalog::Written;
 use crate::error::{Error, Reason, Result};
-use crate::wire::{ERROR_DOMAIN, pb, required};
+use crate::wire::{error_in, pb, required};
 
 /// Makes a call that only reads, with retries. `$gather` is [`Client::one`] or [`Client::all`].
 macro_rules! call {
@@ -55,16 +55,20 @@ type Reply<T> = Result<Response<T>, Status>;
 
 impl Client {
     pub(super) fn error(&self, status: Status) -> Error {
-        if let Some(info) = status.get_details_error_info().filter(|info| info.domain == ERROR_DOMAIN) {
-            let known = Reason::ALL.iter().copied().find(|reason| reason.as_str() == info.reason);
-            let guess = if status.code() == Code::Unavailable { Reason::Unreachable } else { Reason::Internal };
-            let error = Error::new(known.unwrap_or(guess), status.message());
-            return info.metadata.into_iter().fold(error, |error, (key, value)| error.with(key, value));
+        if let Some(error) = error_in(&status) {
+            return error;
         }
         let url = &self.0.url;
         let causes = || std::iter::successors(status.source(), |&cause| cause.source());
         let cause = causes().last().map_or(status.message().into(), ToString::to_string);
+        if let Some(trouble) = causes().find_map(tls_trouble) {
+            return Error::new(Reason::TlsFailed, format!("TLS with {url} failed: {trouble}"));
+        }
         match status.code() {
+            // A TLS alert reads as an HTTP/2 frame of an impossible size.
+            _ if url.starts_with("http:") && cause.contains("frame with invalid size") => {
+                Error::new(Reason::TlsFailed, format!("{url} does not speak plain gRPC; if it has TLS, use https://"))
+            }
             _ if causes().any(|cause| cause.is::<tonic::ConnectError>()) => {
                 let message =
                     format!("cannot reach the server at {url}: {cause}; check the address, and that it is running");
@@ -167,7 +171,11 @@ impl Client {
         let options = options.to_wire();
         match self.retried(|| attempt(Some(options.clone()))).await {
             Ok(result) => required(result, "result")?.try_into(),
-            Err(error) if error.reason().is_transient() && !error.metadata().contains_key(UNSENT) => {
+            Err(error)
+                if error.reason().is_transient()
+                    && error.retry_after().is_none()
+                    && !error.metadata().contains_key(UNSENT) =>
+            {
                 let id = &options.request_id;
                 let message =
                     format!("{error}; the write may have been made, so send it again with the request id {id}");

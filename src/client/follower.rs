@@ -75,7 +75,15 @@ impl Open {
 }
 
 fn is_final(error: &Error) -> bool {
-    matches!(error.reason(), Reason::InvalidArgument | Reason::SubscriberReplaced)
+    matches!(
+        error.reason(),
+        Reason::InvalidArgument
+            | Reason::SubscriberReplaced
+            | Reason::Unauthenticated
+            | Reason::PermissionDenied
+            | Reason::DeskUndeclared
+            | Reason::DeskRetired
+    )
 }
 
 impl Follower {
@@ -100,7 +108,7 @@ impl Follower {
                     error
                 }
             };
-            let ended = is_final(&error);
+            let (ended, pause) = (is_final(&error), error.retry_after().unwrap_or_default() + backoff.next());
             if !ended && self.held.borrow().trouble.is_none() && self.held.borrow().cursor.is_some() {
                 tracing::warn!(
                     "{}; keeping the last catalog, and reconnecting",
@@ -112,7 +120,7 @@ impl Follower {
                 return;
             }
             tokio::select! {
-                () = sleep(backoff.next()) => {}
+                () = sleep(pause) => {}
                 _ = &mut closing => return,
             }
         }
@@ -125,7 +133,7 @@ impl Follower {
         let start = pb::WatchStart { desk: self.desk.name().to_string(), cursor, subscriber_id: self.id.clone() };
         let (requests, queued) = mpsc::unbounded_channel();
         let _ = requests.send(pb::WatchRequest { request: Some(Request::Start(start)) });
-        let mut service = client.desk_service_on(client.0.endpoint.connect_lazy());
+        let mut service = client.desk_service_on(client.new_connection());
         let responses = client.one(service.watch(UnboundedReceiverStream::new(queued))).await?;
         Ok(Open { requests, responses, building: None, interval: None, acked: None })
     }

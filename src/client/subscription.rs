@@ -58,7 +58,12 @@ impl Subscription {
             if now.cursor.is_some() {
                 return Ok(Self { desk, id, held, used, loaded: Mutex::default(), closing, follower });
             }
-            if now.ended
+            // A server that is not up yet is waited for. One that refuses has answered.
+            let is_refused = now
+                .trouble
+                .as_ref()
+                .is_some_and(|error| !matches!(error.reason(), Reason::Unreachable | Reason::ShuttingDown));
+            if is_refused
                 || !matches!(timeout_at(now.heard.unwrap_or(began) + patience, held.changed()).await, Ok(Ok(())))
             {
                 return Err(now.trouble.unwrap_or_else(|| desk.client.silent(patience)));

@@ -8,11 +8,11 @@ use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, sleep_until};
 
-use super::{Actor, Coordinator, Stager, Write, stopping};
+use super::{Coordinator, Stager, Write, stopping};
 use crate::catalog::{Revision, Written};
 use crate::error::Result;
 use crate::skill::{DeskName, SkillName, code};
-use crate::state::{Command, abridged};
+use crate::state::{Actor, Command, abridged};
 use crate::workspace::{Events, Hints, Plan, Roots, RootsReport, Scan, Scanner, plan};
 
 /// A scan waits for events to pause this long.
@@ -157,6 +157,7 @@ impl Importer {
             let scanned = self.with_eyes(move |eyes| {
                 let scan = eyes.scan(full, &coordinator)?;
                 let mut plan = plan(&shared, &scan, accept_removals);
+                plan.report.scanned = Some(jiff::Timestamp::now());
                 plan.report.roots = eyes.scanner.roots.clone();
                 plan.report.desk_skills =
                     eyes.desk_skills.get_or_insert_with(|| plan.report.roots.desk_skills()).clone();

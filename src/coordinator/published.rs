@@ -2,29 +2,47 @@
 //!
 //! Streams are woken, never queued for: each then reads whatever state is newest.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
 use crate::catalog::Scope;
-use crate::skill::DeskName;
+use crate::skill::{DeskName, Warning};
 use crate::state::State;
 
 pub(super) struct Published {
     state: RwLock<Arc<State>>,
     /// One channel for each desk that has a stream.
     desks: Mutex<HashMap<DeskName, watch::Sender<()>>>,
+    /// What is wrong with the server, by its warning's code.
+    notices: Mutex<BTreeMap<&'static str, String>>,
 }
 
 impl Published {
     pub fn new(state: State) -> Self {
-        Self { state: RwLock::new(Arc::new(state)), desks: Mutex::default() }
+        Self { state: RwLock::new(Arc::new(state)), desks: Mutex::default(), notices: Mutex::default() }
     }
 
     pub fn state(&self) -> Arc<State> {
         Arc::clone(&self.state.read())
+    }
+
+    pub fn notice(&self, code: &'static str, trouble: Option<String>) {
+        let mut notices = self.notices.lock();
+        match (notices.remove(code), &trouble) {
+            (before, Some(now)) if before.as_ref() != Some(now) => {
+                tracing::error!("{} [{code}]", crate::error::printable(now))
+            }
+            (Some(_), None) => tracing::info!("[{code}] has cleared"),
+            _ => {}
+        }
+        notices.extend(trouble.map(|trouble| (code, trouble)));
+    }
+
+    pub fn notices(&self) -> Vec<Warning> {
+        self.notices.lock().iter().map(|(code, detail)| Warning::new(code, None, detail)).collect()
     }
 
     /// Makes a durable state visible, and wakes the desks in these scopes.

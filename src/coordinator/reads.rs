@@ -8,7 +8,7 @@ use super::Coordinator;
 use crate::catalog::{Entry, Explanation, LoadedSkill, OwnEntry, Resolved, Resolver, View, not_found};
 use crate::error::{Error, Reason, Result};
 use crate::skill::{DeskName, FileInfo, Host, Skill, SkillName};
-use crate::state::{Claim, Position};
+use crate::state::{Act, Actor, Claim, Position};
 
 /// Which catalog a read is answered from.
 #[derive(Clone, Copy, Debug)]
@@ -55,7 +55,8 @@ impl Coordinator {
         self.journal.view_at(&self.state(), desk, position.revision).await
     }
 
-    pub async fn sight(&self, desk: &DeskName, point: ReadPoint) -> Result<Sight> {
+    pub async fn sight(&self, actor: &Actor, desk: &DeskName, point: ReadPoint) -> Result<Sight> {
+        self.state_for(actor, Act::ReadCatalog(desk))?;
         let unknown =
             || Error::new(Reason::UnknownCursor, "the cursor is not from this store's history; read the catalog again");
         let past = match point {
@@ -63,7 +64,8 @@ impl Coordinator {
             ReadPoint::At(claim) => Some(self.confirm(claim).await?.ok_or_else(unknown)?),
             ReadPoint::NoOlderThan(claim) => self.confirm(claim).await?.map(|_| None).ok_or_else(unknown)?,
         };
-        let state = self.state();
+        // The state may have moved while the cursor was looked up.
+        let state = self.state_for(actor, Act::ReadCatalog(desk))?;
         let now = state.view(desk);
         match past.filter(|position| *position != state.head) {
             None => Ok(Sight { position: state.head, view: now, today: None }),
@@ -75,14 +77,14 @@ impl Coordinator {
     }
 
     /// All of a desk's own skills, by name.
-    pub fn own_skills(&self, desk: &DeskName) -> Vec<OwnEntry> {
-        let view = self.state().view(desk);
-        view.desk.own.keys().filter_map(|name| view.own_entry(name)).collect()
+    pub fn own_skills(&self, actor: &Actor, desk: &DeskName) -> Result<Vec<OwnEntry>> {
+        let view = self.state_for(actor, Act::ReadOwn(desk))?.view(desk);
+        Ok(view.desk.own.keys().filter_map(|name| view.own_entry(name)).collect())
     }
 
     /// One of a desk's own skills as written, however it stands in the catalog.
-    pub fn own(&self, desk: &DeskName, name: &SkillName) -> Result<(Arc<Entry>, Arc<Skill>)> {
-        let view = self.state().view(desk);
+    pub fn own(&self, actor: &Actor, desk: &DeskName, name: &SkillName) -> Result<(Arc<Entry>, Arc<Skill>)> {
+        let view = self.state_for(actor, Act::ReadOwn(desk))?.view(desk);
         let found = view.own_entry(name).zip(view.desk.own.get(name));
         found
             .map(|(own, stored)| (own.entry, Arc::clone(&stored.skill)))
@@ -93,9 +95,8 @@ impl Coordinator {
         Ok(LoadedSkill::new(entry, skill, &self.journal.blob(skill.body).await?))
     }
 
-    pub async fn file(&self, skill: &Skill, path: &str) -> Result<(FileInfo, Bytes)> {
-        let file = skill.file_or_error(path)?;
-        Ok((file.clone(), self.journal.blob(file.digest).await?))
+    pub async fn bytes(&self, file: &FileInfo) -> Result<Bytes> {
+        self.journal.blob(file.digest).await
     }
 
     pub fn explain(&self, sight: &Sight, name: &SkillName, host: Option<&dyn Host>) -> Explanation {

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use super::Coordinator;
 use crate::catalog::{
     Inventory, InventorySkill, Overlay, Package, Revision, Scope, Settings, Setup, SharedSkill, Source, joined,
@@ -11,11 +9,13 @@ use crate::catalog::{
 use crate::error::{Error, Result, quoted};
 use crate::skill::path::{MARKDOWN, TOML};
 use crate::skill::{self, Blob, FileInfo, Skill, SkillName, Sources, Warning};
-use crate::state::{Owner, Uploaded};
+use crate::state::{Act, Actor, Owner, Uploaded};
 use crate::workspace::{RootsReport, not_imported};
 
 /// How many bytes are gathered before they go to the store.
 const STAGE_BYTES: usize = 2 << 20;
+
+type Listed = (Arc<SharedSkill>, InventorySkill);
 
 /// Sends blobs to the store in batches, ahead of the change that will refer to them.
 #[derive(Default)]
@@ -73,8 +73,8 @@ impl Coordinator {
     }
 
     /// The inventory with its skills apart, each beside the version that [`Self::fill`] wants.
-    pub fn inventory(&self, only: Option<&SkillName>) -> (Inventory, Vec<(Arc<SharedSkill>, InventorySkill)>) {
-        let (report, state) = (Arc::clone(&self.roots.read()), self.state());
+    pub fn inventory(&self, actor: &Actor, only: Option<&SkillName>) -> Result<(Inventory, Vec<Listed>)> {
+        let (report, state) = (Arc::clone(&self.roots.read()), self.state_for(actor, Act::ReadShared)?);
         let workspace = report.roots.workspace.as_ref().map(|path| path.to_string_lossy()).unwrap_or_default();
         let mut skills = state.shared.inventory();
         let uploaded = skills
@@ -95,7 +95,7 @@ impl Coordinator {
         let skipped = report.skipped.iter().filter(|skipped| only.is_none_or(|name| skipped.may_be(name)));
         let skipped = skipped.map(|skipped| skipped.skip.clone()).collect();
         let warnings = self.root_warnings(&report);
-        (Inventory { revision: Some(state.head.revision), skills: Vec::new(), skipped, packages, warnings }, skills)
+        Ok((Inventory { revision: Some(state.head.revision), skills: Vec::new(), skipped, packages, warnings }, skills))
     }
 
     /// Adds a skill's instructions, and its header as its stored manifests read.
@@ -112,8 +112,8 @@ impl Coordinator {
     }
 
     /// All that exists only in the store, as of one revision.
-    pub fn export(&self) -> (Revision, Vec<Uploaded>, Setup) {
-        let state = self.state();
+    pub fn export(&self, actor: &Actor) -> Result<(Revision, Vec<Uploaded>, Setup)> {
+        let state = self.state_for(actor, Act::ReadEverything)?;
         let one =
             |owner, skill: &Arc<Skill>| Uploaded { owner, folder: skill.name().to_string(), skill: Arc::clone(skill) };
         let uploaded = state.shared.all().filter(|shared| shared.place.source.is_uploaded());
@@ -136,10 +136,6 @@ impl Coordinator {
                 );
             }
         }
-        (state.head.revision, skills, setup)
-    }
-
-    pub async fn bytes(&self, file: &FileInfo) -> Result<Bytes> {
-        self.journal.blob(file.digest).await
+        Ok((state.head.revision, skills, setup))
     }
 }

@@ -1,22 +1,32 @@
-//! Reads of what belongs to scopes: settings, overlays, and the list of desks.
+//! Reads across scopes: settings, overlays, the desks, their subscribers, and the server's own state.
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
+
 use super::Coordinator;
-use crate::catalog::{DeskSummary, Overlay, Revision, Scope, ScopeOverlay, Settings};
-use crate::skill::{DeskName, SkillName};
+use crate::catalog::{
+    DeskSummary, Overlay, Revision, Scope, ScopeOverlay, Settings, SetupPlan, Status, Subscriber, SubscriberPage,
+    SubscriberQuery, changes,
+};
+use crate::error::{Error, Reason, Result};
+use crate::skill::{DeskName, SkillName, code};
+use crate::state::{Act, Actor, Apply, State};
+
+const PAGE: u32 = 1000;
+const LARGEST_PAGE: u32 = 10_000;
 
 impl Coordinator {
     /// The settings of a scope and of those that it inherits from, widest first.
-    pub fn settings(&self, scope: &Scope) -> (Revision, Vec<(Scope, Settings)>) {
-        let state = self.state();
+    pub fn settings(&self, actor: &Actor, scope: &Scope) -> Result<(Revision, Vec<(Scope, Settings)>)> {
+        let state = self.state_for(actor, Act::ReadScope(scope))?;
         let with_settings = |scope: Scope| (scope.clone(), Settings::clone(&state.scope(&scope).settings));
-        (state.head.revision, state.lineage(scope).into_iter().map(with_settings).collect())
+        Ok((state.head.revision, state.lineage(scope).into_iter().map(with_settings).collect()))
     }
 
     /// The overlays of a scope and of those that it inherits from, widest first.
-    pub fn overlays(&self, scope: &Scope, only: Option<&SkillName>) -> Vec<ScopeOverlay> {
-        let state = self.state();
+    pub fn overlays(&self, actor: &Actor, scope: &Scope, only: Option<&SkillName>) -> Result<Vec<ScopeOverlay>> {
+        let state = self.state_for(actor, Act::ReadScope(scope))?;
         let mut found = Vec::new();
         for scope in state.lineage(scope) {
             for (name, overlay) in
@@ -25,23 +35,110 @@ impl Coordinator {
                 found.push(ScopeOverlay { scope: scope.clone(), name: name.clone(), overlay: Overlay::clone(overlay) });
             }
         }
-        found
+        Ok(found)
     }
 
-    /// The desks that have anything of their own, and those in `subscribers`.
-    pub fn desks(&self, mut subscribers: BTreeMap<DeskName, u32>) -> Vec<DeskSummary> {
-        let state = self.state();
+    /// Of the desks that have anything of their own or are in `subscribers`, those that the actor may know of.
+    pub fn desks(&self, actor: &Actor, mut subscribers: BTreeMap<DeskName, u32>) -> Result<Vec<DeskSummary>> {
+        let state = self.state_for(actor, Act::ReadFleet)?;
+        let role = state.role(actor, Timestamp::now())?;
         for (scope, data) in &state.scopes {
-            let is_bare = *data.settings == Settings::default() && data.overlays.is_empty() && data.own.is_empty();
-            if let (Scope::Desk(desk), false) = (scope, is_bare) {
+            if let (Scope::Desk(desk), false) = (scope, data.is_bare()) {
                 subscribers.entry(desk.clone()).or_default();
             }
         }
         let summary = |(name, subscribers)| {
             let data = state.desk(&name);
             let (own_skills, overlays) = (data.live().count() as u32, data.overlays.len() as u32);
-            DeskSummary { name, group: data.settings.group.clone(), own_skills, overlays, subscribers }
+            DeskSummary {
+                name,
+                group: data.settings.group.clone(),
+                state: data.settings.state,
+                own_skills,
+                overlays,
+                subscribers,
+            }
         };
-        subscribers.into_iter().map(summary).collect()
+        Ok(subscribers
+            .into_iter()
+            .filter(|(desk, _)| state.grants(role, Act::ReadCatalog(desk)))
+            .map(summary)
+            .collect())
+    }
+
+    /// One page of those among `all` that the query picks and the actor may know of. `all` is by desk and id.
+    pub async fn subscribers(
+        &self,
+        actor: &Actor,
+        query: &SubscriberQuery,
+        all: Vec<Subscriber>,
+    ) -> Result<SubscriberPage> {
+        let state = self.state_for(actor, Act::ReadFleet)?;
+        let now = Timestamp::now();
+        for scope in query.desk.clone().map(Scope::Desk).into_iter().chain(query.group.clone().map(Scope::Group)) {
+            state.permit(actor, now, Act::ReadScope(&scope))?;
+        }
+        let after = query
+            .page
+            .as_ref()
+            .map(|page| page.split_once('/').ok_or_else(|| Error::invalid("the page is not one that was given")));
+        let (role, after, mut page) = (state.role(actor, now)?, after.transpose()?, SubscriberPage::default());
+        let size = if query.page_size == 0 { PAGE } else { query.page_size.min(LARGEST_PAGE) } as usize;
+        for mut one in all {
+            let in_group = query.group.is_none() || state.desk(&one.desk).settings.group == query.group;
+            if !in_group
+                || (query.dropped && one.connected)
+                || !state.grants(role, Act::ReadCatalog(&one.desk))
+                || state.in_service(&one.desk).is_err()
+            {
+                continue;
+            }
+            // Nothing is sent to one that has dropped off, so what it lacks has to be worked out.
+            if !one.connected
+                && !one.lagging
+                && self.has_changed(&state, &one.desk, one.acked.unwrap_or_default()).await?
+            {
+                (one.lagging, one.behind_since) = (true, Some(one.last_contact));
+            }
+            if query.lagging && !one.lagging {
+                continue;
+            }
+            page.total += 1;
+            match page.subscribers.last() {
+                _ if after.is_some_and(|after| (one.desk.as_str(), one.id.as_str()) <= after) => {}
+                Some(last) if page.subscribers.len() == size => {
+                    page.next_page = Some(format!("{}/{}", last.desk, last.id))
+                }
+                _ => page.subscribers.push(one),
+            }
+        }
+        Ok(page)
+    }
+
+    async fn has_changed(&self, state: &State, desk: &DeskName, since: Revision) -> Result<bool> {
+        Ok(changes(&self.journal.view_at(state, desk, since).await?, &state.view(desk)).next().is_some())
+    }
+
+    pub fn status(&self, actor: &Actor) -> Result<Status> {
+        let (state, report) = (self.state_for(actor, Act::ReadFleet)?, std::sync::Arc::clone(&self.roots.read()));
+        let notices = self.published.notices();
+        Ok(Status {
+            version: env!("CARGO_PKG_VERSION").into(),
+            revision: state.head.revision,
+            changed: Some(state.time).filter(|_| state.head.revision > Revision(0)),
+            writable: !notices.iter().any(|notice| notice.code == code::STORE_UNWRITABLE),
+            authentication: self.authenticates(),
+            roots: report.states.clone(),
+            scanned: report.scanned,
+            skipped: report.skipped.len() as u32,
+            warnings: [notices, self.root_warnings(&report)].concat(),
+        })
+    }
+
+    /// What applying would do. For a large firm that takes a while, so it is done off the runtime's threads.
+    pub async fn plan(&self, actor: &Actor, apply: Apply, subscribing: Vec<DeskName>) -> Result<SetupPlan> {
+        let state = self.state_for(actor, Act::ReadEverything)?;
+        let planned = tokio::task::spawn_blocking(move || apply.plan(&state, subscribing.into_iter())).await;
+        planned.map_err(|error| Error::new(Reason::Internal, error.to_string()))?
     }
 }

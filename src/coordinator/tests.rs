@@ -39,7 +39,7 @@ impl Rig {
             store = SledStore::open(path).await;
         }
         let journal = Arc::new(Journal::new(store.unwrap()));
-        let (coordinator, writer) = Coordinator::open(Arc::clone(&journal), quota).await.unwrap();
+        let (coordinator, writer) = Coordinator::open(Arc::clone(&journal), quota, None).await.unwrap();
         Self { coordinator, journal, writer: tokio::spawn(writer) }
     }
 
@@ -122,7 +122,7 @@ impl Rig {
     }
 
     async fn body(&self, skill: &str) -> String {
-        let (entry, skill) = self.coordinator.own(&desk("fx"), &name(skill)).unwrap();
+        let (entry, skill) = self.coordinator.own(&Actor::Anonymous, &desk("fx"), &name(skill)).unwrap();
         self.coordinator.load(entry, &skill).await.unwrap().body
     }
 }

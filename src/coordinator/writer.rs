@@ -11,7 +11,7 @@ use super::Write;
 use super::published::Published;
 use crate::catalog::{Outcome, Scope, Written};
 use crate::error::{Error, Reason, Result};
-use crate::skill::{Digest, Hasher};
+use crate::skill::{Digest, Hasher, code};
 use crate::state::{Blobs, Quota, State};
 use crate::store::{Journal, Pending, Provenance, Receipt};
 
@@ -59,8 +59,10 @@ impl Writer {
                     }
                 }
                 _ = poll.tick() => match self.catch_up().await {
-                    Ok(()) if self.failure.take().is_some() => tracing::info!("the store takes writes again"),
-                    Ok(()) => {}
+                    Ok(()) => {
+                        self.failure = None;
+                        self.published.notice(code::STORE_UNWRITABLE, None);
+                    }
                     Err(error) => drop(self.fail(error)),
                 },
             }
@@ -68,9 +70,11 @@ impl Writer {
     }
 
     fn fail(&mut self, error: Error) -> Error {
-        if self.failure.replace(error.clone()).is_none() {
-            tracing::error!(%error, "writes are refused until the store recovers; reads go on");
-        }
+        self.published.notice(
+            code::STORE_UNWRITABLE,
+            Some(format!("{error}; writes are refused until it recovers, and reads go on")),
+        );
+        self.failure = Some(error.clone());
         error
     }
 
@@ -117,6 +121,7 @@ impl Writer {
     }
 
     async fn decide(&self, write: &Write, request: Digest, pending: &mut Pending) -> Result<(Receipt, Vec<String>)> {
+        pending.state.permit(&write.actor, pending.time, write.command.act())?;
         let mut blobs = Blobs::new();
         for digest in write.command.reads(&pending.state) {
             let bytes = match pending.blob(&digest) {
@@ -130,7 +135,7 @@ impl Writer {
         let warnings = std::mem::take(&mut decision.warnings);
         if applied {
             let provenance =
-                Provenance { actor: write.actor.name(), action: write.command.action(), reason: &write.reason };
+                Provenance { actor: &write.actor.name(), action: write.command.action(), reason: &write.reason };
             pending.push(&provenance, decision);
         }
         Ok((Receipt { request, applied, position: pending.state.head, content_digest }, warnings))
@@ -141,7 +146,7 @@ impl Writer {
 fn receipt_id(write: &Write) -> Option<Digest> {
     let (id, _) = write.request.as_ref()?;
     let desk = write.command.desk().map_or("", |desk| desk.as_str());
-    Some(Hasher::new("skilldesk request 1").texts(&[write.actor.name(), desk, id]).finish())
+    Some(Hasher::new("skilldesk request 1").texts(&[&write.actor.name(), desk, id]).finish())
 }
 
 fn written(write: &Write, receipt: Receipt, warnings: Vec<String>) -> Written {

@@ -7,12 +7,11 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::status::{answer, status};
 use super::stream::{Out, chunked};
-use super::{Edge, fingerprint};
-use crate::catalog::{OverlayChange, Scope, Settings, SettingsChange};
-use crate::coordinator::Actor;
-use crate::state::{Command, Removal};
+use super::{Call, Edge, fingerprint};
+use crate::catalog::{OverlayChange, Role, Scope, Settings, SettingsChange, SubscriberQuery};
+use crate::state::{Apply, Command, Removal};
 use crate::wire::pb::admin_service_server::AdminService;
-use crate::wire::{given, pb, required};
+use crate::wire::{given, pb, required, time};
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -22,22 +21,26 @@ impl AdminService for Edge {
     type ListOverlaysStream = Out<pb::ListOverlaysResponse>;
     type ListSubscribersStream = Out<pb::ListSubscribersResponse>;
     type ListInventoryStream = Out<pb::ListInventoryResponse>;
+    type PlanSetupStream = Out<pb::PlanSetupResponse>;
+    type ListTokensStream = Out<pb::ListTokensResponse>;
     type ExportStateStream = Out<pb::ExportStateResponse>;
 
     async fn update_settings(&self, request: Request<pb::UpdateSettingsRequest>) -> Answer<pb::UpdateSettingsResponse> {
         answer(async {
-            let sent = fingerprint(request.get_ref());
-            let pb::UpdateSettingsRequest { scope, set, unset, options } = request.into_inner();
+            let (call, request) = Call::of(request)?;
+            let sent = fingerprint(&request);
+            let pb::UpdateSettingsRequest { scope, set, unset, options } = request;
             let change = SettingsChange::from_wire(set.unwrap_or_default().try_into()?, &unset)?;
             let command = Command::Settings { scope: scope.try_into()?, change };
-            Ok(pb::UpdateSettingsResponse { result: self.write(sent, options, command).await? })
+            Ok(pb::UpdateSettingsResponse { result: self.write(call, sent, options, command).await? })
         })
         .await
     }
 
     async fn get_settings(&self, request: Request<pb::GetSettingsRequest>) -> Answer<pb::GetSettingsResponse> {
         answer(async {
-            let (revision, scopes) = self.coordinator.settings(&request.into_inner().scope.try_into()?);
+            let (call, request) = Call::of(request)?;
+            let (revision, scopes) = self.coordinator.settings(&call.actor, &request.scope.try_into()?)?;
             let one = |(scope, settings): (Scope, Settings)| pb::ScopeSettings {
                 scope: Some(scope.into()),
                 settings: Some(settings.into()),
@@ -47,31 +50,37 @@ impl AdminService for Edge {
         .await
     }
 
-    async fn list_desks(&self, _: Request<pb::ListDesksRequest>) -> Answer<Self::ListDesksStream> {
+    async fn list_desks(&self, request: Request<pb::ListDesksRequest>) -> Answer<Self::ListDesksStream> {
         answer(async {
-            let desks = self.coordinator.desks(self.watches.fleet.connected());
-            Ok(chunked(desks.into_iter().map(Into::into), |desks| pb::ListDesksResponse { desks }))
+            let (call, _) = Call::of(request)?;
+            let desks = self.coordinator.desks(&call.actor, self.watches.fleet.connected())?;
+            self.guarded(call, chunked(desks.into_iter().map(Into::into), |desks| pb::ListDesksResponse { desks }))
         })
         .await
     }
 
     async fn update_overlay(&self, request: Request<pb::UpdateOverlayRequest>) -> Answer<pb::UpdateOverlayResponse> {
         answer(async {
-            let sent = fingerprint(request.get_ref());
-            let pb::UpdateOverlayRequest { scope, name, set, unset, options } = request.into_inner();
+            let (call, request) = Call::of(request)?;
+            let sent = fingerprint(&request);
+            let pb::UpdateOverlayRequest { scope, name, set, unset, options } = request;
             let change = OverlayChange::from_wire(set.unwrap_or_default().into(), &unset)?;
             let command = Command::Overlay { scope: scope.try_into()?, name: name.parse()?, change };
-            Ok(pb::UpdateOverlayResponse { result: self.write(sent, options, command).await? })
+            Ok(pb::UpdateOverlayResponse { result: self.write(call, sent, options, command).await? })
         })
         .await
     }
 
     async fn list_overlays(&self, request: Request<pb::ListOverlaysRequest>) -> Answer<Self::ListOverlaysStream> {
         answer(async {
-            let pb::ListOverlaysRequest { scope, name } = request.into_inner();
+            let (call, request) = Call::of(request)?;
+            let pb::ListOverlaysRequest { scope, name } = request;
             let name = given(name).map(|name| name.parse()).transpose()?;
-            let overlays = self.coordinator.overlays(&scope.try_into()?, name.as_ref());
-            Ok(chunked(overlays.into_iter().map(Into::into), |overlays| pb::ListOverlaysResponse { overlays }))
+            let overlays = self.coordinator.overlays(&call.actor, &scope.try_into()?, name.as_ref())?;
+            self.guarded(
+                call,
+                chunked(overlays.into_iter().map(Into::into), |overlays| pb::ListOverlaysResponse { overlays }),
+            )
         })
         .await
     }
@@ -81,18 +90,31 @@ impl AdminService for Edge {
         request: Request<pb::ListSubscribersRequest>,
     ) -> Answer<Self::ListSubscribersStream> {
         answer(async {
-            let desk = given(request.into_inner().desk).map(|desk| desk.parse()).transpose()?;
-            let subscribers = self.watches.fleet.subscribers(desk.as_ref()).into_iter();
-            Ok(chunked(subscribers.map(Into::into), |subscribers| pb::ListSubscribersResponse { subscribers }))
+            let (call, request) = Call::of(request)?;
+            let query = SubscriberQuery::try_from(request)?;
+            let page = self
+                .coordinator
+                .subscribers(&call.actor, &query, self.watches.fleet.subscribers(query.desk.as_ref()))
+                .await?;
+            let first = pb::ListSubscribersResponse {
+                subscribers: Vec::new(),
+                total: page.total,
+                next_page_token: page.next_page.unwrap_or_default(),
+            };
+            let rest = chunked(page.subscribers.into_iter().map(Into::into), |subscribers| {
+                pb::ListSubscribersResponse { subscribers, ..Default::default() }
+            });
+            self.guarded(call, stream::iter([Ok(first)]).chain(rest).boxed())
         })
         .await
     }
 
     async fn list_inventory(&self, request: Request<pb::ListInventoryRequest>) -> Answer<Self::ListInventoryStream> {
         answer(async {
-            let pb::ListInventoryRequest { name, content } = request.into_inner();
+            let (call, request) = Call::of(request)?;
+            let pb::ListInventoryRequest { name, content } = request;
             let name = given(name).map(|name| name.parse()).transpose()?;
-            let (inventory, skills) = self.coordinator.inventory(name.as_ref());
+            let (inventory, skills) = self.coordinator.inventory(&call.actor, name.as_ref())?;
             let revision = inventory.revision.unwrap_or_default().0;
             let blank = move || pb::ListInventoryResponse { revision, ..Default::default() };
             let first = pb::ListInventoryResponse {
@@ -115,16 +137,17 @@ impl AdminService for Edge {
                     Ok(pb::ListInventoryResponse { skills: vec![skill.into()], ..blank() })
                 }
             });
-            Ok(stream::iter([Ok(first)]).chain(skipped).chain(packages).chain(skills).boxed())
+            self.guarded(call, stream::iter([Ok(first)]).chain(skipped).chain(packages).chain(skills).boxed())
         })
         .await
     }
 
     async fn rescan(&self, request: Request<pb::RescanRequest>) -> Answer<pb::RescanResponse> {
         answer(async {
-            let pb::RescanRequest { accept_removals, options } = request.into_inner();
+            let (call, request) = Call::of(request)?;
+            let pb::RescanRequest { accept_removals, options } = request;
             let written =
-                self.coordinator.rescan(Actor::Anonymous, options.unwrap_or_default().reason, accept_removals).await?;
+                self.coordinator.rescan(call.actor, options.unwrap_or_default().reason, accept_removals).await?;
             Ok(pb::RescanResponse { result: Some(written.into()) })
         })
         .await
@@ -134,19 +157,19 @@ impl AdminService for Edge {
         &self,
         request: Request<Streaming<pb::InstallSkillsRequest>>,
     ) -> Answer<pb::InstallSkillsResponse> {
-        answer(async { Ok(pb::InstallSkillsResponse { result: self.upload(request.into_inner(), false).await? }) })
-            .await
+        answer(async { Ok(pb::InstallSkillsResponse { result: self.upload(request, false).await? }) }).await
     }
 
     async fn remove_skills(&self, request: Request<pb::RemoveSkillsRequest>) -> Answer<pb::RemoveSkillsResponse> {
         answer(async {
-            let sent = fingerprint(request.get_ref());
-            let pb::RemoveSkillsRequest { target, options } = request.into_inner();
+            let (call, request) = Call::of(request)?;
+            let sent = fingerprint(&request);
+            let pb::RemoveSkillsRequest { target, options } = request;
             let removal = match required(target, "skill or package")? {
                 pb::remove_skills_request::Target::Skill(name) => Removal::Skill(name.parse()?),
                 pb::remove_skills_request::Target::Package(name) => Removal::Package(name),
             };
-            Ok(pb::RemoveSkillsResponse { result: self.write(sent, options, Command::Remove(removal)).await? })
+            Ok(pb::RemoveSkillsResponse { result: self.write(call, sent, options, Command::Remove(removal)).await? })
         })
         .await
     }
@@ -155,10 +178,80 @@ impl AdminService for Edge {
         &self,
         request: Request<Streaming<pb::ImportStateRequest>>,
     ) -> Answer<pb::ImportStateResponse> {
-        answer(async { Ok(pb::ImportStateResponse { result: self.upload(request.into_inner(), true).await? }) }).await
+        answer(async { Ok(pb::ImportStateResponse { result: self.upload(request, true).await? }) }).await
     }
 
-    async fn export_state(&self, _: Request<pb::ExportStateRequest>) -> Answer<Self::ExportStateStream> {
-        answer(async { Ok(self.export()) }).await
+    async fn export_state(&self, request: Request<pb::ExportStateRequest>) -> Answer<Self::ExportStateStream> {
+        answer(async { self.export(Call::of(request)?.0) }).await
+    }
+
+    async fn apply_setup(&self, request: Request<pb::ApplySetupRequest>) -> Answer<pb::ApplySetupResponse> {
+        answer(async {
+            let (call, request) = Call::of(request)?;
+            let sent = fingerprint(&request);
+            let apply = Apply { setup: required(request.setup, "setup")?.try_into()?, prune: request.prune };
+            Ok(pb::ApplySetupResponse { result: self.write(call, sent, request.options, Command::Apply(apply)).await? })
+        })
+        .await
+    }
+
+    async fn plan_setup(&self, request: Request<pb::PlanSetupRequest>) -> Answer<Self::PlanSetupStream> {
+        answer(async {
+            let (call, request) = Call::of(request)?;
+            let apply = Apply { setup: required(request.setup, "setup")?.try_into()?, prune: request.prune };
+            let plan =
+                self.coordinator.plan(&call.actor, apply, self.watches.fleet.connected().into_keys().collect()).await?;
+            let first =
+                pb::PlanSetupResponse { revision: plan.revision.0, warnings: plan.warnings, ..Default::default() };
+            let changes =
+                chunked(plan.changes.into_iter(), |changes| pb::PlanSetupResponse { changes, ..Default::default() });
+            let desks = chunked(plan.desks.into_iter().map(Into::into), |desks| pb::PlanSetupResponse {
+                desks,
+                ..Default::default()
+            });
+            self.guarded(call, stream::iter([Ok(first)]).chain(changes).chain(desks).boxed())
+        })
+        .await
+    }
+
+    async fn get_status(&self, request: Request<pb::GetStatusRequest>) -> Answer<pb::GetStatusResponse> {
+        answer(async { Ok(self.coordinator.status(&Call::of(request)?.0.actor)?.into()) }).await
+    }
+
+    async fn create_token(&self, request: Request<pb::CreateTokenRequest>) -> Answer<pb::CreateTokenResponse> {
+        answer(async {
+            let (call, pb::CreateTokenRequest { role, name, expire_time, options }) = Call::of(request)?;
+            let role = Role::try_from(role.unwrap_or_default())?;
+            let (role, expires) = (
+                required(Some(role).filter(|role| *role != Role::Other), "role.kind")?,
+                expire_time.map(time).transpose()?,
+            );
+            let (token, info, written) = self
+                .coordinator
+                .create_token(call.actor, options.unwrap_or_default().reason, name, role, expires)
+                .await?;
+            Ok(pb::CreateTokenResponse { result: Some(written.into()), token, info: Some(info.into()) })
+        })
+        .await
+    }
+
+    async fn list_tokens(&self, request: Request<pb::ListTokensRequest>) -> Answer<Self::ListTokensStream> {
+        answer(async {
+            let (call, _) = Call::of(request)?;
+            let tokens = self.coordinator.tokens(&call.actor)?.into_iter().map(Into::into);
+            self.guarded(call, chunked(tokens, |tokens| pb::ListTokensResponse { tokens }))
+        })
+        .await
+    }
+
+    async fn revoke_token(&self, request: Request<pb::RevokeTokenRequest>) -> Answer<pb::RevokeTokenResponse> {
+        answer(async {
+            let (call, request) = Call::of(request)?;
+            let sent = fingerprint(&request);
+            Ok(pb::RevokeTokenResponse {
+                result: self.write(call, sent, request.options, Command::RevokeToken(request.id)).await?,
+            })
+        })
+        .await
     }
 }

@@ -6,13 +6,13 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::status::answer;
 use super::stream::{Out, chunked, messages, next};
-use super::{Connection, Edge, fingerprint, watch};
+use super::{Call, Edge, fingerprint, watch};
 use crate::catalog::Resolved;
 use crate::coordinator::{ReadPoint, Sight};
 use crate::error::{Error, Result};
 use crate::skill::limits::Tally;
 use crate::skill::{Blob, DeskName, Digest, Hasher, Host, HostFacts, SkillName, path};
-use crate::state::{Claim, Command, OwnCommand, OwnWrite};
+use crate::state::{Act, Claim, Command, OwnCommand, OwnWrite};
 use crate::watch::{resolved_weight, take_chunk};
 use crate::wire::pb::desk_service_server::DeskService;
 use crate::wire::{given, pb, pieces, required};
@@ -20,19 +20,20 @@ use crate::wire::{given, pb, pieces, required};
 type Answer<T> = Result<Response<T>, Status>;
 
 impl Edge {
-    async fn sight(&self, desk: &str, read: Option<pb::ReadPoint>) -> Result<(DeskName, Sight)> {
+    async fn sight(&self, call: &Call, desk: &str, read: Option<pb::ReadPoint>) -> Result<(DeskName, Sight)> {
         let desk = desk.parse()?;
         let point = match read.and_then(|read| read.point) {
             None => ReadPoint::Newest,
             Some(pb::read_point::Point::AtCursor(cursor)) => ReadPoint::At(Claim::parse(&cursor, &desk)?),
             Some(pb::read_point::Point::MinCursor(cursor)) => ReadPoint::NoOlderThan(Claim::parse(&cursor, &desk)?),
         };
-        let sight = self.coordinator.sight(&desk, point).await?;
+        let sight = self.coordinator.sight(&call.actor, &desk, point).await?;
         Ok((desk, sight))
     }
 
     async fn write_own(
         &self,
+        call: Call,
         request: Digest,
         skill: Option<pb::OwnSkillRef>,
         options: Option<pb::WriteOptions>,
@@ -41,7 +42,7 @@ impl Edge {
         let skill = required(skill, "skill")?;
         let expected = given(skill.expected_content_digest).map(|digest| digest.parse()).transpose()?;
         let command = OwnCommand { desk: skill.desk.parse()?, name: skill.name.parse()?, expected, write };
-        self.write(request, options, Command::Own(command)).await
+        self.write(call, request, options, Command::Own(command)).await
     }
 }
 
@@ -58,8 +59,9 @@ impl DeskService for Edge {
 
     async fn list_skills(&self, request: Request<pb::ListSkillsRequest>) -> Answer<Self::ListSkillsStream> {
         answer(async {
-            let pb::ListSkillsRequest { desk, read, host } = request.into_inner();
-            let (desk, sight) = self.sight(&desk, read).await?;
+            let (call, request) = Call::of(request)?;
+            let pb::ListSkillsRequest { desk, read, host } = request;
+            let (desk, sight) = self.sight(&call, &desk, read).await?;
             let host = host.map(HostFacts::from);
             let catalog: Vec<_> = sight.catalog().map(|resolved| resolved.on(as_host(&host))).collect();
             let (mut catalog, position) = (catalog.into_iter(), sight.position);
@@ -76,20 +78,24 @@ impl DeskService for Edge {
                 }
                 Some(response)
             });
-            Ok(messages(chunks))
+            self.guarded(call, messages(chunks))
         })
         .await
     }
 
     async fn watch(&self, request: Request<Streaming<pb::WatchRequest>>) -> Answer<Self::WatchStream> {
-        let connection = request.extensions().get::<Connection>().cloned().unwrap_or_default();
-        Ok(Response::new(watch::open(Arc::clone(&self.watches), connection, request.into_inner())))
+        answer(async {
+            let (call, request) = Call::of(request)?;
+            Ok(watch::open(Arc::clone(&self.watches), call, request))
+        })
+        .await
     }
 
     async fn get_skill(&self, request: Request<pb::GetSkillRequest>) -> Answer<pb::GetSkillResponse> {
         answer(async {
-            let pb::GetSkillRequest { desk, name, read, host } = request.into_inner();
-            let (desk, sight) = self.sight(&desk, read).await?;
+            let (call, request) = Call::of(request)?;
+            let pb::GetSkillRequest { desk, name, read, host } = request;
+            let (desk, sight) = self.sight(&call, &desk, read).await?;
             let (entry, skill) = sight.find(&name.parse()?)?;
             let entry = Resolved::Usable(entry).on(as_host(&host.map(HostFacts::from))).usable()?;
             let skill = Some(self.coordinator.load(entry, &skill).await?.into());
@@ -104,21 +110,32 @@ impl DeskService for Edge {
 
     async fn read_file(&self, request: Request<pb::ReadFileRequest>) -> Answer<Self::ReadFileStream> {
         answer(async {
-            let pb::ReadFileRequest { desk, name, path, read, own } = request.into_inner();
-            let (desk, sight) = self.sight(&desk, read).await?;
+            let (call, request) = Call::of(request)?;
+            let pb::ReadFileRequest { desk, name, path, read, own } = request;
             let name = name.parse()?;
-            let (_, skill) = if own { self.coordinator.own(&desk, &name)? } else { sight.find(&name)? };
-            let (file, bytes) = self.coordinator.file(&skill, &path).await?;
-            let mut file = Some(file.into());
-            Ok(messages(pieces(bytes).map(move |data| pb::ReadFileResponse { file: file.take(), data })))
+            let (_, skill) = if own {
+                self.coordinator.own(&call.actor, &desk.parse()?, &name)?
+            } else {
+                self.sight(&call, &desk, read).await?.1.find(&name)?
+            };
+            let (file, mut hold) = (skill.file_or_error(&path)?, call.allowance.buffer());
+            hold.resize(file.size)?;
+            let (bytes, mut file) = (self.coordinator.bytes(file).await?, Some(file.clone().into()));
+            let piece = move |data| {
+                // The stream owns the hold for as long as it owns the bytes.
+                let _ = &hold;
+                pb::ReadFileResponse { file: file.take(), data }
+            };
+            self.guarded(call, messages(pieces(bytes).map(piece)))
         })
         .await
     }
 
     async fn explain_skill(&self, request: Request<pb::ExplainSkillRequest>) -> Answer<pb::ExplainSkillResponse> {
         answer(async {
-            let pb::ExplainSkillRequest { desk, name, read, host } = request.into_inner();
-            let (_, sight) = self.sight(&desk, read).await?;
+            let (call, request) = Call::of(request)?;
+            let pb::ExplainSkillRequest { desk, name, read, host } = request;
+            let (_, sight) = self.sight(&call, &desk, read).await?;
             let why = self.coordinator.explain(&sight, &name.parse()?, as_host(&host.map(HostFacts::from)));
             Ok((why, sight.position.revision).into())
         })
@@ -127,16 +144,21 @@ impl DeskService for Edge {
 
     async fn list_own_skills(&self, request: Request<pb::ListOwnSkillsRequest>) -> Answer<Self::ListOwnSkillsStream> {
         answer(async {
-            let skills = self.coordinator.own_skills(&request.into_inner().desk.parse()?);
-            Ok(chunked(skills.into_iter().map(Into::into), |skills| pb::ListOwnSkillsResponse { skills }))
+            let (call, request) = Call::of(request)?;
+            let skills = self.coordinator.own_skills(&call.actor, &request.desk.parse()?)?;
+            self.guarded(
+                call,
+                chunked(skills.into_iter().map(Into::into), |skills| pb::ListOwnSkillsResponse { skills }),
+            )
         })
         .await
     }
 
     async fn get_own_skill(&self, request: Request<pb::GetOwnSkillRequest>) -> Answer<pb::GetOwnSkillResponse> {
         answer(async {
-            let pb::GetOwnSkillRequest { desk, name } = request.into_inner();
-            let (entry, skill) = self.coordinator.own(&desk.parse()?, &name.parse()?)?;
+            let (call, request) = Call::of(request)?;
+            let pb::GetOwnSkillRequest { desk, name } = request;
+            let (entry, skill) = self.coordinator.own(&call.actor, &desk.parse()?, &name.parse()?)?;
             Ok(pb::GetOwnSkillResponse { skill: Some(self.coordinator.load(entry, &skill).await?.into()) })
         })
         .await
@@ -144,22 +166,24 @@ impl DeskService for Edge {
 
     async fn create_skill(&self, request: Request<pb::CreateSkillRequest>) -> Answer<pb::CreateSkillResponse> {
         answer(async {
-            let sent = fingerprint(request.get_ref());
-            let pb::CreateSkillRequest { desk, name, description, body, options } = request.into_inner();
+            let (call, request) = Call::of(request)?;
+            let sent = fingerprint(&request);
+            let pb::CreateSkillRequest { desk, name, description, body, options } = request;
             let name = SkillName::exact(&name)?;
             let write = OwnWrite::create(&name, &description, &body)?;
             let command = Command::Own(OwnCommand { desk: desk.parse()?, name, expected: None, write });
-            Ok(pb::CreateSkillResponse { result: self.write(sent, options, command).await? })
+            Ok(pb::CreateSkillResponse { result: self.write(call, sent, options, command).await? })
         })
         .await
     }
 
     async fn patch_skill(&self, request: Request<pb::PatchSkillRequest>) -> Answer<pb::PatchSkillResponse> {
         answer(async {
-            let sent = fingerprint(request.get_ref());
-            let pb::PatchSkillRequest { skill, old_text: old, new_text: new, options } = request.into_inner();
+            let (call, request) = Call::of(request)?;
+            let sent = fingerprint(&request);
+            let pb::PatchSkillRequest { skill, old_text: old, new_text: new, options } = request;
             Ok(pb::PatchSkillResponse {
-                result: self.write_own(sent, skill, options, OwnWrite::Patch { old, new }).await?,
+                result: self.write_own(call, sent, skill, options, OwnWrite::Patch { old, new }).await?,
             })
         })
         .await
@@ -167,15 +191,21 @@ impl DeskService for Edge {
 
     async fn put_file(&self, request: Request<Streaming<pb::PutFileRequest>>) -> Answer<pb::PutFileResponse> {
         answer(async {
-            let mut incoming = request.into_inner();
+            let (call, request) = Call::of(request)?;
+            let mut incoming = request;
             let first = next(&mut incoming).await?.unwrap_or_default();
             let start = required(first.start, "start")?;
+            self.coordinator
+                .state_for(&call.actor, Act::WriteOwn(&required(start.skill.as_ref(), "skill")?.desk.parse()?))?;
             path::check(&start.path)?;
             Tally::default().add(&start.path, start.size)?;
+            let mut hold = call.allowance.buffer();
+            hold.resize(start.size)?;
             let mut bytes = Vec::from(first.data);
             while bytes.len() as u64 <= start.size
                 && let Some(piece) = next(&mut incoming).await?
             {
+                self.coordinator.recheck(&call.actor)?;
                 if piece.start.is_some() {
                     return Err(Error::invalid("only the first message has `start`"));
                 }
@@ -191,17 +221,18 @@ impl DeskService for Edge {
             let blob = Blob::new(bytes);
             let sent = Hasher::new("file").digest(&fingerprint(&start)).digest(&blob.digest).finish();
             let write = OwnWrite::PutFile { path: start.path, blob, executable: start.executable };
-            Ok(pb::PutFileResponse { result: self.write_own(sent, start.skill, start.options, write).await? })
+            Ok(pb::PutFileResponse { result: self.write_own(call, sent, start.skill, start.options, write).await? })
         })
         .await
     }
 
     async fn delete_file(&self, request: Request<pb::DeleteFileRequest>) -> Answer<pb::DeleteFileResponse> {
         answer(async {
-            let sent = fingerprint(request.get_ref());
-            let pb::DeleteFileRequest { skill, path, options } = request.into_inner();
+            let (call, request) = Call::of(request)?;
+            let sent = fingerprint(&request);
+            let pb::DeleteFileRequest { skill, path, options } = request;
             Ok(pb::DeleteFileResponse {
-                result: self.write_own(sent, skill, options, OwnWrite::DeleteFile { path }).await?,
+                result: self.write_own(call, sent, skill, options, OwnWrite::DeleteFile { path }).await?,
             })
         })
         .await
@@ -209,18 +240,24 @@ impl DeskService for Edge {
 
     async fn archive_skill(&self, request: Request<pb::ArchiveSkillRequest>) -> Answer<pb::ArchiveSkillResponse> {
         answer(async {
-            let sent = fingerprint(request.get_ref());
-            let pb::ArchiveSkillRequest { skill, options } = request.into_inner();
-            Ok(pb::ArchiveSkillResponse { result: self.write_own(sent, skill, options, OwnWrite::Archive).await? })
+            let (call, request) = Call::of(request)?;
+            let sent = fingerprint(&request);
+            let pb::ArchiveSkillRequest { skill, options } = request;
+            Ok(pb::ArchiveSkillResponse {
+                result: self.write_own(call, sent, skill, options, OwnWrite::Archive).await?,
+            })
         })
         .await
     }
 
     async fn restore_skill(&self, request: Request<pb::RestoreSkillRequest>) -> Answer<pb::RestoreSkillResponse> {
         answer(async {
-            let sent = fingerprint(request.get_ref());
-            let pb::RestoreSkillRequest { skill, options } = request.into_inner();
-            Ok(pb::RestoreSkillResponse { result: self.write_own(sent, skill, options, OwnWrite::Restore).await? })
+            let (call, request) = Call::of(request)?;
+            let sent = fingerprint(&request);
+            let pb::RestoreSkillRequest { skill, options } = request;
+            Ok(pb::RestoreSkillResponse {
+                result: self.write_own(call, sent, skill, options, OwnWrite::Restore).await?,
+            })
         })
         .await
     }

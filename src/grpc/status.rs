@@ -20,14 +20,18 @@ fn code(reason: Reason) -> Code {
         | Reason::SkillHidden
         | Reason::SharedSkill
         | Reason::SkillOnDisk
+        | Reason::DeskRetired
+        | Reason::AuthenticationOff
         | Reason::SkillArchived
         | Reason::PatchMismatch
         | Reason::PathUnreadable => Code::FailedPrecondition,
-        Reason::SkillNotFound | Reason::FileNotFound => Code::NotFound,
+        Reason::SkillNotFound | Reason::FileNotFound | Reason::DeskUndeclared | Reason::TokenNotFound => Code::NotFound,
         Reason::SkillExists => Code::AlreadyExists,
         Reason::DigestMismatch | Reason::SubscriberReplaced => Code::Aborted,
-        Reason::QuotaExceeded => Code::ResourceExhausted,
-        Reason::ShuttingDown | Reason::StoreUnavailable | Reason::Unreachable => Code::Unavailable,
+        Reason::QuotaExceeded | Reason::LimitReached => Code::ResourceExhausted,
+        Reason::Unauthenticated => Code::Unauthenticated,
+        Reason::PermissionDenied => Code::PermissionDenied,
+        Reason::ShuttingDown | Reason::StoreUnavailable | Reason::Unreachable | Reason::TlsFailed => Code::Unavailable,
         Reason::DataDamaged => Code::DataLoss,
         Reason::CannotStart | Reason::PathUnwritable | Reason::Closed | Reason::Internal => Code::Internal,
     }
@@ -40,11 +44,11 @@ pub(super) fn status(error: Error) -> Status {
     }
     let metadata: HashMap<_, _> = error.metadata().clone().into_iter().collect();
     let message = &error.message()[..error.message().floor_char_boundary(MESSAGE_BYTES)];
-    Status::with_error_details(
-        code,
-        message,
-        ErrorDetails::with_error_info(error.reason().as_str(), ERROR_DOMAIN, metadata),
-    )
+    let mut details = ErrorDetails::with_error_info(error.reason().as_str(), ERROR_DOMAIN, metadata);
+    if error.retry_after().is_some() {
+        details.set_retry_info(error.retry_after());
+    }
+    Status::with_error_details(code, message, details)
 }
 
 /// Turns the outcome of a handler's body into its answer.
@@ -59,7 +63,8 @@ mod tests {
     #[test]
     fn the_proto_gives_each_reason_with_its_status_code() {
         let proto = include_str!("../../proto/skilldesk/v1/types.proto");
-        let never_sent = [Reason::CannotStart, Reason::PathUnwritable, Reason::Closed, Reason::Unreachable];
+        let never_sent =
+            [Reason::CannotStart, Reason::TlsFailed, Reason::PathUnwritable, Reason::Closed, Reason::Unreachable];
         for reason in Reason::ALL.iter().filter(|reason| !never_sent.contains(reason)) {
             let (before, _) = proto.split_once(&format!("ERROR_REASON_{} =", reason.as_str())).unwrap();
             let comment = before.rsplit(";\n").next().unwrap();

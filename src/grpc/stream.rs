@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use futures_util::{Stream, stream};
 use prost::Message;
-use tonic::{Code, Status, Streaming};
+use tonic::{Status, Streaming};
 
-use crate::error::{Error, Reason, Result};
+use crate::error::{Error, Result};
 use crate::watch::take_chunk;
+use crate::wire::error_in;
 
 /// How long a caller may take over the next message of an upload, or the first of a watch.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -36,6 +37,6 @@ pub(super) async fn next<T>(incoming: &mut Streaming<T>) -> Result<Option<T>> {
 }
 
 pub(super) fn unreadable(status: Status) -> Error {
-    let reason = if status.code() == Code::OutOfRange { Reason::TooLarge } else { Reason::InvalidArgument };
-    Error::new(reason, format!("a message could not be read: {}", status.message()))
+    // The gate's refusal of a message comes this way too.
+    error_in(&status).unwrap_or_else(|| Error::invalid(format!("a message could not be read: {}", status.message())))
 }

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tonic::Streaming;
 
+use super::limits::Hold;
 use super::status::status;
 use super::stream::{Out, next};
-use super::{Edge, fingerprint};
+use super::{Call, Edge, fingerprint};
 use crate::coordinator::{Coordinator, Stager};
 use crate::error::{Error, Reason, Result, quoted};
 use crate::skill::limits::{Tally, UploadTally};
 use crate::skill::{Blob, FileInfo, Hasher, package, path};
-use crate::state::{Command, Owner, Upload, Uploaded};
+use crate::state::{Act, Command, Owner, Upload, Uploaded};
 use crate::wire::pb::part::Part;
 use crate::wire::pb::skill_start;
 use crate::wire::{file_parts, pb, required};
@@ -49,6 +50,8 @@ struct Gathering<'a> {
     coordinator: &'a Coordinator,
     upload: Upload,
     stager: Stager,
+    /// For the bytes of the skill that is arriving.
+    hold: Hold,
     total: UploadTally,
     skill: Option<(pb::SkillStart, Tally, Files)>,
     file: Option<(pb::FileStart, Vec<u8>)>,
@@ -73,6 +76,7 @@ impl Gathering<'_> {
                 path::check(&start.path)?;
                 tally.add(&start.path, start.size)?;
                 self.total.add(start.size)?;
+                self.hold.grow(start.size)?;
                 self.file = Some((start, Vec::new()));
             }
             Part::Data(data) => match &mut self.file {
@@ -128,7 +132,7 @@ impl Gathering<'_> {
         };
         let skill = self.stager.add_skill(self.coordinator, &folder, files).await?;
         self.upload.skills.push(Uploaded { owner, folder, skill });
-        Ok(())
+        self.hold.resize(0)
     }
 }
 
@@ -137,10 +141,17 @@ fn only_imports(what: &str) -> Error {
 }
 
 impl Edge {
-    pub(super) async fn upload<M>(&self, mut incoming: Streaming<M>, is_import: bool) -> Result<Option<pb::WriteResult>>
+    pub(super) async fn upload<M>(
+        &self,
+        request: tonic::Request<Streaming<M>>,
+        is_import: bool,
+    ) -> Result<Option<pb::WriteResult>>
     where
         Option<Step>: From<M>,
     {
+        let (call, mut incoming) = Call::of(request)?;
+        let act = if is_import { Act::Administer } else { Act::WriteShared };
+        self.coordinator.state_for(&call.actor, act)?;
         let Some(Step::Start(start)) = next(&mut incoming).await?.and_then(Into::into) else {
             return Err(Error::invalid("the first message of an upload must be `start`"));
         };
@@ -156,6 +167,7 @@ impl Edge {
                 ..Upload::default()
             },
             stager: Stager::default(),
+            hold: call.allowance.buffer(),
             total: UploadTally::default(),
             skill: None,
             file: None,
@@ -163,7 +175,10 @@ impl Edge {
         };
         loop {
             match next(&mut incoming).await?.and_then(Into::into) {
-                Some(Step::Part(part)) => gathering.take(part).await?,
+                Some(Step::Part(part)) => {
+                    self.coordinator.recheck(&call.actor)?;
+                    gathering.take(part).await?;
+                }
                 Some(Step::Finish) => break,
                 _ => return Err(Error::invalid("the upload did not end with `finish`, so nothing was changed")),
             }
@@ -172,11 +187,12 @@ impl Edge {
         gathering.end_skill().await?;
         gathering.stager.flush(&self.coordinator).await?;
         let sent = gathering.sent.digest(&fingerprint(&start)).finish();
-        self.write(sent, start.options, Command::Upload(gathering.upload)).await
+        self.write(call, sent, start.options, Command::Upload(gathering.upload)).await
     }
 
-    pub(super) fn export(&self) -> Out<pb::ExportStateResponse> {
-        let (coordinator, (revision, skills, setup)) = (Arc::clone(&self.coordinator), self.coordinator.export());
+    pub(super) fn export(&self, call: Call) -> Result<Out<pb::ExportStateResponse>> {
+        let (coordinator, (revision, skills, setup)) =
+            (Arc::clone(&self.coordinator), self.coordinator.export(&call.actor)?);
         let skills = stream::iter(skills).flat_map(move |Uploaded { owner, folder, skill }| {
             let (owner, archived) = match owner {
                 Owner::Installed => (None, false),
@@ -192,6 +208,6 @@ impl Edge {
         });
         let parts = skills.chain(stream::iter(setup.into_parts().map(Ok))).map_ok(|part| Some(part.into()));
         let parts = stream::iter([Ok(None)]).chain(parts).map_err(status);
-        Box::pin(parts.map_ok(move |part| pb::ExportStateResponse { revision: revision.0, part }))
+        self.guarded(call, parts.map_ok(move |part| pb::ExportStateResponse { revision: revision.0, part }).boxed())
     }
 }

@@ -7,13 +7,13 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 
-use super::Connection;
+use super::Call;
 use super::status::status;
 use super::stream::{Out, next, unreadable};
 use crate::catalog::{Change, Hidden, Resolved};
 use crate::error::{Error, Result};
 use crate::skill::DeskName;
-use crate::state::Claim;
+use crate::state::{Actor, Claim};
 use crate::watch::{End, Incoming, Kind, Outgoing, Start, Watches};
 use crate::wire::pb::watch_request::Request;
 use crate::wire::pb::watch_response::Response;
@@ -24,13 +24,13 @@ const ID_BYTES: usize = 128;
 /// The session is a task of its own, because a stream whose reader is blocked is never polled.
 pub(super) fn open(
     watches: Arc<Watches>,
-    connection: Connection,
+    Call { actor, connection, .. }: Call,
     mut requests: Streaming<pb::WatchRequest>,
 ) -> Out<pb::WatchResponse> {
     let (out, outgoing) = mpsc::channel(1);
     let interval = watches.heartbeat.try_into().ok();
     let session = tokio::spawn(async move {
-        let start = start(Box::pin(next(&mut requests)).await?)?;
+        let start = start(actor, Box::pin(next(&mut requests)).await?)?;
         let desk = start.desk.clone();
         let incoming =
             requests.filter_map(|request| future::ready(incoming(request.map_err(unreadable), &desk).transpose()));
@@ -51,7 +51,7 @@ pub(super) fn open(
     Box::pin(ReceiverStream::new(outgoing).map(move |message| Ok(response(message, interval))).chain(end))
 }
 
-fn start(first: Option<pb::WatchRequest>) -> Result<Start> {
+fn start(actor: Actor, first: Option<pb::WatchRequest>) -> Result<Start> {
     let Some(Request::Start(start)) = first.and_then(|first| first.request) else {
         return Err(Error::invalid("the first message of a watch must be `start`"));
     };
@@ -60,7 +60,7 @@ fn start(first: Option<pb::WatchRequest>) -> Result<Start> {
     }
     let desk: DeskName = start.desk.parse()?;
     let cursor = given(start.cursor).map(|cursor| Claim::parse(&cursor, &desk)).transpose()?;
-    Ok(Start { desk, cursor, subscriber: given(start.subscriber_id) })
+    Ok(Start { actor, desk, cursor, subscriber: given(start.subscriber_id) })
 }
 
 /// `None` for a kind of message that only a newer client knows.

@@ -4,7 +4,10 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::Tls;
 use crate::error::{Error, Result};
+use crate::skill::Digest;
+use crate::tls;
 use crate::workspace::Roots;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -17,8 +20,24 @@ pub struct Config {
     pub roots: Roots,
     /// The store's folder, which is made if it is absent.
     pub data: PathBuf,
-    /// Where to listen. It must be a loopback address.
+    /// Where to listen. Beyond loopback the server wants both TLS and authentication.
     pub listen: SocketAddr,
+    /// Turns TLS on.
+    pub tls: Option<Tls>,
+    /// Turns authentication on. The token in this file is the first admin's.
+    pub admin_token_file: Option<PathBuf>,
+    /// Lets it listen beyond loopback without TLS, as behind a mesh that ends TLS.
+    pub insecure_no_tls: bool,
+    /// Lets it listen beyond loopback without authentication. A store that has issued tokens still wants one.
+    pub insecure_no_auth: bool,
+    /// How many calls and streams one caller may have open. A caller is a token, or else a connection.
+    pub max_streams: u32,
+    /// How many writes a second one caller may make.
+    pub max_write_rate: u32,
+    /// How many bytes of messages and files one caller may have in the server's memory.
+    pub max_bytes_in_flight: u64,
+    /// How long a new connection has to finish its handshakes and make a call that is let in.
+    pub handshake_timeout: Duration,
     /// How often the roots are scanned even though no event came.
     pub scan_interval: Duration,
     /// Whether to ask the system to report changes to the roots.
@@ -45,6 +64,14 @@ impl Default for Config {
             roots: Roots::default(),
             data: "skilldesk-data".into(),
             listen: (Ipv4Addr::LOCALHOST, 7420).into(),
+            tls: None,
+            admin_token_file: None,
+            insecure_no_tls: false,
+            insecure_no_auth: false,
+            max_streams: 4096,
+            max_write_rate: 1000,
+            max_bytes_in_flight: 256 << 20,
+            handshake_timeout: Duration::from_secs(10),
             scan_interval: Duration::from_secs(30),
             use_events: true,
             heartbeat: Duration::from_secs(10),
@@ -59,19 +86,71 @@ impl Default for Config {
 }
 
 impl Config {
+    /// The hash of the token in the admin token file.
+    pub(super) fn first_admin(&self) -> Result<Option<Digest>> {
+        let Some(path) = &self.admin_token_file else { return Ok(None) };
+        let text = tls::read_text(path)?;
+        let token = text.trim();
+        if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(tls::bad_file(
+                path,
+                "it must hold one token of printable ASCII, as `openssl rand -hex 32` makes",
+            ));
+        } else if token.len() < 32 {
+            tracing::warn!("the admin token is short enough to guess; make one with `openssl rand -hex 32`");
+        }
+        Ok(Some(Digest::of(token)))
+    }
+
+    /// Refuses to face a network unprotected, unless each gap is waived.
+    pub(super) fn check_exposure(&self, authenticates: bool) -> Result<()> {
+        if authenticates && self.admin_token_file.is_none() {
+            tracing::warn!(
+                "this store has issued tokens, so authentication stays on; with no --admin-token-file, only those tokens work"
+            );
+        }
+        let gaps = [
+            (
+                self.tls.is_none(),
+                self.insecure_no_tls,
+                "no TLS, so anyone on the path can read and alter skills and tokens",
+                "--tls-cert and --tls-key",
+                "--insecure-no-tls",
+            ),
+            (
+                !authenticates,
+                self.insecure_no_auth,
+                "no authentication, so anyone who reaches it can steer every desk's agent",
+                "--admin-token-file",
+                "--insecure-no-auth",
+            ),
+        ];
+        let mut refusals = Vec::new();
+        for (_, waived, risk, remedy, waiver) in
+            gaps.into_iter().filter(|gap| gap.0 && !self.listen.ip().to_canonical().is_loopback())
+        {
+            if waived {
+                tracing::warn!("{waiver}: the server has {risk}, unless something in front of it prevents that");
+            } else {
+                refusals.push(format!("it has {risk} (give {remedy}, or waive it with {waiver})"));
+            }
+        }
+        if refusals.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::invalid(format!("cannot listen beyond loopback, on {}: {}", self.listen, refusals.join("; "))))
+        }
+    }
+
     pub(super) fn check(&self) -> Result<()> {
-        if !self.listen.ip().to_canonical().is_loopback() {
-            return Err(Error::invalid(format!(
-                "cannot listen on {}: the server has no authentication, so anyone who reached it could rewrite \
-                 what the desks' agents do; use a loopback address such as 127.0.0.1:{}",
-                self.listen,
-                self.listen.port()
-            )));
+        if self.max_streams == 0 || self.max_write_rate == 0 || self.max_bytes_in_flight == 0 {
+            return Err(Error::invalid("a caller's limits must be above zero"));
         }
         let periods = [
             ("scan interval", self.scan_interval),
             ("heartbeat", self.heartbeat),
             ("stall timeout", self.stall_timeout),
+            ("handshake timeout", self.handshake_timeout),
         ];
         if let Some((name, _)) =
             periods.iter().find(|(_, period)| !(Duration::from_millis(10)..=365 * DAY).contains(period))

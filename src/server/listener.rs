@@ -1,32 +1,48 @@
-//! The accept loop. It is ours and not tonic's, so that one stalled connection can be closed.
+//! The accept loop. It is ours and not tonic's, so that one stalled connection can be closed and a
+//! certificate can be swapped.
 
 use std::net::SocketAddr;
 use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use hyper::server::conn::http2;
-use hyper::service::{Service, service_fn};
+use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_util::sync::CancellationToken;
-use tonic::service::Routes;
 
+use super::certificate::Certificate;
 use crate::error::{Error, Reason, Result};
-use crate::grpc::Connection;
+use crate::grpc::{Connection, Gate};
 
 /// Room for a whole fleet that reconnects at once. The system may allow less.
 const BACKLOG: u32 = 16_384;
 /// What one stream may queue for a reader that is slow. hyper's default is 400 KiB.
 const SEND_BUFFER_BYTES: usize = 16 << 10;
-const STREAMS: u32 = 1024;
 /// A peer that has gone without a word is found by a ping after this long, and dropped as long again after.
 const KEEPALIVE: Duration = Duration::from_secs(30);
+/// How long a connection that is being turned away has to read why.
+const FAREWELL: Duration = Duration::from_secs(1);
 
 pub(super) struct Listener {
     socket: TcpListener,
     pub address: SocketAddr,
+}
+
+/// What all connections share.
+pub(super) struct Door {
+    pub gate: Gate,
+    pub certificate: Option<Arc<Certificate>>,
+    /// How long a new connection has to finish its handshakes and make a call that is let in.
+    pub handshake: Duration,
+    /// A caller's limit. HTTP/2 allows more, since a stream past its own limit would wait and not be refused.
+    pub streams: u32,
+    pub draining: CancellationToken,
 }
 
 impl Listener {
@@ -43,15 +59,15 @@ impl Listener {
         })
     }
 
-    /// Serves until `draining`, and then until the last connection has finished its calls.
-    pub async fn serve(self, routes: Routes, draining: CancellationToken) {
-        let mut connections = JoinSet::new();
+    /// Serves until the drain, and then until the last connection has finished its calls.
+    pub async fn serve(self, door: Door) {
+        let (door, mut connections) = (Arc::new(door), JoinSet::new());
         loop {
             tokio::select! {
-                () = draining.cancelled() => break,
+                () = door.draining.cancelled() => break,
                 Some(_) = connections.join_next() => {}
                 accepted = self.socket.accept() => match accepted {
-                    Ok((stream, _)) => drop(connections.spawn(connection(stream, routes.clone(), draining.clone()))),
+                    Ok((stream, peer)) => drop(connections.spawn(Arc::clone(&door).connection(stream, peer))),
                     Err(error) => {
                         tracing::warn!(%error, "cannot accept a connection; if files have run out, raise `ulimit -n`");
                         tokio::time::sleep(Duration::from_millis(250)).await;
@@ -64,27 +80,59 @@ impl Listener {
     }
 }
 
-async fn connection(stream: TcpStream, routes: Routes, draining: CancellationToken) {
-    let _ = stream.set_nodelay(true);
-    let connection = Connection::default();
-    let routes = TowerToHyperService::new(routes);
-    let service = service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {
-        request.extensions_mut().insert(connection.clone());
-        routes.call(request)
-    });
-    let mut builder = http2::Builder::new(TokioExecutor::new());
-    builder.timer(TokioTimer::new()).keep_alive_interval(KEEPALIVE).keep_alive_timeout(KEEPALIVE);
-    builder.max_send_buf_size(SEND_BUFFER_BYTES).max_concurrent_streams(STREAMS).auto_date_header(false);
-    let mut serving = pin!(builder.serve_connection(TokioIo::new(stream), service));
-    let mut told_to_go = false;
-    loop {
-        tokio::select! {
-            _ = &mut serving => return,
-            () = connection.close.cancelled() => return,
-            () = draining.cancelled(), if !told_to_go => {
-                serving.as_mut().graceful_shutdown();
-                told_to_go = true;
+impl Door {
+    async fn connection(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) {
+        let _ = stream.set_nodelay(true);
+        let deadline = Instant::now() + self.handshake;
+        match &self.certificate {
+            None => self.http2(stream, deadline).await,
+            // Boxed, so that a plain connection does not pay for TLS's state.
+            Some(certificate) => Box::pin(self.tls(certificate, stream, peer, deadline)).await,
+        }
+    }
+
+    async fn tls(&self, certificate: &Certificate, stream: TcpStream, peer: SocketAddr, deadline: Instant) {
+        let handshake = timeout_at(deadline, certificate.acceptor().accept(stream).into_fallible());
+        match self.draining.run_until_cancelled(handshake).await {
+            Some(Ok(Ok(stream))) => self.http2(stream, deadline).await,
+            Some(Ok(Err((error, mut stream)))) => {
+                tracing::debug!(%peer, %error, "a TLS handshake failed");
+                // Closing with bytes unread would reset the connection, and the client would not see the alert.
+                let _ = stream.shutdown().await;
+                let _ = tokio::time::timeout(FAREWELL, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
             }
+            _ => {}
+        }
+    }
+
+    async fn http2(&self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, mut deadline: Instant) {
+        let connection = Arc::new(Connection::default());
+        let mut builder = http2::Builder::new(TokioExecutor::new());
+        builder
+            .timer(TokioTimer::new())
+            .keep_alive_interval(KEEPALIVE)
+            .keep_alive_timeout(KEEPALIVE)
+            .auto_date_header(false);
+        builder.max_send_buf_size(SEND_BUFFER_BYTES).max_concurrent_streams(self.streams.saturating_add(100));
+        let mut serving = pin!(
+            builder.serve_connection(TokioIo::new(stream), service_fn(|request| self.gate.call(&connection, request)))
+        );
+        let mut told_to_go = false;
+        loop {
+            let is_stranger = || !connection.welcome.load(Ordering::Relaxed);
+            tokio::select! {
+                _ = &mut serving => return,
+                () = connection.close.cancelled() => return,
+                () = self.draining.cancelled(), if !told_to_go => {}
+                () = sleep_until(deadline), if is_stranger() => match (is_stranger(), told_to_go) {
+                    (false, _) => continue,
+                    (true, true) => return,
+                    (true, false) => {}
+                },
+            }
+            // A client that connected early and is only idle opens another when it needs one.
+            serving.as_mut().graceful_shutdown();
+            (told_to_go, deadline) = (true, Instant::now() + FAREWELL);
         }
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::error::{Error, Reason};
 
-/// The codes of warnings. docs/writing-skills.md gives the fix for each.
+/// The codes of warnings. The docs give the fix for each.
 pub(crate) mod code {
     pub const NO_HEADER: &str = "no-header";
     pub const NO_CLOSING_FENCE: &str = "no-closing-fence";
@@ -28,6 +28,9 @@ pub(crate) mod code {
     pub const NOT_IMPORTED: &str = "not-imported";
     pub const OUT_OF_PLACE: &str = "out-of-place";
     pub const NO_SKILLS: &str = "no-skills";
+    // These are about the server.
+    pub const STORE_UNWRITABLE: &str = "store-unwritable";
+    pub const BAD_CERTIFICATE: &str = "bad-certificate";
 }
 
 /// Something that was repaired, guessed or left out while a skill loaded.

@@ -1,10 +1,11 @@
 //! What can be asked of the state, and the one function that decides it.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Edit, OwnCommand, Removal, State, Upload, scopes};
+use super::{Act, Apply, Edit, OwnCommand, Removal, State, Token, Upload, access, scopes};
 use crate::catalog::{OverlayChange, Scope, SettingsChange, Source};
 use crate::error::Result;
 use crate::skill::{Blob, DeskName, Digest, SkillName};
@@ -27,6 +28,10 @@ pub(crate) enum Command {
     /// Its skills' blobs are in the store already.
     Upload(Upload),
     Remove(Removal),
+    Apply(Apply),
+    IssueToken(Arc<Token>),
+    /// By its id.
+    RevokeToken(String),
     /// What a scan of the roots found changed. Only the importer writes those sources, so its edits
     /// need no second look, and their blobs are in the store already.
     Scan {
@@ -63,7 +68,19 @@ impl Command {
             Self::Upload(Upload { is_import: true, .. }) => "import",
             Self::Upload(_) => "install",
             Self::Remove(_) => "remove",
+            Self::Apply(_) => "apply",
+            Self::IssueToken(_) => "token-create",
+            Self::RevokeToken(_) => "token-revoke",
             Self::Scan { .. } => "scan",
+        }
+    }
+
+    /// What its actor must be allowed to do.
+    pub fn act(&self) -> Act<'_> {
+        match self {
+            Self::Own(command) => Act::WriteOwn(&command.desk),
+            Self::Upload(Upload { is_import: false, .. }) | Self::Remove(_) | Self::Scan { .. } => Act::WriteShared,
+            _ => Act::Administer,
         }
     }
 
@@ -93,6 +110,9 @@ impl Command {
             Self::Overlay { scope, name, change } => scopes::overlay(state, scope, name, change),
             Self::Upload(upload) => upload.decide(state, quota),
             Self::Remove(removal) => removal.decide(state),
+            Self::Apply(apply) => apply.decide(state),
+            Self::IssueToken(token) => access::issue(state, token),
+            Self::RevokeToken(id) => access::revoke(state, id),
             Self::Scan { edits, commits } => {
                 Ok(Decision { edits: edits.clone(), commits: commits.clone(), ..Decision::default() })
             }

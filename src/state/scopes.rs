@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Decision, Edit, State};
-use crate::catalog::{Overlay, OverlayChange, Scope, Selector, Settings, SettingsChange};
+use crate::catalog::{DeskState, Overlay, OverlayChange, Scope, Selector, Settings, SettingsChange};
 use crate::error::{Error, Reason, Result, quoted};
 use crate::skill::limits::DESCRIPTION_CHARS;
 use crate::skill::{Skill, SkillName};
@@ -16,6 +16,17 @@ pub(super) fn settings(state: &State, scope: &Scope, change: &SettingsChange) ->
     let settings = change.applied_to(old);
     check_settings(scope, &settings)?;
     let mut decision = Decision::default();
+    if let Scope::Desk(desk) = scope
+        && change.state.value() != Some(&DeskState::Declared)
+    {
+        state.known(desk)?;
+        if settings.state == Some(DeskState::Retired)
+            && state.scope(scope).is_bare()
+            && state.revocations(desk).next().is_none()
+        {
+            decision.warnings.push(format!("{scope} had no settings, skills or tokens; check its spelling"));
+        }
+    }
     for item in [&change.allow, &change.deny].into_iter().filter_map(|list| list.value()).flatten() {
         if !picks_any(state, scope, item) {
             decision.warnings.push(format!("{item} matches no skill at present"));
@@ -25,15 +36,31 @@ pub(super) fn settings(state: &State, scope: &Scope, change: &SettingsChange) ->
     {
         decision.warnings.push(format!("group {group} has no settings or overlays yet"));
     }
-    if settings != **old {
-        decision.edits.push(Edit::Settings { scope: scope.clone(), settings: Arc::new(settings) });
-    }
+    decision.edits = settings_edits(state, scope, settings);
     Ok(decision)
+}
+
+/// The edits that give a scope these settings. A desk's tokens go with its retiring.
+pub(super) fn settings_edits(state: &State, scope: &Scope, settings: Settings) -> Vec<Edit> {
+    let mut edits = match (scope, settings.state) {
+        (Scope::Desk(desk), Some(DeskState::Retired)) => state.revocations(desk).collect(),
+        _ => Vec::new(),
+    };
+    if settings != *state.scope(scope).settings {
+        edits.insert(0, Edit::Settings { scope: scope.clone(), settings: Arc::new(settings) });
+    }
+    edits
 }
 
 pub(super) fn check_settings(scope: &Scope, settings: &Settings) -> Result<()> {
     if settings.group.is_some() && !matches!(scope, Scope::Desk(_)) {
         return Err(Error::invalid(format!("only a desk can join a group, and this is {scope}")));
+    }
+    if settings.state.is_some() && !matches!(scope, Scope::Desk(_)) {
+        return Err(Error::invalid(format!("only a desk can be declared or retired, and this is {scope}")));
+    }
+    if settings.declared_desks_only.is_some() && *scope != Scope::Firm {
+        return Err(Error::invalid(format!("only the firm has declared-desks-only, and this is {scope}")));
     }
     let capabilities = settings.capabilities.as_deref().unwrap_or_default();
     let is_word =
@@ -60,12 +87,15 @@ fn own_skills<'a>(state: &'a State, scope: &'a Scope) -> impl Iterator<Item = &'
         .flat_map(|(_, data)| data.live())
 }
 
-fn picks_any(state: &State, scope: &Scope, item: &Selector) -> bool {
+pub(super) fn picks_any(state: &State, scope: &Scope, item: &Selector) -> bool {
     state.shared.all().any(|shared| item.picks(&shared.skill.manifest, shared.package()))
         || own_skills(state, scope).any(|skill| item.picks(&skill.manifest, None))
 }
 
 pub(super) fn overlay(state: &State, scope: &Scope, name: &SkillName, change: &OverlayChange) -> Result<Decision> {
+    if let Scope::Desk(desk) = scope {
+        state.known(desk)?;
+    }
     let old = state.scope(scope).overlays.get(name);
     let overlay = tidy_overlay(change.applied_to(old.map_or(&Overlay::default(), |old| old)))?;
     let mut decision = Decision::default();

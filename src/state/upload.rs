@@ -6,7 +6,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::own::check_quota;
-use super::scopes::{check_settings, tidy_overlay};
+use super::scopes::{check_settings, settings_edits, tidy_overlay};
 use super::{Decision, Edit, Quota, State};
 use crate::catalog::{Overlay, OwnSkill, Place, Revision, Settings, Setup, SharedSkill, Source, not_found};
 use crate::error::{Error, Reason, Result};
@@ -68,10 +68,7 @@ impl Upload {
             self.shared(state, source, skills, &mut decision)?;
         }
         self.setup(state, &mut decision)?;
-        for edit in decision.edits.iter().filter(|edit| matches!(edit, Edit::Shared { .. })) {
-            scratch.apply(Revision(0), edit.clone());
-        }
-        decision.warnings = surprises(&scratch, &decision.edits);
+        decision.warnings = surprises(&state.with(&decision.edits), &decision.edits);
         Ok(decision)
     }
 
@@ -139,9 +136,7 @@ impl Upload {
                 self.may_replace(|| format!("{scope} has other settings"))?;
             }
             check_settings(scope, &settings)?;
-            if settings != **old {
-                decision.edits.push(Edit::Settings { scope: scope.clone(), settings: Arc::new(settings) });
-            }
+            decision.edits.extend(settings_edits(state, scope, settings));
         }
         for ((scope, name), new) in &self.setup.overlays {
             let about =

@@ -34,6 +34,7 @@ pub(super) fn of(edit: &Edit) -> Vec<u8> {
         }
         Edit::Own { name, .. } => [scope(&edit.reach()), named(b'k', name.as_str())].concat(),
         Edit::Overlay { name, .. } => [scope(&edit.reach()), named(b'o', name.as_str())].concat(),
+        Edit::Token(token) => named(b't', &token.info.id),
         Edit::Settings { .. } => [scope(&edit.reach()), named(b's', "")].concat(),
     }
 }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use super::pb::row::Thing;
 use super::{blob_codec, damaged, digest_from, pb};
-use crate::catalog::{OwnSkill, Place, Scope, Settings, SharedSkill, Source};
+use crate::catalog::{DeskState, OwnSkill, Place, Role, Scope, Settings, SharedSkill, Source, TokenInfo};
 use crate::error::{Error, Result};
 use crate::skill::{Blob, Digest, Skill, SkillName};
-use crate::state::{Blobs, Edit};
+use crate::state::{Blobs, Edit, Token};
 
 /// Adds a blob to those that must be stored, and gives its digest.
 pub(super) fn keep(blobs: &mut Vec<Blob>, blob: Blob) -> Vec<u8> {
@@ -53,7 +53,15 @@ pub(super) fn encode(edit: &Edit, blobs: &mut Vec<Blob>) -> pb::Row {
             allow: encode_texts(&settings.allow),
             deny: encode_texts(&settings.deny),
             capabilities: encode_texts(&settings.capabilities),
+            declared_desks_only: settings.declared_desks_only,
+            state: match settings.state {
+                None => pb::DeskState::Unspecified,
+                Some(DeskState::Declared) => pb::DeskState::Declared,
+                Some(DeskState::Retired) => pb::DeskState::Retired,
+            }
+            .into(),
         }),
+        Edit::Token(token) => Thing::Token(encode_token(token, blobs)),
         Edit::Overlay { scope, name, overlay } => Thing::Overlay(pb::OverlayRow {
             scope: Some(encode_scope(scope)),
             name: name.to_string(),
@@ -72,6 +80,7 @@ pub(super) fn wanted(row: &pb::Row) -> impl Iterator<Item = Digest> {
         Some(Thing::Shared(row)) => [skill(&row.value), &row.origin],
         Some(Thing::Own(row)) => [skill(&row.value), &[]],
         Some(Thing::Overlay(row)) => [&row.value, &[]],
+        Some(Thing::Token(row)) => [&row.name, &[]],
         Some(Thing::Settings(_)) | None => [&[], &[]],
     };
     digests.into_iter().filter_map(|digest| digest_from(digest).ok())
@@ -101,14 +110,23 @@ pub(super) fn decode(row: pb::Row, blobs: &Blobs) -> Result<Edit> {
             name: SkillName::trusted(&row.name),
             skill: row.value.map(skill).transpose()?.map(|skill| OwnSkill { skill, archived: row.archived }),
         },
+        Thing::Token(row) => {
+            Edit::Token(Arc::new(decode_token(String::from_utf8_lossy(blob(&row.name)?).into(), row)?))
+        }
         Thing::Settings(row) => Edit::Settings {
-            scope: decode_scope(row.scope)?,
             settings: Arc::new(Settings {
+                state: match row.state() {
+                    pb::DeskState::Unspecified => None,
+                    pb::DeskState::Declared => Some(DeskState::Declared),
+                    pb::DeskState::Retired => Some(DeskState::Retired),
+                },
+                declared_desks_only: row.declared_desks_only,
                 group: row.group.as_deref().map(parse).transpose()?,
                 allow: row.allow.map(|list| list.items.iter().map(|item| parse(item)).collect()).transpose()?,
                 deny: row.deny.map(|list| list.items.iter().map(|item| parse(item)).collect()).transpose()?,
                 capabilities: row.capabilities.map(|list| list.items),
             }),
+            scope: decode_scope(row.scope)?,
         },
         Thing::Overlay(row) => Edit::Overlay {
             scope: decode_scope(row.scope)?,
@@ -177,4 +195,34 @@ fn decode_scope(scope: Option<pb::Scope>) -> Result<Scope> {
         Some(pb::scope::Scope::Group(group)) => parse(&group).map(Scope::Group),
         Some(pb::scope::Scope::Desk(desk)) => parse(&desk).map(Scope::Desk),
     }
+}
+
+fn encode_token(Token { info, hash }: &Token, blobs: &mut Vec<Blob>) -> pb::TokenRow {
+    pb::TokenRow {
+        id: info.id.clone(),
+        hash: hash.0.into(),
+        role: info.role.kind().into(),
+        target: info.role.desk().map(ToString::to_string).or(info.role.group().map(ToString::to_string)),
+        name: keep(blobs, Blob::new(info.name.clone())),
+        created_micros: info.created.as_microsecond(),
+        expires_micros: info.expires.map(|time| time.as_microsecond()),
+        revoked: info.revoked,
+    }
+}
+
+fn decode_token(name: String, row: pb::TokenRow) -> Result<Token> {
+    let role = match (row.role.as_str(), row.target.as_deref()) {
+        ("admin", None) => Role::Admin,
+        ("publisher", None) => Role::Publisher,
+        ("auditor", None) => Role::Auditor,
+        ("reviewer", group) => Role::Reviewer(group.map(parse).transpose()?),
+        ("desk", Some(desk)) => Role::Desk(parse(desk)?),
+        _ => return Err(damaged("a token has no known role")),
+    };
+    let time = |micros| jiff::Timestamp::from_microsecond(micros).map_err(damaged);
+    let (created, expires) = (time(row.created_micros)?, row.expires_micros.map(time).transpose()?);
+    Ok(Token {
+        hash: digest_from(&row.hash)?,
+        info: TokenInfo { id: row.id, name, role, created, expires, revoked: row.revoked },
+    })
 }

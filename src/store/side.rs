@@ -98,6 +98,7 @@ impl Journal {
                 sent: Revision(stored.sent_revision),
                 acked: stored.acked_revision.map(Revision),
                 lagging: stored.lagging,
+                behind_since: stored.behind_micros.map(Timestamp::from_microsecond).transpose().map_err(damaged)?,
                 last_contact: Timestamp::from_microsecond(stored.contact_micros).map_err(damaged)?,
                 hidden: match digest_from(&stored.hidden) {
                     Ok(digest) => blob_codec::decode_hidden(&self.blob(digest).await?)?,
@@ -125,6 +126,7 @@ impl Journal {
                 sent_revision: subscriber.sent.0,
                 acked_revision: subscriber.acked.map(|revision| revision.0),
                 lagging: subscriber.lagging,
+                behind_micros: subscriber.behind_since.map(|time| time.as_microsecond()),
                 contact_micros: subscriber.last_contact.as_microsecond(),
                 hidden: if hidden.is_empty() {
                     Vec::new()

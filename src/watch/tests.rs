@@ -61,7 +61,12 @@ impl Reader {
     }
 
     fn connect(&mut self, watches: &Arc<Watches>, id: Option<&str>) -> &mut Self {
-        let start = Start { desk: self.desk.clone(), cursor: self.claim(), subscriber: id.map(String::from) };
+        let start = Start {
+            actor: Actor::Anonymous,
+            desk: self.desk.clone(),
+            cursor: self.claim(),
+            subscriber: id.map(String::from),
+        };
         let ((requests, incoming), (out, responses), watches) =
             (mpsc::unbounded_channel(), mpsc::channel(1), Arc::clone(watches));
         let session =

@@ -4,10 +4,11 @@ use std::str::FromStr;
 
 use jiff::Timestamp;
 
-use super::{each, given, pb, required, skill_name};
+use super::access::{optional, or_empty};
+use super::{each, pb, required, skill_name};
 use crate::catalog::{
-    DeskSummary, FieldChange, Overlay, OverlayChange, Revision, Scope, ScopeOverlay, Settings, SettingsChange,
-    Subscriber,
+    DeskState, DeskSummary, FieldChange, Overlay, OverlayChange, Revision, Scope, ScopeOverlay, Settings,
+    SettingsChange, Subscriber,
 };
 use crate::error::{Error, Result, quoted};
 
@@ -35,6 +36,19 @@ impl TryFrom<Option<pb::Scope>> for Scope {
     }
 }
 
+impl From<DeskState> for pb::DeskState {
+    fn from(state: DeskState) -> Self {
+        match state {
+            DeskState::Declared => Self::Declared,
+            DeskState::Retired => Self::Retired,
+        }
+    }
+}
+
+fn desk_state(state: pb::DeskState) -> Option<DeskState> {
+    [DeskState::Declared, DeskState::Retired].into_iter().find(|ours| state == (*ours).into())
+}
+
 fn texts<T: ToString>(list: Option<Vec<T>>) -> Option<pb::TextList> {
     list.map(|items| pb::TextList { items: items.iter().map(T::to_string).collect() })
 }
@@ -44,12 +58,14 @@ fn parsed<T: FromStr<Err = Error>>(list: Option<pb::TextList>) -> Result<Option<
 }
 
 impl From<Settings> for pb::Settings {
-    fn from(Settings { group, allow, deny, capabilities }: Settings) -> Self {
+    fn from(Settings { group, allow, deny, capabilities, declared_desks_only, state }: Settings) -> Self {
         Self {
             group: group.map(|group| group.to_string()),
             allow: texts(allow),
             deny: texts(deny),
             capabilities: texts(capabilities),
+            declared_desks_only,
+            state: state.map(|state| pb::DeskState::from(state).into()),
         }
     }
 }
@@ -57,12 +73,19 @@ impl From<Settings> for pb::Settings {
 impl TryFrom<pb::Settings> for Settings {
     type Error = Error;
 
-    fn try_from(pb::Settings { group, allow, deny, capabilities }: pb::Settings) -> Result<Self> {
+    fn try_from(settings: pb::Settings) -> Result<Self> {
+        let state = settings
+            .state
+            .map(|_| desk_state(settings.state()).ok_or_else(|| Error::invalid("the desk's state is of no known kind")))
+            .transpose()?;
+        let pb::Settings { group, allow, deny, capabilities, declared_desks_only, .. } = settings;
         Ok(Self {
             group: group.map(|group| group.parse()).transpose()?,
             allow: parsed(allow)?,
             deny: parsed(deny)?,
             capabilities: capabilities.map(|list| list.items),
+            declared_desks_only,
+            state,
         })
     }
 }
@@ -101,7 +124,7 @@ macro_rules! set_and_unset {
     };
 }
 
-set_and_unset!(SettingsChange, Settings: group, allow, deny, capabilities);
+set_and_unset!(SettingsChange, Settings: group, allow, deny, capabilities, declared_desks_only, state);
 set_and_unset!(OverlayChange, Overlay: description, note, examples);
 
 impl From<ScopeOverlay> for pb::ScopeOverlay {
@@ -119,10 +142,11 @@ impl TryFrom<pb::ScopeOverlay> for ScopeOverlay {
 }
 
 impl From<DeskSummary> for pb::DeskSummary {
-    fn from(DeskSummary { name, group, own_skills, overlays, subscribers }: DeskSummary) -> Self {
+    fn from(DeskSummary { name, group, state, own_skills, overlays, subscribers }: DeskSummary) -> Self {
         Self {
             name: name.to_string(),
-            group: group.map(|group| group.to_string()).unwrap_or_default(),
+            group: or_empty(group),
+            state: state.map(pb::DeskState::from).unwrap_or_default().into(),
             own_skills,
             overlays,
             subscribers,
@@ -133,22 +157,18 @@ impl From<DeskSummary> for pb::DeskSummary {
 impl TryFrom<pb::DeskSummary> for DeskSummary {
     type Error = Error;
 
-    fn try_from(pb::DeskSummary { name, group, own_skills, overlays, subscribers }: pb::DeskSummary) -> Result<Self> {
-        Ok(Self {
-            name: name.parse()?,
-            group: given(group).map(|group| group.parse()).transpose()?,
-            own_skills,
-            overlays,
-            subscribers,
-        })
+    fn try_from(summary: pb::DeskSummary) -> Result<Self> {
+        let state = desk_state(summary.state());
+        let pb::DeskSummary { name, group, own_skills, overlays, subscribers, .. } = summary;
+        Ok(Self { name: name.parse()?, group: optional(group)?, state, own_skills, overlays, subscribers })
     }
 }
 
-pub(super) fn timestamp(time: Timestamp) -> prost_types::Timestamp {
+pub(crate) fn timestamp(time: Timestamp) -> prost_types::Timestamp {
     prost_types::Timestamp { seconds: time.as_second(), nanos: time.subsec_nanosecond() }
 }
 
-pub(super) fn time(stamp: prost_types::Timestamp) -> Result<Timestamp> {
+pub(crate) fn time(stamp: prost_types::Timestamp) -> Result<Timestamp> {
     Timestamp::new(stamp.seconds, stamp.nanos)
         .map_err(|error| Error::invalid(format!("a time is out of range: {error}")))
 }
@@ -162,6 +182,7 @@ impl From<Subscriber> for pb::Subscriber {
             sent_revision: subscriber.sent.0,
             acked_revision: subscriber.acked.map(|revision| revision.0),
             lagging: subscriber.lagging,
+            behind_since: subscriber.behind_since.map(timestamp),
             last_contact: Some(timestamp(subscriber.last_contact)),
             hidden: subscriber.hidden.into_iter().map(Into::into).collect(),
         }
@@ -179,6 +200,7 @@ impl TryFrom<pb::Subscriber> for Subscriber {
             sent: Revision(subscriber.sent_revision),
             acked: subscriber.acked_revision.map(Revision),
             lagging: subscriber.lagging,
+            behind_since: subscriber.behind_since.map(time).transpose()?,
             last_contact: time(required(subscriber.last_contact, "last_contact")?)?,
             hidden: each(subscriber.hidden)?,
         })

@@ -101,15 +101,32 @@ pub(crate) fn file_parts(file: &FileInfo, bytes: Bytes) -> impl Iterator<Item = 
     [Part::File(start)].into_iter().chain(pieces(bytes).filter(|piece| !piece.is_empty()).map(Part::Data))
 }
 
-impl Setup {
-    pub(crate) fn into_parts(self) -> impl Iterator<Item = Part> {
-        let settings = self
-            .settings
+impl From<Setup> for pb::Setup {
+    fn from(Setup { settings, overlays }: Setup) -> Self {
+        let settings = settings
             .into_iter()
             .map(|(scope, settings)| pb::ScopeSettings { scope: Some(scope.into()), settings: Some(settings.into()) });
         let overlays =
-            self.overlays.into_iter().map(|((scope, name), overlay)| ScopeOverlay { scope, name, overlay }.into());
-        settings.map(Part::Settings).chain(overlays.map(Part::Overlay))
+            overlays.into_iter().map(|((scope, name), overlay)| ScopeOverlay { scope, name, overlay }.into());
+        Self { settings: settings.collect(), overlays: overlays.collect() }
+    }
+}
+
+impl TryFrom<pb::Setup> for Setup {
+    type Error = Error;
+
+    fn try_from(pb::Setup { settings, overlays }: pb::Setup) -> Result<Self> {
+        let mut setup = Self::default();
+        settings.into_iter().try_for_each(|one| setup.add_settings(one))?;
+        overlays.into_iter().try_for_each(|one| setup.add_overlay(one))?;
+        Ok(setup)
+    }
+}
+
+impl Setup {
+    pub(crate) fn into_parts(self) -> impl Iterator<Item = Part> {
+        let pb::Setup { settings, overlays } = self.into();
+        settings.into_iter().map(Part::Settings).chain(overlays.into_iter().map(Part::Overlay))
     }
 
     pub(crate) fn add_settings(&mut self, part: pb::ScopeSettings) -> Result<()> {

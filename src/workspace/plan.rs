@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::{PACKAGES, Roots, Scan, Skipped};
-use crate::catalog::{Package, Place, SharedLayer, SharedSkill, Source};
+use crate::catalog::{Package, Place, RootStatus, SharedLayer, SharedSkill, Source};
 use crate::skill::{DeskName, Fault, SkillName, SkipReason, Warning, code};
 use crate::state::Edit;
 
@@ -23,6 +23,8 @@ pub(crate) struct RootsReport {
     pub warnings: Vec<Warning>,
     pub packages: Vec<Package>,
     pub roots: Roots,
+    pub states: Vec<RootStatus>,
+    pub scanned: Option<jiff::Timestamp>,
     /// The skills under the workspace's `desks/`, which are served only once they are imported.
     pub desk_skills: Vec<(Option<DeskName>, SkillName)>,
 }
@@ -55,6 +57,14 @@ pub(crate) fn plan(layer: &SharedLayer, scan: &Scan, accept_removals: bool) -> P
     plan.report.skipped.clone_from(&scan.skipped);
     plan.report.packages.clone_from(&scan.packages);
     plan.report.warnings.clone_from(&scan.warnings);
+    let counts = itertools::Itertools::counts(scan.found.iter().map(|found| &found.shared.place.source));
+    let state = |source: &Source| RootStatus {
+        location: source.folder().unwrap_or_default().into(),
+        readable: !scan.failed.iter().any(|(root, _)| root.as_ref() == Some(source)),
+        skills: counts.get(source).map_or(0, |count| *count as u32),
+        commit: scan.commits.iter().find(|(root, _)| root == source).map(|(_, commit)| commit.clone()),
+    };
+    plan.report.states = scan.sources.iter().map(state).collect();
     for (_, error) in &scan.failed {
         plan.report.warn(code::ROOT_UNREADABLE, format!("{error}; its skills stay as they were"));
     }

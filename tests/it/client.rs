@@ -18,8 +18,7 @@ fn with_id(id: &str, manual_ack: bool) -> SubscribeOptions {
 }
 
 async fn subscriber(client: &Client, is_ready: impl Fn(&Subscriber) -> bool) -> Subscriber {
-    until("the subscriber", async || client.admin().subscribers(Some("fx")).await.unwrap().pop().filter(&is_ready))
-        .await
+    until("the subscriber", async || subscribers(client).await.pop().filter(&is_ready)).await
 }
 
 #[tokio::test]
@@ -188,8 +187,7 @@ async fn a_manual_ack_confirms_only_what_is_in_use_and_is_repeated_after_a_resta
     firm.serve(&[]);
     assert_eq!(subscriber(&firm.client(), |one| one.connected && !one.lagging).await.acked, Some(Revision(2)));
     subscription.close().await;
-    until("the goodbye", async || firm.client().admin().subscribers(None).await.unwrap().is_empty().then_some(()))
-        .await;
+    until("the goodbye", async || subscribers(&firm.client()).await.is_empty().then_some(())).await;
 }
 
 #[tokio::test]

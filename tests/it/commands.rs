@@ -44,8 +44,8 @@ fn watch_prints_each_change_that_reaches_its_desk() {
     expect("revision 6: -roll");
     let desks = |subscribers| {
         json!([
-            {"name": "fx", "group": null, "own_skills": 1, "overlays": 0, "subscribers": subscribers},
-            {"name": "rates", "group": null, "own_skills": 1, "overlays": 0, "subscribers": 0},
+            {"name": "fx", "group": null, "state": null, "own_skills": 1, "overlays": 0, "subscribers": subscribers},
+            {"name": "rates", "group": null, "state": null, "own_skills": 1, "overlays": 0, "subscribers": 0},
         ])
     };
     assert_eq!(firm.json("desk list"), desks(1));
@@ -80,8 +80,7 @@ fn settings_and_overlays_change_only_what_is_given() {
     firm.ok("desk set --desk fx --unset allow");
     assert_eq!(firm.names("fx"), ["a"]);
     assert_eq!(firm.ok("desk set --desk fx --join macro"), "revision 5 (unchanged)\n");
-    let group =
-        json!({"scope": {"group": "macro"}, "group": null, "allow": ["a", "b"], "deny": ["b"], "capabilities": null});
+    let group = json!({"scope": {"group": "macro"}, "group": null, "allow": ["a", "b"], "deny": ["b"], "capabilities": null, "declared_desks_only": null, "state": null});
     assert_eq!(firm.json("desk show --desk fx")[1], group);
     assert_eq!(firm.json("desk set --firm --deny typo")["warnings"], json!(["typo matches no skill at present"]));
     assert!(

@@ -73,6 +73,10 @@ async fn a_store_that_cannot_be_written_refuses_writes_serves_reads_and_recovers
         assert_eq!(create().await.unwrap_err().reason(), Reason::StoreUnavailable);
         assert_eq!(desk.load("hedge").await.unwrap().body, "Do it.");
         assert_eq!(desk.load(&name).await.unwrap_err().reason(), Reason::SkillNotFound);
+        until("status to say so", async || {
+            (create().await.is_err() && !firm.client().admin().status().await.unwrap().writable).then_some(())
+        })
+        .await;
         limit_files(rlimit::INFINITY);
         until("the store to recover", async || create().await.ok()).await;
     }

@@ -12,7 +12,7 @@ const LAYERS: [&[&str]; 12] = [
     &["wire"],
     &["watch", "fleet"],
     &["coordinator"],
-    &["store", "workspace", "archive"],
+    &["store", "workspace", "archive", "tls"],
     &["state"],
     &["catalog", "prompt"],
     &["skill"],

@@ -4,18 +4,23 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod access;
 mod agent;
+mod apply;
 mod client;
 mod commands;
 mod durability;
 mod following;
 mod install;
 mod layers;
+mod limits;
 mod local;
 mod moving;
 mod outsiders;
 mod protocol;
 mod reading;
+mod status;
 mod support;
+mod tls;
 
 use support::wire;

@@ -77,6 +77,7 @@ fn an_export_imported_into_an_empty_store_gives_the_same_catalogs() {
         "desk set --desk none --allow '' --capabilities ''",
         "overlay set hedge --firm --note 'One: 1.10\n  - two' --example ' 007' null",
         "overlay set roll --desk fx --description true",
+        "desk set --desk none --declare",
     ] {
         firm.ok(line);
     }
@@ -90,9 +91,9 @@ fn an_export_imported_into_an_empty_store_gives_the_same_catalogs() {
         ["fx", "007", "none", "other"].map(of_desk)
     };
     let before = everything(&firm);
-    assert_eq!(firm.ok("export out"), "revision 13\n");
+    assert_eq!(firm.ok("export out"), "revision 14\n");
     firm.fails(1, "export out", "not empty");
-    assert_eq!(firm.ok("import out"), "revision 13 (unchanged)\n");
+    assert_eq!(firm.ok("import out"), "revision 14 (unchanged)\n");
     firm.serve(&["--data", "empty"]);
     assert_eq!(firm.ok("import out"), "revision 2\n");
     assert_eq!(everything(&firm), before);

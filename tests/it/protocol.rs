@@ -1,7 +1,6 @@
 //! The wire protocol, through the generated client.
 
 use futures_util::stream;
-use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Status, Streaming};
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_types::StatusExt;
@@ -11,10 +10,6 @@ use crate::support::pb::watch_request::Request;
 use crate::support::pb::watch_response::Response;
 use crate::support::*;
 
-fn channel(firm: &Firm) -> Channel {
-    Endpoint::from_shared(firm.url()).unwrap().initial_stream_window_size(1024).connect_lazy()
-}
-
 fn start(desk: &str, cursor: &str) -> Request {
     Request::Start(pb::WatchStart { desk: desk.into(), cursor: cursor.into(), subscriber_id: "raw".into() })
 }
@@ -23,11 +18,6 @@ fn start(desk: &str, cursor: &str) -> Request {
 async fn watch(firm: &Firm, requests: Vec<Request>) -> Streaming<pb::WatchResponse> {
     let requests = stream::iter(requests.into_iter().map(|request| pb::WatchRequest { request: Some(request) }));
     DeskServiceClient::new(channel(firm)).watch(requests).await.unwrap().into_inner()
-}
-
-async fn end<T>(mut stream: Streaming<T>) -> Result<(), Status> {
-    while stream.message().await?.is_some() {}
-    Ok(())
 }
 
 fn reason(status: &Status) -> (Code, String) {
@@ -143,6 +133,6 @@ async fn sigterm_tells_watches_and_health_checks_and_then_exits_0() {
     assert_eq!(server.exit_code(), Some(0));
 
     firm.serve(&[]);
-    let dropped = firm.client().admin().subscribers(None).await.unwrap().pop().unwrap();
+    let dropped = subscribers(&firm.client()).await.pop().unwrap();
     assert_eq!((dropped.id.as_str(), dropped.connected, dropped.lagging), ("raw", false, true));
 }

@@ -108,13 +108,21 @@ pub struct Firm {
     /// The same after a restart, so that clients find the server again.
     pub address: String,
     pub workspace: PathBuf,
+    /// What commands and clients present. Empty for none.
+    pub token: String,
     pub dir: TempDir,
 }
 
 impl Firm {
     pub fn new() -> Self {
         let dir = tempfile::tempdir().unwrap();
-        let firm = Self { server: None, address: own_address(), workspace: dir.path().join("workspace"), dir };
+        let firm = Self {
+            server: None,
+            address: own_address(),
+            token: String::new(),
+            workspace: dir.path().join("workspace"),
+            dir,
+        };
         fs::create_dir_all(firm.installed()).unwrap();
         firm
     }
@@ -125,6 +133,25 @@ impl Firm {
         skills.iter().for_each(|name| drop(put_skill(firm.installed(), name, "A skill.")));
         firm.serve(&[]);
         firm
+    }
+
+    /// A firm whose server has authentication on, and whose commands are the first admin's.
+    pub fn guarded(skills: &[&str], flags: &[&str]) -> Self {
+        let mut firm = Self::new();
+        skills.iter().for_each(|name| drop(put_skill(firm.installed(), name, "A skill.")));
+        firm.token = "0123456789abcdef".repeat(3);
+        write(firm.path("token"), format!("\u{feff}{}\r\n", firm.token));
+        firm.serve(&[&["--admin-token-file", "token"], flags].concat());
+        firm
+    }
+
+    /// A new token, from the flags that follow `--role`.
+    pub fn issue(&self, role: &str) -> String {
+        self.ok(&format!("token create --role {role}")).trim_end().into()
+    }
+
+    pub fn client_with(&self, token: &str) -> Client {
+        Client::builder(self.url()).timeout(PATIENCE).token(token).build().unwrap()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -144,7 +171,7 @@ impl Firm {
     }
 
     pub fn client(&self) -> Client {
-        Client::builder(self.url()).timeout(PATIENCE).build().unwrap()
+        self.client_with(&self.token)
     }
 
     pub fn log(&self) -> String {
@@ -175,7 +202,7 @@ impl Firm {
         let mut command = Command::new(argv[0]);
         command.args(&argv[1..]).current_dir(self.dir.path()).env_clear().stdin(Stdio::null());
         command.env("PATH", std::env::var_os("PATH").unwrap_or_default());
-        command.env("SKILLDESK_SERVER", self.url()).env("SKILLDESK_TIMEOUT", "60");
+        command.env("SKILLDESK_SERVER", self.url()).env("SKILLDESK_TIMEOUT", "60").env("SKILLDESK_TOKEN", &self.token);
         command
     }
 
@@ -248,4 +275,27 @@ fn own_address() -> String {
     } else {
         "127.0.0.1:0".into()
     }
+}
+
+pub async fn subscribers(client: &Client) -> Vec<skilldesk::Subscriber> {
+    client.admin().subscribers(&Default::default()).await.unwrap().subscribers
+}
+
+/// A message for the generated client, with this token if there is one.
+pub fn bearing<T>(token: &str, message: T) -> tonic::Request<T> {
+    let mut request = tonic::Request::new(message);
+    if !token.is_empty() {
+        request.metadata_mut().insert("authorization", format!("Bearer {token}").parse().unwrap());
+    }
+    request
+}
+
+pub fn channel(firm: &Firm) -> tonic::transport::Channel {
+    tonic::transport::Endpoint::from_shared(firm.url()).unwrap().initial_stream_window_size(1024).connect_lazy()
+}
+
+/// Reads a stream to its end.
+pub async fn end<T>(mut stream: tonic::Streaming<T>) -> Result<(), tonic::Status> {
+    while stream.message().await?.is_some() {}
+    Ok(())
 }

@@ -1,0 +1,137 @@
+//! `status`.
+
+use clap::Args;
+use itertools::Itertools;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::args::Common;
+use super::inventory::warning_line;
+use super::output::{self, Done};
+use crate::catalog::{self, Subscriber, SubscriberPage, SubscriberQuery};
+use crate::skill::{DeskName, GroupName};
+
+/// Shows which subscribers have what, and the state of the roots and the store
+#[derive(Args)]
+#[command(after_help = "Example:\n  skilldesk status --group macro --lagging")]
+pub(super) struct Status {
+    /// Only this desk's subscribers
+    #[arg(long)]
+    desk: Option<DeskName>,
+    /// Only those of this group's desks
+    #[arg(long)]
+    group: Option<GroupName>,
+    /// Only those that lack a change
+    #[arg(long)]
+    lagging: bool,
+    /// Only those that dropped off lately
+    #[arg(long)]
+    dropped: bool,
+    /// How many to a page
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    limit: u32,
+    /// Goes on from where the page before ended
+    #[arg(long)]
+    page: Option<String>,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Status {
+    pub async fn run(self) -> Done {
+        let Self { desk, group, lagging, dropped, limit, page, common } = self;
+        let (admin, query) =
+            (common.client()?.admin(), SubscriberQuery { desk, group, lagging, dropped, page_size: limit, page });
+        let page = admin.subscribers(&query).await?;
+        let status = admin.status().await?;
+        if common.json { output::json(&as_json(&status, &page)) } else { print(&status, &page) }
+    }
+}
+
+fn seconds_since(time: Timestamp) -> f64 {
+    Timestamp::now().duration_since(time).as_millis().max(0) as f64 / 1000.0
+}
+
+fn since(time: Timestamp) -> String {
+    format!("{:#}", jiff::SignedDuration::from_secs(seconds_since(time) as i64))
+}
+
+fn as_json(status: &catalog::Status, page: &SubscriberPage) -> Value {
+    let subscriber = |one: &Subscriber| {
+        json!({
+            "desk": one.desk,
+            "id": one.id,
+            "connected": one.connected,
+            "revision": one.acked,
+            "sent_revision": one.sent,
+            "lagging": one.lagging,
+            "lag_seconds": one.behind_since.map_or(0.0, seconds_since),
+            "last_contact": output::time(one.last_contact),
+            "hidden": one.hidden,
+        })
+    };
+    json!({
+        "version": status.version,
+        "revision": status.revision,
+        "authentication": status.authentication,
+        "store": {"writable": status.writable, "changed": status.changed.map(output::time)},
+        "roots": status.roots,
+        "scanned": status.scanned.map(output::time),
+        "skipped": status.skipped,
+        "warnings": status.warnings,
+        "subscribers": page.subscribers.iter().map(subscriber).collect_vec(),
+        "total": page.total,
+        "next_page": page.next_page,
+    })
+}
+
+fn print(status: &catalog::Status, page: &SubscriberPage) -> Done {
+    let changed = status.changed.map(|time| format!(", made {} ago", since(time))).unwrap_or_default();
+    output::line(&format!(
+        "server  skilldesk {}, authentication {}",
+        status.version,
+        if status.authentication { "on" } else { "off" }
+    ))?;
+    output::line(&format!(
+        "store   {} at revision {}{changed}",
+        if status.writable { "writable" } else { "NOT WRITABLE" },
+        status.revision
+    ))?;
+    let scanned = |time| format!("scanned {} ago, {} skipped", since(time), status.skipped);
+    output::line(&format!("roots   {}", status.scanned.map_or("none".into(), scanned)))?;
+    for root in &status.roots {
+        let state = if root.readable { format!("skills: {}", root.skills) } else { "UNREADABLE".into() };
+        output::line(&format!(
+            "        {} ({state}{})",
+            root.location,
+            root.commit.as_ref().map(|id| format!(", commit {id:.12}")).unwrap_or_default()
+        ))?;
+    }
+    status.warnings.iter().try_for_each(|warning| output::line(&warning_line(None, warning)))?;
+    if !page.subscribers.is_empty() {
+        let row = |one: &Subscriber| {
+            [
+                one.desk.to_string(),
+                one.id.clone(),
+                if one.connected { "connected" } else { "dropped" }.into(),
+                one.acked.map_or("-".into(), |revision| revision.to_string()),
+                if one.lagging { since(one.behind_since.unwrap_or(one.last_contact)) } else { "-".into() },
+                format!("{} ago", since(one.last_contact)),
+                output::brief(
+                    &one.hidden
+                        .iter()
+                        .map(|hidden| format!("{} ({})", hidden.name, hidden.missing.join(", ")))
+                        .join(", "),
+                ),
+            ]
+        };
+        output::raw(b"\n")?;
+        output::table(
+            ["DESK", "SUBSCRIBER", "STATE", "REVISION", "LAG", "LAST CONTACT", "HOST HIDES"],
+            page.subscribers.iter().map(row),
+        )?;
+    }
+    let more = page.next_page.as_ref().map(|next| format!("; for more, add --page {next}")).unwrap_or_default();
+    output::tell(&format!("subscribers: {} of {}{more}", page.subscribers.len(), page.total));
+    Ok(())
+}

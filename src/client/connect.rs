@@ -1,0 +1,92 @@
+//! Opens connections, with TLS if the address asks for it.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use rustls::{CertificateError, ClientConfig, RootCertStore};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_util::either::Either;
+use tonic::transport::{Channel, Endpoint, Uri};
+
+use crate::error::{Error, Reason, Result};
+use crate::tls;
+
+/// The files are read again for each connection, so a renewed one needs no restart.
+#[derive(Clone, Default)]
+pub(super) struct TlsFiles {
+    pub ca: Option<PathBuf>,
+    /// A certificate and its key.
+    pub identity: Option<(PathBuf, PathBuf)>,
+}
+
+impl TlsFiles {
+    pub fn is_given(&self) -> bool {
+        self.ca.is_some() || self.identity.is_some()
+    }
+
+    pub fn config(&self) -> Result<ClientConfig> {
+        let system = || {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            Ok(roots)
+        };
+        let builder = ClientConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions();
+        let builder = builder.map_err(|error| Error::new(Reason::Internal, error.to_string()))?;
+        let builder = builder.with_root_certificates(self.ca.as_deref().map_or_else(system, tls::authorities)?);
+        let mut config = match &self.identity {
+            None => builder.with_no_client_auth(),
+            Some((certificate, key)) => builder
+                .with_client_auth_cert(tls::certificates(certificate)?, tls::key(key)?)
+                .map_err(|error| tls::unusable_pair(certificate, key, error))?,
+        };
+        config.alpn_protocols = vec![tls::HTTP2.into()];
+        Ok(config)
+    }
+
+    /// A channel that connects when it is first used, and again if its connection is lost.
+    pub fn channel(&self, endpoint: &Endpoint) -> Channel {
+        let files = self.clone();
+        endpoint.connect_with_connector_lazy(tower::service_fn(move |uri| files.clone().connect(uri)))
+    }
+
+    async fn connect(
+        self,
+        uri: Uri,
+    ) -> io::Result<TokioIo<Either<TcpStream, tokio_rustls::client::TlsStream<TcpStream>>>> {
+        let (host, secure) =
+            (uri.host().unwrap_or_default().trim_matches(['[', ']']), uri.scheme_str() == Some("https"));
+        let stream = TcpStream::connect((host, uri.port_u16().unwrap_or(if secure { 443 } else { 80 }))).await?;
+        stream.set_nodelay(true)?;
+        if !secure {
+            return Ok(TokioIo::new(Either::Left(stream)));
+        }
+        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+        let connector = TlsConnector::from(Arc::new(self.config().map_err(io::Error::other)?));
+        Ok(TokioIo::new(Either::Right(connector.connect(name, stream).await?)))
+    }
+}
+
+/// What went wrong with TLS and what to do, if that is what this cause is.
+pub(super) fn tls_trouble(cause: &(dyn std::error::Error + 'static)) -> Option<String> {
+    let inner = cause.downcast_ref::<io::Error>().and_then(io::Error::get_ref).and_then(|inner| inner.downcast_ref());
+    Some(match inner {
+        Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::BadSignature)) => {
+            "its certificate is not signed by a CA that this client trusts (unknown issuer); give the right one with --ca".into()
+        }
+        Some(rustls::Error::InvalidCertificate(CertificateError::ExpiredContext { not_after, .. })) => {
+            let end = jiff::Timestamp::from_second(not_after.as_secs() as i64).unwrap_or_default();
+            format!("its certificate expired at {end}; renew it, or check this machine's clock")
+        }
+        Some(rustls::Error::InvalidCertificate(why)) => format!("its certificate is refused: {why}"),
+        Some(rustls::Error::InvalidMessage(_)) => "it does not speak TLS; use http://".into(),
+        // TLS 1.3 refuses a client's certificate after the handshake, and HTTP/2 passes on only the words.
+        _ => match cause.to_string().split_once("received fatal alert: ")?.1 {
+            "CertificateRequired" => "it wants a client certificate; give --cert and --key".into(),
+            alert => format!("it refused the handshake, or this client's certificate ({alert})"),
+        },
+    })
+}

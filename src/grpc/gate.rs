@@ -1,0 +1,156 @@
+//! What every request passes before a byte of its body is read: who is calling, and their limits.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use futures_util::TryStreamExt;
+use http_body_util::{BodyExt, BodyStream, StreamBody};
+use hyper::body::Incoming;
+use hyper::header::AUTHORIZATION;
+use hyper::{Request, Response};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use tonic::body::Body;
+use tonic::codegen::Service;
+use tonic::service::Routes;
+
+use super::limits::{Allowance, Hold, Limits};
+use super::status::status;
+use crate::coordinator::Coordinator;
+use crate::error::{Error, Reason, Result};
+use crate::state::Actor;
+use crate::wire::REQUEST_BYTES;
+
+/// Kubernetes' probes carry no token.
+const OPEN_TO_ALL: &str = "/grpc.health.v1.Health/";
+/// How the names of calls that only read begin. Any other counts against the rate of writes.
+const READS: [&str; 9] = ["Get", "List", "Read", "Explain", "Export", "Plan", "Watch", "Check", "ServerReflection"];
+
+/// One connection, as its requests see it.
+#[derive(Default)]
+pub(crate) struct Connection {
+    /// Cancelling it closes the connection.
+    pub close: CancellationToken,
+    /// Set once it has made a call that was let in.
+    pub welcome: AtomicBool,
+    allowance: OnceLock<Arc<Allowance>>,
+}
+
+/// What a handler is told of its call.
+#[derive(Clone)]
+pub(super) struct Call {
+    pub actor: Actor,
+    pub connection: Arc<Connection>,
+    pub allowance: Arc<Allowance>,
+}
+
+impl Call {
+    pub fn of<T>(request: tonic::Request<T>) -> Result<(Self, T)> {
+        let (_, mut extensions, message) = request.into_parts();
+        Ok((extensions.remove().ok_or_else(|| Error::new(Reason::Internal, "a call did not pass the gate"))?, message))
+    }
+}
+
+pub(crate) struct Gate {
+    routes: Routes,
+    coordinator: Arc<Coordinator>,
+    limits: Limits,
+    /// One for each token that has been used.
+    allowances: Mutex<HashMap<Actor, Arc<Allowance>>>,
+}
+
+impl Gate {
+    pub fn new(routes: Routes, coordinator: Arc<Coordinator>, limits: Limits) -> Self {
+        Self { routes: routes.prepare(), coordinator, limits, allowances: Mutex::default() }
+    }
+
+    pub fn call(
+        &self,
+        connection: &Arc<Connection>,
+        request: Request<Incoming>,
+    ) -> impl Future<Output = Result<Response<Body>, Infallible>> + use<> {
+        let admitted =
+            self.admit(connection, request).map(|(request, place)| (self.routes.clone().call(request), place));
+        async move {
+            let (response, place) = match admitted {
+                Ok(admitted) => admitted,
+                Err(error) => return Ok(status(error).into_http()),
+            };
+            // The response's body owns the call's place, and so gives it back when the stream ends.
+            let keep_place = move |error| {
+                let _ = &place;
+                error
+            };
+            Ok(response.await?.map(|body| Body::new(body.map_err(keep_place))))
+        }
+    }
+
+    fn admit(&self, connection: &Arc<Connection>, request: Request<Incoming>) -> Result<(Request<Body>, Hold)> {
+        let (mut head, body) = request.into_parts();
+        let header = head.headers.remove(AUTHORIZATION);
+        let token = header.as_ref().map(|value| String::from_utf8_lossy(value.as_bytes()));
+        let token = token.as_deref().map(|text| {
+            text.split_once(' ')
+                .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+                .map_or(text, |(_, rest)| rest)
+        });
+        let actor =
+            if head.uri.path().starts_with(OPEN_TO_ALL) { None } else { Some(self.coordinator.authenticate(token)?) };
+        connection.welcome.store(true, Ordering::Relaxed);
+        let allowance = match &actor {
+            None | Some(Actor::Anonymous) => {
+                Arc::clone(connection.allowance.get_or_init(|| Allowance::new(self.limits)))
+            }
+            Some(actor) => {
+                Arc::clone(self.allowances.lock().entry(actor.clone()).or_insert_with(|| Allowance::new(self.limits)))
+            }
+        };
+        let place = allowance.stream()?;
+        let method = head.uri.path().rsplit('/').next().unwrap_or_default();
+        if !READS.iter().any(|start| method.starts_with(start)) {
+            allowance.write()?;
+        }
+        let mut meter = Meter { hold: allowance.buffer(), header: Vec::new(), left: 0 };
+        let frames = BodyStream::new(Body::new(body)).and_then(move |frame| {
+            std::future::ready(
+                frame.data_ref().map_or(Ok(()), |data| meter.count(data)).map(|()| frame).map_err(status),
+            )
+        });
+        if let Some(actor) = actor {
+            head.extensions.insert(Call { actor, connection: Arc::clone(connection), allowance });
+        }
+        Ok((Request::from_parts(head, Body::new(StreamBody::new(frames))), place))
+    }
+}
+
+/// Follows gRPC's framing, to count each message against the caller's bytes before it is buffered.
+struct Meter {
+    hold: Hold,
+    /// What has come of the next message's five bytes of flag and length.
+    header: Vec<u8>,
+    left: usize,
+}
+
+impl Meter {
+    fn count(&mut self, mut data: &[u8]) -> Result<()> {
+        loop {
+            let passed = self.left.min(data.len());
+            (self.left, data) = (self.left - passed, &data[passed..]);
+            let (start, rest) = data.split_at(data.len().min(5 - self.header.len()));
+            self.header.extend(start);
+            let [_, length @ ..] = &self.header[..] else { return Ok(()) };
+            let Ok(length) = <[u8; 4]>::try_from(length) else { return Ok(()) };
+            (self.left, data) = (u32::from_be_bytes(length) as usize, rest);
+            self.header.clear();
+            if self.left > REQUEST_BYTES {
+                return Err(Error::new(
+                    Reason::TooLarge,
+                    format!("a message is over the limit of {} MiB", REQUEST_BYTES >> 20),
+                ));
+            }
+            self.hold.resize(self.left as u64)?;
+        }
+    }
+}
