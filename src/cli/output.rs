@@ -79,7 +79,7 @@ pub(super) fn text(text: &str) -> Done {
 /// One line of JSON. The control characters that JSON lets through are escaped too.
 pub(super) fn json(value: &impl Serialize) -> Done {
     let mut text = serde_json::to_string(value).map_err(Failure::refused)?;
-    if text.contains(|c| escaped(c).is_some()) {
+    if text.contains(|c| c >= '\u{7f}' && escaped(c).is_some()) {
         text = text.chars().map(|c| escaped(c).map_or(c.into(), |_| format!("\\u{:04x}", c as u32))).collect();
     }
     raw((text + "\n").as_bytes())

@@ -13,7 +13,7 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<String, Fault> {
     // A tool that adds a mark may add it to a file that has one.
     let text = with_lf(text.trim_start_matches('\u{feff}'));
     // A NUL is valid UTF-8, but here it means UTF-16 without its mark, or a binary file.
-    match text.find(|c| c == '\0' || (damaged && c == char::REPLACEMENT_CHARACTER)) {
+    match if damaged { text.find(['\0', char::REPLACEMENT_CHARACTER]) } else { text.find('\0') } {
         Some(at) => Err(Fault::unreadable("this is not UTF-8 text; save the file as UTF-8").at(line_at(&text, at))),
         None => Ok(text),
     }

@@ -71,7 +71,7 @@ impl Found {
     /// Adds what only a scan knows: the location as it was given, and the content.
     pub fn complete(self, skill: InventorySkill) -> InventorySkill {
         let Some(detail) = self.detail else { return InventorySkill { location: self.location, ..skill } };
-        let body = String::from_utf8_lossy(&detail.body).into();
+        let body = str::from_utf8(&detail.body).unwrap_or_default().into();
         InventorySkill { location: self.location, body, frontmatter: detail.frontmatter.clone(), ..skill }
     }
 }

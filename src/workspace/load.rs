@@ -2,14 +2,21 @@
 
 use std::fs::OpenOptions;
 use std::io::{self, Read};
+use std::iter::from_fn;
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc;
+use std::thread;
 
-use super::Sink;
 use super::walk::Files;
 use crate::error::{Result, quoted};
 use crate::skill::limits::{Tally, most_bytes};
 use crate::skill::path::{MARKDOWN, TOML};
 use crate::skill::{self, Blob, Fault, FileInfo, Reading, Sources, text, toml_file};
+
+/// Each thread holds a whole skill in memory, and may have another waiting.
+const MOST_THREADS: usize = 4;
+const SKILLS_FOR_A_THREAD: usize = 16;
 
 /// Reads a regular file, stopping one byte past `most`. It may have changed since it was listed.
 pub(crate) fn read_file(path: &Path, most: u64) -> io::Result<Vec<u8>> {
@@ -33,24 +40,46 @@ pub(super) enum Loaded {
     Foreign,
 }
 
-/// Reads one skill. Its bytes go to `sink` only if it loads. The error is the sink's.
-pub(super) fn load(found: &Files, sink: &mut Sink<'_>) -> Result<Loaded> {
-    let (files, blobs) = match read_all(found) {
+/// Reads these skills, several at once if there are many, and hands each to `take` with its index
+/// and, if it loaded, its bytes. The error is the first that `take` gives.
+pub(super) fn load_all(all: &[&Files], mut take: impl FnMut(usize, Loaded, Vec<Blob>) -> Result<()>) -> Result<()> {
+    let threads = match all.len() / SKILLS_FOR_A_THREAD {
+        wanted @ 2.. => wanted.min(MOST_THREADS).min(thread::available_parallelism().map_or(1, usize::from)),
+        _ => 0,
+    };
+    let taken = AtomicUsize::new(0);
+    let next = || {
+        let index = taken.fetch_add(1, Ordering::Relaxed);
+        all.get(index).map(|files| (index, load(files)))
+    };
+    thread::scope(|scope| {
+        let (sender, loaded) = mpsc::sync_channel(threads);
+        for sender in std::iter::repeat_n(sender, threads) {
+            // Whatever a thread that cannot be started would have read is read below.
+            let _ = thread::Builder::new()
+                .spawn_scoped(scope, move || from_fn(next).try_for_each(|one| sender.send(one).ok()));
+        }
+        loaded.into_iter().chain(from_fn(next)).try_for_each(|(index, (loaded, blobs))| take(index, loaded, blobs))
+    })
+}
+
+fn load(found: &Files) -> (Loaded, Vec<Blob>) {
+    let (files, mut blobs) = match read_all(found) {
         Ok(read) => read,
-        Err(fault) => return Ok(Loaded::Fault(fault)),
+        Err(fault) => return (Loaded::Fault(fault), Vec::new()),
     };
     let manifest = |name: &str| files.iter().position(|file| file.path == name).map(|index| &blobs[index].bytes[..]);
     let (markdown, toml) = (manifest(MARKDOWN), manifest(TOML));
     let sources = Sources { folder: found.folder.as_deref(), markdown, toml, files, warnings: found.warnings.clone() };
     match skill::read(sources) {
         Ok(reading) => {
-            blobs.into_iter().chain([reading.body.clone()]).try_for_each(sink)?;
-            Ok(Loaded::Skill(Box::new(reading)))
+            blobs.push(reading.body.clone());
+            (Loaded::Skill(Box::new(reading)), blobs)
         }
         Err(_) if found.folder.is_none() && toml.is_some_and(|toml| is_foreign(toml, found.incidental)) => {
-            Ok(Loaded::Foreign)
+            (Loaded::Foreign, Vec::new())
         }
-        Err(fault) => Ok(Loaded::Fault(fault)),
+        Err(fault) => (Loaded::Fault(fault), Vec::new()),
     }
 }
 

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::disk::Disk;
-use super::load::{Loaded, load, read_file};
-use super::walk::{Child, Site, Target, Walker, cannot_list};
+use super::load::{Loaded, load_all, read_file};
+use super::walk::{Child, Files, Site, Target, Walker, cannot_list};
 use super::{Detail, Found, PACKAGES, Roots, Scan, Sink, Skipped, git};
 use crate::catalog::{Package, Place, SharedSkill, Source, joined};
 use crate::error::{Error, Reason, Result};
@@ -36,6 +36,13 @@ struct Root {
     order: u32,
     package: Option<String>,
     sites: Vec<Site>,
+}
+
+impl Root {
+    /// The path of a site's manifest, or of the one that is at fault.
+    fn location(&self, site: &Site, at_fault: Option<&str>) -> String {
+        joined(&joined(&self.shown, &site.path), site.manifest(at_fault))
+    }
 }
 
 impl Scanner {
@@ -238,7 +245,7 @@ impl Survey<'_> {
             if has_none {
                 root.sites.push(Site { files: Err(Fault::unreadable(remedy)), ..site });
             } else {
-                let location = joined(&joined(&root.shown, &site.path), site.manifest(None));
+                let location = root.location(&site, None);
                 self.scan.warnings.push(Warning::new(
                     code::OUT_OF_PLACE,
                     None,
@@ -264,57 +271,56 @@ impl Reader<'_> {
         known: &mut HashMap<Place, (u64, Found)>,
         sink: &mut Sink<'_>,
     ) -> Result<()> {
-        let mut found = Vec::with_capacity(root.sites.len());
-        for site in &root.sites {
-            let place = Place { source: root.source.clone(), path: site.path.clone() };
-            let location = |at_fault| joined(&joined(&root.shown, &site.path), site.manifest(at_fault));
-            let mut skip = |place, fault: &Fault| {
-                scan.skipped.push(Skipped { place, opaque: site.opaque, skip: fault.skip(location(fault.file)) });
-            };
-            let files = match &site.files {
-                Ok(files) => files,
-                Err(fault) => {
-                    skip(place, fault);
-                    continue;
-                }
-            };
-            let signature = files.signature();
-            let unchanged =
-                |(old, found): &&(u64, Found)| *old == signature && found.shared.package() == root.package.as_deref();
-            let one = match self.before.get(&place).filter(unchanged) {
-                Some((_, same)) => same.clone(),
-                None => match load(files, sink)? {
-                    Loaded::Foreign => continue,
-                    Loaded::Fault(fault) => {
-                        skip(place, &fault);
-                        continue;
-                    }
-                    Loaded::Skill(reading) => {
-                        let Reading { skill, body, frontmatter } = *reading;
-                        let detail = self.detailed.then(|| {
-                            let sorted = itertools::Itertools::sorted_by_key(files.files.iter(), |(path, ..)| path);
-                            let paths = sorted.map(|(_, real, _)| real.clone()).collect();
-                            Arc::new(Detail { folder: files.folder.clone(), body: body.bytes, frontmatter, paths })
-                        });
-                        let shared = SharedSkill::new(place.clone(), root.package.as_deref(), Arc::new(skill));
-                        let shared =
-                            SharedSkill { manifest_file: site.manifest(None).into(), order: root.order, ..shared };
-                        // An equal skill keeps its pointer, which spares every later comparison.
-                        let old = self.before.get(&place).map(|(_, old)| &old.shared).filter(|old| ***old == shared);
-                        Found {
-                            shared: old.cloned().unwrap_or_else(|| Arc::new(shared)),
-                            location: location(None),
-                            detail,
-                        }
-                    }
-                },
-            };
-            known.insert(place, (signature, one.clone()));
+        let place = |site: &Site| Place { source: root.source.clone(), path: site.path.clone() };
+        let (mut found, mut faults, mut stale) = (Vec::with_capacity(root.sites.len()), Vec::new(), Vec::new());
+        let mut keep = |signature, one: Found| {
+            known.insert(one.shared.place.clone(), (signature, one.clone()));
             found.push(one);
+        };
+        for site in &root.sites {
+            match site.files.as_ref().map(|files| (files, files.signature())) {
+                Err(fault) => faults.push((site, fault.clone())),
+                Ok((files, signature)) => match self.before.get(&place(site)) {
+                    Some((old, same)) if *old == signature && same.shared.package() == root.package.as_deref() => {
+                        keep(signature, same.clone())
+                    }
+                    _ => stale.push((site, files, signature)),
+                },
+            }
         }
+        load_all(&stale.iter().map(|(_, files, _)| *files).collect::<Vec<_>>(), |index, loaded, blobs| {
+            let (site, files, signature) = stale[index];
+            match loaded {
+                Loaded::Foreign => {}
+                Loaded::Fault(fault) => faults.push((site, fault)),
+                Loaded::Skill(reading) => keep(signature, self.found(&root, site, files, *reading)),
+            }
+            blobs.into_iter().try_for_each(&mut *sink)
+        })?;
+        faults.sort_by_key(|(site, _)| &site.path);
+        let skipped = |(site, fault): (&Site, Fault)| Skipped {
+            place: place(site),
+            opaque: site.opaque,
+            skip: fault.skip(root.location(site, fault.file)),
+        };
+        scan.skipped.extend(faults.into_iter().map(skipped));
         found.sort_by(|a, b| a.shared.rank_in_root().cmp(&b.shared.rank_in_root()));
         scan.take_first_of_each_name(found);
         Ok(())
+    }
+
+    fn found(&self, root: &Root, site: &Site, files: &Files, Reading { skill, body, frontmatter }: Reading) -> Found {
+        let detail = self.detailed.then(|| {
+            let sorted = itertools::Itertools::sorted_by_key(files.files.iter(), |(path, ..)| path);
+            let paths = sorted.map(|(_, real, _)| real.clone()).collect();
+            Arc::new(Detail { folder: files.folder.clone(), body: body.bytes, frontmatter, paths })
+        });
+        let place = Place { source: root.source.clone(), path: site.path.clone() };
+        let shared = SharedSkill::new(place, root.package.as_deref(), Arc::new(skill));
+        let shared = SharedSkill { manifest_file: site.manifest(None).into(), order: root.order, ..shared };
+        // An equal skill keeps its pointer, which spares every later comparison.
+        let old = self.before.get(&shared.place).map(|(_, old)| &old.shared).filter(|old| ***old == shared);
+        Found { shared: old.cloned().unwrap_or_else(|| Arc::new(shared)), location: root.location(site, None), detail }
     }
 }
 
