@@ -12,6 +12,7 @@ use crate::error::{Error, Reason, Result};
 use crate::skill::text;
 
 pub(crate) const HTTP2: &[u8] = b"h2";
+pub(crate) const IS_A_CA: &str = "it is marked as a CA; issue one from your CA with basicConstraints=CA:FALSE";
 const PEM_BYTES: u64 = 4 << 20;
 
 /// Named outright, since a program that links us may have chosen another as its default.
@@ -65,6 +66,15 @@ pub(crate) fn unusable_pair(certificate: &Path, key: &Path, error: rustls::Error
         rustls::Error::InconsistentKeys(_) => {
             bad_file(certificate, format!("it is not the certificate of the key in {}", key.display()))
         }
-        error => bad_file(certificate, format!("{error}, with the key in {}", key.display())),
+        error => bad_file(certificate, format!("{} (its key is {})", in_words(&error), key.display())),
+    }
+}
+
+/// rustls has only debug text for the two faults that openssl's defaults lead to.
+pub(crate) fn in_words(error: &impl std::fmt::Display) -> String {
+    match error.to_string() {
+        text if text.contains("CaUsedAsEndEntity") => IS_A_CA.into(),
+        text if text.contains("UnsupportedCertVersion") => "it is X.509 version 1; issue it with extensions".into(),
+        text => text,
     }
 }

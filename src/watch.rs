@@ -3,6 +3,7 @@
 //! A session holds only the view that it last sent. It queues nothing: when it has room, it sends
 //! the difference to whatever view is newest.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use crate::catalog::{Change, Cursor, Hidden, Resolved, Revision, View, changes};
+use crate::catalog::{Change, Cursor, Hidden, Resolved, Resolver, Revision, View, changes};
 use crate::coordinator::{Coordinator, stopping};
 use crate::error::{Error, Reason, Result};
 use crate::fleet::{Fleet, Membership};
@@ -152,7 +153,8 @@ impl<'a> Session<'a> {
                     // Only a cursor that this stream can have given is proof of anything.
                     let was_told = cursor.revision.0 <= self.told.load(Ordering::Relaxed);
                     if was_told && Box::pin(self.watches.coordinator.confirm(cursor)).await?.is_some() {
-                        membership.acked(cursor.revision, hidden);
+                        let state = self.watches.coordinator.state_for(&self.actor, Act::Subscribe(&self.desk))?;
+                        membership.acked(cursor.revision, credible(hidden, &state.view(&self.desk)));
                     }
                 }
                 (Incoming::Ack { .. }, None) => {}
@@ -227,6 +229,7 @@ impl<'a> Session<'a> {
         let mut more = sends;
         while more {
             let room = self.room(place).await?;
+            self.watches.coordinator.recheck(&self.actor)?;
             let changes = take_chunk(&mut steps, weight);
             more = steps.peek().is_some();
             room.send(Outgoing::Chunk {
@@ -254,6 +257,19 @@ impl<'a> Session<'a> {
         }
         timeout(self.watches.stall, self.out.reserve()).await.map_err(|_| End::Stalled)?.map_err(|_| End::Closed)
     }
+}
+
+/// What an ack says is stored, so it may name only the desk's own skills and their real needs, once each.
+fn credible(claimed: Vec<Hidden>, view: &View) -> Vec<Hidden> {
+    let mut resolver = Resolver::new(view);
+    let claimed: BTreeMap<_, _> = claimed.into_iter().map(|hidden| (hidden.name, hidden.missing)).collect();
+    let check = |(name, missing): (_, Vec<String>)| {
+        let entry = resolver.resolve(&name)?.usable().ok()?;
+        let real: Vec<_> =
+            entry.manifest.needs.iter().map(ToString::to_string).filter(|need| missing.contains(need)).collect();
+        (!real.is_empty()).then(|| Hidden::for_needs(name, real))
+    };
+    claimed.into_iter().filter_map(check).collect()
 }
 
 fn time_until(time: jiff::Timestamp) -> Duration {

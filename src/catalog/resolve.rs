@@ -65,6 +65,12 @@ impl View {
         }
     }
 
+    /// The items of the desk's allow list that are plain names.
+    pub fn allowed_by_name(&self) -> impl Iterator<Item = SkillName> {
+        let items = self.narrowest(|settings| settings.allow.as_ref()).into_iter().flat_map(|(_, items)| items);
+        items.filter_map(|item| SkillName::exact(&item.to_string()).ok())
+    }
+
     /// Why an allow or deny list hides this name's winner, if one does.
     pub fn listed_out(&self, name: &SkillName) -> Option<Hidden> {
         let (reason, detail) =

@@ -105,7 +105,24 @@ impl Setup {
     }
 
     pub(crate) fn read(bytes: &[u8]) -> Result<Self, Fault> {
-        text::parse_pasted(&text::decode(bytes)?, Self::parse)
+        let text = text::decode(bytes)?;
+        text::parse_pasted(&text, Self::parse).or_else(|fault| {
+            let Some(at) = text.lines().position(|line| line[..line.len() - line.trim_start().len()].contains('\t'))
+            else {
+                return Err(fault);
+            };
+            // Tabs among spaces are read only if every width that gives a set-up gives the same one.
+            let widen = |line: &str, width| {
+                line[..line.len() - line.trim_start().len()].replace('\t', &" ".repeat(width)) + line.trim_start()
+            };
+            let readings = [2, 4, 8]
+                .into_iter()
+                .filter_map(|width| Self::parse(&text.lines().map(|line| widen(line, width)).join("\n")).ok());
+            readings
+                .dedup()
+                .exactly_one()
+                .map_err(|_| Fault::malformed("a tab is used to indent; use spaces").at(at as u32 + 1))
+        })
     }
 
     fn parse(text: &str) -> Result<Self, Fault> {
@@ -239,6 +256,7 @@ desks:
         for pasted in [
             format!("```yaml\n{FIRM}```"),
             FIRM.replace("\n  ", "\n\t").replace("\t  ", "\t\t").replace("\t  ", "\t\t").replace("\t  ", "\t\t"),
+            FIRM.replace("\n    ", "\n\t"),
             FIRM.replace("group: ", "group:\u{a0}"),
         ] {
             assert_eq!(Setup::read(pasted.as_bytes()).as_ref(), Ok(&setup), "{pasted}");

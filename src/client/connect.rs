@@ -81,7 +81,7 @@ pub(super) fn tls_trouble(cause: &(dyn std::error::Error + 'static)) -> Option<S
             let end = jiff::Timestamp::from_second(not_after.as_secs() as i64).unwrap_or_default();
             format!("its certificate expired at {end}; renew it, or check this machine's clock")
         }
-        Some(rustls::Error::InvalidCertificate(why)) => format!("its certificate is refused: {why}"),
+        Some(rustls::Error::InvalidCertificate(why)) => format!("its certificate is refused: {}", tls::in_words(why)),
         Some(rustls::Error::InvalidMessage(_)) => "it does not speak TLS; use http://".into(),
         // TLS 1.3 refuses a client's certificate after the handshake, and HTTP/2 passes on only the words.
         _ => match cause.to_string().split_once("received fatal alert: ")?.1 {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::Coordinator;
-use crate::catalog::{Entry, Explanation, LoadedSkill, OwnEntry, Resolved, Resolver, View, not_found};
+use crate::catalog::{
+    Entry, Explanation, HiddenReason, LoadedSkill, OwnEntry, Resolved, Resolver, Tier, View, not_found,
+};
 use crate::error::{Error, Reason, Result};
 use crate::skill::{DeskName, FileInfo, Host, Skill, SkillName};
 use crate::state::{Act, Actor, Claim, Position};
@@ -99,10 +101,20 @@ impl Coordinator {
         self.journal.blob(file.digest).await
     }
 
-    pub fn explain(&self, sight: &Sight, name: &SkillName, host: Option<&dyn Host>) -> Explanation {
+    pub fn explain(&self, actor: &Actor, sight: &Sight, name: &SkillName, host: Option<&dyn Host>) -> Explanation {
         let mut why = sight.view.explain(name);
         if let Some((still, now)) = sight.today.as_ref().filter(|_| why.entry.is_some()) {
             why = if now.listed_out(name).is_some() { now } else { still }.explain(name);
+        }
+        // To a desk, a skill that its lists keep from it is a name and a reason alone.
+        let is_listed_out = why
+            .hidden
+            .as_ref()
+            .is_some_and(|hidden| matches!(hidden.reason, HiddenReason::Denied | HiddenReason::NotAllowed));
+        if is_listed_out && self.state_for(actor, Act::ReadShared).is_err() {
+            why.candidates.retain(|candidate| candidate.tier == Tier::Agent);
+            why.rules.retain(|rule| rule.kind == "deny" || rule.kind == "allow");
+            return why;
         }
         let roots = Arc::clone(&self.roots.read());
         let kept: Vec<_> =

@@ -121,12 +121,10 @@ impl DeskService for Edge {
             let (file, mut hold) = (skill.file_or_error(&path)?, call.allowance.buffer());
             hold.resize(file.size)?;
             let (bytes, mut file) = (self.coordinator.bytes(file).await?, Some(file.clone().into()));
-            let piece = move |data| {
-                // The stream owns the hold for as long as it owns the bytes.
-                let _ = &hold;
-                pb::ReadFileResponse { file: file.take(), data }
-            };
-            self.guarded(call, messages(pieces(bytes).map(piece)))
+            self.guarded(
+                call,
+                messages(hold.during(pieces(bytes)).map(move |data| pb::ReadFileResponse { file: file.take(), data })),
+            )
         })
         .await
     }
@@ -136,7 +134,8 @@ impl DeskService for Edge {
             let (call, request) = Call::of(request)?;
             let pb::ExplainSkillRequest { desk, name, read, host } = request;
             let (_, sight) = self.sight(&call, &desk, read).await?;
-            let why = self.coordinator.explain(&sight, &name.parse()?, as_host(&host.map(HostFacts::from)));
+            let why =
+                self.coordinator.explain(&call.actor, &sight, &name.parse()?, as_host(&host.map(HostFacts::from)));
             Ok((why, sight.position.revision).into())
         })
         .await

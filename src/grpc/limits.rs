@@ -97,6 +97,13 @@ impl Hold {
         Ok(())
     }
 
+    /// Keeps the hold until these items have been sent or dropped.
+    pub fn during<T>(self, items: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
+        items.inspect(move |_| {
+            let _ = &self;
+        })
+    }
+
     pub fn grow(&mut self, more: u64) -> Result<()> {
         self.resize(self.bytes.saturating_add(more))
     }

@@ -193,16 +193,22 @@ impl Edge {
     pub(super) fn export(&self, call: Call) -> Result<Out<pb::ExportStateResponse>> {
         let (coordinator, (revision, skills, setup)) =
             (Arc::clone(&self.coordinator), self.coordinator.export(&call.actor)?);
+        let allowance = Arc::clone(&call.allowance);
         let skills = stream::iter(skills).flat_map(move |Uploaded { owner, folder, skill }| {
             let (owner, archived) = match owner {
                 Owner::Installed => (None, false),
                 Owner::Package(name) => (Some(skill_start::Owner::Package(name)), false),
                 Owner::Desk { desk, archived } => (Some(skill_start::Owner::Desk(desk.to_string())), archived),
             };
-            let coordinator = Arc::clone(&coordinator);
+            let (coordinator, allowance) = (Arc::clone(&coordinator), Arc::clone(&allowance));
             let files = stream::iter(skill.files.clone()).then(move |file| {
-                let coordinator = Arc::clone(&coordinator);
-                async move { Ok::<_, Error>(stream::iter(file_parts(&file, coordinator.bytes(&file).await?).map(Ok))) }
+                let (coordinator, mut hold) = (Arc::clone(&coordinator), allowance.buffer());
+                async move {
+                    hold.resize(file.size)?;
+                    Ok::<_, Error>(stream::iter(
+                        hold.during(file_parts(&file, coordinator.bytes(&file).await?)).map(Ok),
+                    ))
+                }
             });
             stream::iter([Ok(Part::Skill(pb::SkillStart { folder, owner, archived }))]).chain(files.try_flatten())
         });

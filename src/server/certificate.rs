@@ -37,6 +37,8 @@ struct Loaded {
     /// Of the files that it was made from.
     files: Digest,
     valid: std::ops::Range<Timestamp>,
+    /// Why clients would refuse it at any time.
+    flaw: Option<&'static str>,
 }
 
 impl Tls {
@@ -61,6 +63,11 @@ impl Tls {
             x509_parser::parse_x509_certificate(&chain[0]).map_err(|error| tls::bad_file(&self.certificate, error))?;
         let [start, end] = [leaf.validity().not_before, leaf.validity().not_after]
             .map(|time| Timestamp::from_second(time.timestamp()).unwrap_or(Timestamp::MAX));
+        let has_no_name = !matches!(leaf.subject_alternative_name(), Ok(Some(_)));
+        let flaw = leaf
+            .is_ca()
+            .then_some(tls::IS_A_CA)
+            .or(has_no_name.then_some("it has no subjectAltName; issue it with one"));
         let builder = ServerConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions();
         let builder = builder.map_err(|error| tls::bad_file(&self.certificate, error))?;
         let builder = match &self.client_ca {
@@ -75,17 +82,18 @@ impl Tls {
         let paired = builder.with_single_cert(chain, tls::key(&self.key)?);
         let mut config = paired.map_err(|error| tls::unusable_pair(&self.certificate, &self.key, error))?;
         config.alpn_protocols = vec![tls::HTTP2.into()];
-        Ok(Loaded { config: Arc::new(config), files, valid: start..end })
+        Ok(Loaded { config: Arc::new(config), files, valid: start..end, flaw })
     }
 
-    fn out_of_date(&self, loaded: &Loaded) -> Option<Error> {
+    fn unfit(&self, loaded: &Loaded) -> Option<Error> {
         let (now, valid) = (Timestamp::now(), &loaded.valid);
         let why = if now < valid.start {
             format!("it is not valid until {}", valid.start)
         } else {
             format!("it expired at {}", valid.end)
         };
-        (!valid.contains(&now)).then(|| tls::bad_file(&self.certificate, why))
+        let why = (!valid.contains(&now)).then_some(why).or(loaded.flaw.map(String::from))?;
+        Some(tls::bad_file(&self.certificate, why))
     }
 }
 
@@ -95,7 +103,7 @@ pub(super) struct Certificate {
 }
 
 impl Certificate {
-    /// One that is out of date is reported and not refused, so that the server is up when it is renewed.
+    /// One that clients will refuse is reported and still used, so that the server is up when it is renewed.
     pub fn open(files: Tls) -> Result<Arc<Self>> {
         Ok(Arc::new(Self { in_use: RwLock::new(files.load()?), files }))
     }
@@ -109,7 +117,7 @@ impl Certificate {
         let renewal = self.files.digest().and_then(|files| {
             if files != self.in_use.read().files {
                 let loaded = self.files.load()?;
-                self.files.out_of_date(&loaded).map_or(Ok(()), Err)?;
+                self.files.unfit(&loaded).map_or(Ok(()), Err)?;
                 tracing::info!("using a new certificate, valid until {}", loaded.valid.end);
                 *self.in_use.write() = loaded;
             }
@@ -120,7 +128,7 @@ impl Certificate {
             Err(error) => {
                 Some(format!("{error}; the old certificate stays in use, and runs until {}", in_use.valid.end))
             }
-            Ok(()) => self.files.out_of_date(&in_use).map(|error| format!("{error}; clients refuse it, so renew it")),
+            Ok(()) => self.files.unfit(&in_use).map(|error| format!("{error}; clients refuse it, so renew it")),
         }
     }
 

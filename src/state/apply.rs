@@ -8,8 +8,8 @@ use itertools::Itertools;
 use super::scopes::{check_settings, picks_any, settings_edits, tidy_overlay};
 use super::{Decision, Edit, State, abridged};
 use crate::catalog::{
-    Change, DeskEffect, DeskState, Overlay, Resolved, Resolver, Revision, Scope, Settings, Setup, SetupPlan, View,
-    changes,
+    Change, DeskEffect, DeskState, HiddenReason, Overlay, Resolved, Resolver, Revision, Scope, Settings, Setup,
+    SetupPlan, View, changes,
 };
 use crate::error::{Error, Result};
 use crate::skill::DeskName;
@@ -95,6 +95,17 @@ impl Apply {
             }
             if settings.state.is_none() && after.scope(scope).settings.state == Some(DeskState::Retired) {
                 doubts.push(format!("{scope} stays retired; give it `state: declared` to bring it back"));
+            }
+        }
+        for scope in self.setup.settings.keys() {
+            let (Scope::Desk(desk), true) = (scope, doubts.len() < 100) else { continue };
+            let view = after.view(desk);
+            for name in view.allowed_by_name() {
+                if let Some(Resolved::Hidden(hidden)) = Resolver::new(&view).resolve(&name)
+                    && hidden.reason == HiddenReason::Dependency
+                {
+                    doubts.push(format!("{scope} is allowed {name} and does not get it: {}", hidden.detail));
+                }
             }
         }
         let is_absent = |(scope, name): &&(Scope, _)| {

@@ -257,11 +257,17 @@ async fn a_subscriber_lags_until_it_acks_and_is_remembered_until_it_says_goodbye
     let (rig, mut reader) = (Rig::open(dir.path()).await, Reader::new("fx"));
     let mut server = watches(&rig, Duration::from_secs(10)).await;
     reader.connect(&server, Some("one")).update().await;
-    rig.write(create("fx", "roll", "")).await.unwrap();
+    rig.install([(
+        Source::Installed,
+        Draft::new("roll", "D", "").field("requires", serde_json::json!({"programs": "jq"})),
+    )])
+    .await;
     reader.update().await;
     assert!(subscriber(&server, |_| true).await.is_some_and(|one| one.lagging && one.acked.is_none()));
     let hidden = vec![Hidden::for_needs("roll".parse().unwrap(), vec!["program jq".into()])];
-    reader.send(Incoming::Ack { cursor: reader.claim().unwrap(), hidden: hidden.clone() });
+    let claims = [("roll", vec!["program jq".into(), "made up".into()]), ("absent", vec!["program jq".into()])];
+    let claims = claims.map(|(name, missing)| Hidden::for_needs(name.parse().unwrap(), missing));
+    reader.send(Incoming::Ack { cursor: reader.claim().unwrap(), hidden: claims.into() });
     let acked = subscriber(&server, |one| !one.unwrap().lagging).await.unwrap();
     assert_eq!((acked.acked, &acked.hidden), (Some(Revision(1)), &hidden));
 

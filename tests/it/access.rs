@@ -318,3 +318,14 @@ fn beyond_loopback_each_gap_must_be_closed_or_waived_by_name() {
     write(firm.path("blank"), "\n");
     assert_failure(&serve("--admin-token-file blank"), 2, "must hold one token");
 }
+
+#[test]
+fn a_desk_is_told_only_the_name_and_reason_of_a_skill_that_it_is_denied() {
+    let firm = Firm::guarded(&[], &[]);
+    put_skill(firm.installed(), "merger", "D\ndepends: falcon");
+    firm.ok("rescan");
+    firm.ok("desk set --desk fx --deny merger");
+    assert!(firm.ok("explain merger --desk fx").contains("falcon"));
+    let told = firm.ok(&format!("explain merger --desk fx --token {}", firm.issue("desk --desk fx")));
+    assert!(told.contains("deny list") && !told.contains("falcon") && !told.contains("SKILL.md"), "{told}");
+}

@@ -112,6 +112,15 @@ fn a_file_with_a_mistake_changes_nothing() {
         firm.fails(1, "apply firm.yaml --prune", words);
     }
     assert_eq!(firm.json("list --desk fx")["revision"], 1);
+    put_skill(firm.installed(), "hedge", "D\ndepends: checks");
+    firm.ok("rescan");
+    write(firm.path("firm.yaml"), FIRM);
+    assert!(
+        firm.json("apply firm.yaml --dry-run")["warnings"][0]
+            .as_str()
+            .unwrap()
+            .contains("is allowed hedge and does not get it")
+    );
     write(firm.path("firm.yaml"), FIRM.replace("group: macro", "group: marco").replace("curve", "curb"));
     let warnings = firm.json("apply firm.yaml --dry-run")["warnings"].to_string();
     assert!(

@@ -77,7 +77,10 @@ async fn a_certificate_is_swapped_under_a_live_watch_and_a_bad_one_leaves_the_ol
         second.issue(&firm, &format!("secret/{version}"), 2999);
         write(firm.path("secret").join(version).join(file), bytes);
     }
+    write(firm.path("secret/..ca/tls.crt"), second.0.pem());
+    write(firm.path("secret/..ca/tls.key"), second.0.key().serialize_pem());
     for (version, words) in [
+        ("..ca", "marked as a CA"),
         ("..cut", "no whole certificate"),
         ("..mixed", "not the certificate of the key"),
         ("..expired", "expired at 2001"),
