@@ -5,7 +5,7 @@ use std::{env, fs};
 
 use prost::Message;
 
-const API: [&str; 2] = ["skilldesk/v1/desk.proto", "skilldesk/v1/admin.proto"];
+const API: [&str; 3] = ["skilldesk/v1/desk.proto", "skilldesk/v1/admin.proto", "skilldesk/v1/control.proto"];
 const STORE: [&str; 1] = ["skilldesk/store/v1/store.proto"];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

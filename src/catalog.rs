@@ -4,8 +4,10 @@ mod access;
 mod diff;
 mod entry;
 mod explain;
+mod holds;
 mod inventory;
 mod layer;
+mod log;
 mod report;
 mod resolve;
 mod scope;
@@ -21,12 +23,18 @@ pub(crate) use diff::{Change, changes};
 pub use entry::{Entry, Hidden, HiddenReason, LoadedSkill, Tier};
 pub(crate) use entry::{Resolved, not_found};
 pub use explain::{Candidate, Explanation, Rule, Standing};
+pub use holds::Hold;
+pub(crate) use holds::{Freeze, Pin, Revocations};
 pub use inventory::{Inventory, InventorySkill, Package};
 pub(crate) use layer::{Place, SharedLayer, SharedSkill, Source, joined};
+pub use log::{
+    Awaited, Confirmation, Confirmations, FileDiff, LogEntry, LogPage, LogQuery, Moment, Proposal, Touch, Verdict,
+    Verification,
+};
 pub use report::{DeskSummary, Outcome, OwnEntry, ScopeOverlay, Subscriber, Written};
 pub(crate) use resolve::Resolver;
 pub use scope::{DeskState, FieldChange, Overlay, OverlayChange, Scope, Settings, SettingsChange};
-pub(crate) use scope::{OwnSkill, ScopeData};
+pub(crate) use scope::{OwnSkill, Proposed, ScopeData};
 pub use selector::Selector;
 pub use setup::Setup;
 pub(crate) use setup::read_optimized;
@@ -68,7 +76,9 @@ impl From<Cursor> for String {
 /// Everything that one desk's catalog is a function of. It holds only pointers.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct View {
+    /// The newest layer, or that of the narrowest freeze.
     pub shared: Arc<SharedLayer>,
+    pub revoked: Arc<Revocations>,
     pub firm: Arc<ScopeData>,
     pub group: Option<Arc<ScopeData>>,
     pub desk: Arc<ScopeData>,
@@ -105,6 +115,7 @@ impl View {
         };
         View {
             shared: Arc::clone(&self.shared),
+            revoked: Arc::clone(&now.revoked),
             firm: ruled(&self.firm, &now.firm),
             group: Some(ruled(&self.group.clone().unwrap_or_default(), now.scopes()[1])),
             desk: ruled(&self.desk, &now.desk),

@@ -5,14 +5,18 @@ mod apply;
 mod args;
 mod catalog;
 mod desk;
+mod incident;
 mod input;
 mod inventory;
+mod log;
 mod output;
 mod overlay;
+mod review;
 mod serve;
 mod status;
 mod token;
 mod transfer;
+mod versions;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -60,6 +64,15 @@ enum Command {
     Remove(transfer::Remove),
     Import(transfer::Import),
     Export(transfer::Export),
+    History(log::History),
+    Diff(log::Diff),
+    Audit(log::Audit),
+    #[command(subcommand)]
+    Review(review::Review),
+    #[command(flatten)]
+    Versions(versions::Versions),
+    #[command(flatten)]
+    Incident(incident::Incident),
 }
 
 impl Command {
@@ -76,6 +89,12 @@ impl Command {
             Self::Apply(command) => command.run().await,
             Self::Status(command) => command.run().await,
             Self::Token(command) => command.run().await,
+            Self::History(command) => command.run().await,
+            Self::Diff(command) => command.run().await,
+            Self::Audit(command) => command.run().await,
+            Self::Review(command) => command.run().await,
+            Self::Versions(command) => command.run().await,
+            Self::Incident(command) => command.run().await,
             Self::Check(command) => command.run(),
             Self::Inventory(command) => command.run().await,
             Self::Locate(command) => command.run().await,

@@ -8,6 +8,7 @@ mod admin;
 mod bundle;
 mod catalog;
 mod connect;
+mod control;
 mod desk;
 mod export;
 mod follower;
@@ -30,15 +31,18 @@ pub use self::admin::Admin;
 pub use self::bundle::Bundle;
 pub use self::catalog::{Catalog, Skills};
 use self::connect::TlsFiles;
+pub use self::control::Review;
 pub use self::desk::Desk;
 pub use self::host::SystemHost;
 pub use self::local::Local;
+pub use self::shared::Exported;
 pub use self::subscription::{SubscribeOptions, Subscription, Update, Updates};
 pub use self::tokens::NewToken;
 use crate::error::{Error, Reason, Result, TOKEN_PREFIX};
 use crate::skill::{Digest, Host};
 use crate::wire::pb;
 use crate::wire::pb::admin_service_client::AdminServiceClient;
+use crate::wire::pb::control_service_client::ControlServiceClient;
 use crate::wire::pb::desk_service_client::DeskServiceClient;
 
 /// The largest message that a server sends, for a skill at every limit.
@@ -204,6 +208,11 @@ impl Client {
 
     fn desk_service_on(&self, channel: Channel) -> DeskServiceClient<Transport> {
         DeskServiceClient::with_interceptor(channel, self.0.bearer.clone()).max_decoding_message_size(MESSAGE_BYTES)
+    }
+
+    fn control_service(&self) -> ControlServiceClient<Transport> {
+        ControlServiceClient::with_interceptor(self.channel(), self.0.bearer.clone())
+            .max_decoding_message_size(MESSAGE_BYTES)
     }
 
     fn admin_service(&self) -> AdminServiceClient<Transport> {

@@ -2,12 +2,14 @@
 //!
 //! The edges meet the state only here, and every call takes the actor that it is for.
 
+mod audit;
 mod importer;
 mod published;
 mod reads;
 mod shared;
 mod survey;
 mod tokens;
+mod versions;
 mod writer;
 
 use std::sync::{Arc, OnceLock};
@@ -19,14 +21,15 @@ pub(crate) use importer::{Importer, ImporterConfig};
 pub(crate) use published::Wakeup;
 pub(crate) use reads::{ReadPoint, Sight};
 pub(crate) use shared::Stager;
+pub(crate) use versions::FilePair;
 
 use self::published::Published;
 use self::writer::{Job, Writer};
-use crate::catalog::Written;
+use crate::catalog::{Revision, Written};
 use crate::error::{Error, Reason, Result};
 use crate::skill::{DeskName, Digest};
 use crate::state::{Act, Actor, Command, Quota, State};
-use crate::store::Journal;
+use crate::store::{Census, Journal};
 use crate::workspace::RootsReport;
 
 const REASON_BYTES: usize = 4 << 10;
@@ -40,6 +43,8 @@ pub(crate) struct Write {
     /// The caller's id for the request, and a digest of the request itself.
     pub request: Option<(String, Digest)>,
     pub command: Command,
+    /// The head when its blobs began to be staged or looked up. A purge since may have erased them.
+    pub prepared: Revision,
 }
 
 pub(crate) struct Coordinator {
@@ -60,7 +65,9 @@ impl Coordinator {
         quota: Quota,
         first_admin: Option<Digest>,
     ) -> Result<(Arc<Self>, impl Future<Output = ()>)> {
-        let published = Arc::new(Published::new(journal.load().await?));
+        let state = journal.load().await?;
+        journal.finish_purge(state.head.revision).await?;
+        let published = Arc::new(Published::new(state));
         let (jobs, queue) = mpsc::channel(writer::GROUP_JOBS);
         let writer = Writer::new(Arc::clone(&journal), Arc::clone(&published), quota);
         Ok((
@@ -99,11 +106,24 @@ impl Coordinator {
 
     /// Answers once the change is durable and published. Dropping the future does not stop the write.
     pub async fn write(&self, write: Write) -> Result<Written> {
+        self.submit(write, None).await
+    }
+
+    /// Like [`Self::write`], for a purge. The log is read here, so that other writes go on meanwhile.
+    pub async fn purge(&self, write: Write) -> Result<Written> {
+        let (state, mut census) = (self.state_for(&write.actor, write.command.act())?, None);
+        if let Command::Purge(target) = &write.command {
+            census.insert(Box::new(Census::new(target.clone()))).read_to(&self.journal, state.head.revision).await?;
+        }
+        self.submit(write, census).await
+    }
+
+    async fn submit(&self, write: Write, census: Option<Box<Census>>) -> Result<Written> {
         // The writer checks again, against the state that it decides in.
         self.state_for(&write.actor, write.command.act())?;
         write.check()?;
         let (answer, answered) = oneshot::channel();
-        self.jobs.send(Job { write, answer }).await.map_err(|_| stopping())?;
+        self.jobs.send(Job { write, census, answer }).await.map_err(|_| stopping())?;
         answered.await.map_err(|_| stopping())?
     }
 

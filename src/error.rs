@@ -121,6 +121,16 @@ reasons! {
     TokenNotFound = "TOKEN_NOT_FOUND",
     /// The server has authentication off, so it issues no tokens.
     AuthenticationOff = "AUTHENTICATION_OFF",
+    /// No proposal that the caller may read has that id.
+    ProposalNotFound = "PROPOSAL_NOT_FOUND",
+    /// The proposal has a verdict already.
+    ProposalDecided = "PROPOSAL_DECIDED",
+    /// The skill has changed since it was proposed.
+    ProposalStale = "PROPOSAL_STALE",
+    /// A pin or a freeze would bring back an older version.
+    HeldBack = "HELD_BACK",
+    /// A purge came while the write was being prepared, and nothing was done. Send it again.
+    Overtaken = "OVERTAKEN",
     /// A newer stream has the same desk and subscriber id. Do not reconnect.
     SubscriberReplaced = "SUBSCRIBER_REPLACED",
     /// The server is stopping. Try again.
@@ -174,6 +184,9 @@ pub(crate) fn without_tokens(text: &str) -> String {
 
 /// Text as one line that cannot steer a terminal or forge a log entry.
 pub(crate) fn printable(text: &str) -> String {
+    if !text.contains(|c| escaped(c).is_some()) {
+        return text.into();
+    }
     text.chars().flat_map(|c| escaped(c).into_iter().flatten().chain(escaped(c).is_none().then_some(c))).collect()
 }
 

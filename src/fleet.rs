@@ -1,14 +1,16 @@
 //! Who subscribes, and what each has confirmed. Kept in memory, and saved in batches.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::{Stream, stream};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep_until};
 
-use crate::catalog::{Hidden, Revision, Subscriber};
+use crate::catalog::{Awaited, Hidden, Revision, Subscriber};
 use crate::error::Result;
 use crate::skill::DeskName;
 use crate::store::Journal;
@@ -16,6 +18,11 @@ use crate::store::Journal;
 const SAVE_EVERY: Duration = Duration::from_secs(1);
 const SWEEP_EVERY: Duration = Duration::from_secs(600);
 
+/// While confirmations are awaited: how often they are counted, and the longest that nothing is said.
+const LOOK_EVERY: Duration = Duration::from_millis(20);
+const QUIET: Duration = Duration::from_millis(400);
+
+type Tally = (Vec<Awaited>, u32, Option<Vec<Awaited>>);
 type Key = (DeskName, String);
 
 pub(crate) struct Fleet {
@@ -105,13 +112,50 @@ impl Fleet {
         counts
     }
 
+    /// Follows who has acked a revision. Each item has those that have since the last item, how many
+    /// have in all, and on the last item those that have not. Only desks that `counts` picks are waited for.
+    pub fn confirmations(
+        self: Arc<Self>,
+        revision: Revision,
+        patience: Duration,
+        counts: impl Fn(&DeskName) -> bool + Send + Sync + 'static,
+    ) -> impl Stream<Item = Tally> {
+        let deadline = Instant::now() + patience;
+        let look = Arc::new(move |told: &mut HashSet<Key>| {
+            let (mut fresh, mut waiting) = (Vec::new(), Vec::new());
+            let roll = self.roll.lock();
+            for (key, Member { info, .. }) in
+                roll.members.iter().filter(|(key, _)| !told.contains(key) && counts(&key.0))
+            {
+                let list = if info.acked >= Some(revision) { &mut fresh } else { &mut waiting };
+                list.push(Awaited { desk: key.0.clone(), id: key.1.clone(), connected: info.connected });
+            }
+            told.extend(fresh.iter().map(|one| (one.desk.clone(), one.id.clone())));
+            (fresh, waiting)
+        });
+        stream::unfold(Some(HashSet::new()), move |told| {
+            let look = Arc::clone(&look);
+            async move {
+                let (mut told, speak_by) = (told?, deadline.min(Instant::now() + QUIET));
+                loop {
+                    sleep_until(deadline.min(Instant::now() + LOOK_EVERY)).await;
+                    let (fresh, waiting) = look(&mut told);
+                    let done = waiting.is_empty() || Instant::now() >= deadline;
+                    if done || !fresh.is_empty() || Instant::now() >= speak_by {
+                        return Some(((fresh, told.len() as u32, done.then_some(waiting)), (!done).then_some(told)));
+                    }
+                }
+            }
+        })
+    }
+
     /// Saves and sweeps until it is dropped.
     pub async fn run(self: Arc<Self>) {
-        let mut next_sweep = tokio::time::Instant::now();
+        let mut next_sweep = Instant::now();
         loop {
             tokio::time::sleep(SAVE_EVERY).await;
             let mut outcome = self.save().await;
-            if outcome.is_ok() && next_sweep <= tokio::time::Instant::now() {
+            if outcome.is_ok() && next_sweep <= Instant::now() {
                 next_sweep += SWEEP_EVERY;
                 outcome = self.journal.sweep(Timestamp::now(), ago(self.ack_retention)).await;
             }

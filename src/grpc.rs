@@ -1,6 +1,7 @@
 //! The gRPC edge: requests become calls of the coordinator, and errors become statuses.
 
 mod admin;
+mod control;
 mod desk;
 mod gate;
 mod limits;
@@ -25,14 +26,16 @@ use crate::skill::{Digest, Hasher};
 use crate::state::Command;
 use crate::watch::Watches;
 use crate::wire::pb::admin_service_server::{self, AdminServiceServer};
+use crate::wire::pb::control_service_server::{self, ControlServiceServer};
 use crate::wire::pb::desk_service_server::{self, DeskServiceServer};
 use crate::wire::{given, pb};
 
 /// The API's descriptors, comments and all, for reflection.
 pub(crate) const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/api.bin"));
-pub(crate) const SERVICES: [&str; 2] = [desk_service_server::SERVICE_NAME, admin_service_server::SERVICE_NAME];
+pub(crate) const SERVICES: [&str; 3] =
+    [control_service_server::SERVICE_NAME, desk_service_server::SERVICE_NAME, admin_service_server::SERVICE_NAME];
 
-/// Implements both services.
+/// Implements the services.
 #[derive(Clone)]
 struct Edge {
     coordinator: Arc<Coordinator>,
@@ -41,12 +44,23 @@ struct Edge {
 
 pub(crate) fn routes(watches: Arc<Watches>) -> Routes {
     let edge = Edge { coordinator: Arc::clone(&watches.coordinator), watches };
-    Routes::new(DeskServiceServer::new(edge.clone())).add_service(AdminServiceServer::new(edge))
+    Routes::new(DeskServiceServer::new(edge.clone()))
+        .add_service(AdminServiceServer::new(edge.clone()))
+        .add_service(ControlServiceServer::new(edge))
 }
 
 /// The digest of a request as it was sent, which tells a retry from another request with its id.
 fn fingerprint(request: &impl Message) -> Digest {
     Digest::of(request.encode_to_vec())
+}
+
+impl Call {
+    fn write(self, request: Digest, options: Option<pb::WriteOptions>, command: Command) -> Write {
+        let pb::WriteOptions { reason, request_id } = options.unwrap_or_default();
+        // Requests of different kinds can have the same bytes.
+        let request = given(request_id).map(|id| (id, Hasher::new(command.action()).digest(&request).finish()));
+        Write { actor: self.actor, reason, request, command, prepared: self.began }
+    }
 }
 
 impl Edge {
@@ -57,10 +71,7 @@ impl Edge {
         options: Option<pb::WriteOptions>,
         command: Command,
     ) -> Result<Option<pb::WriteResult>> {
-        let pb::WriteOptions { reason, request_id } = options.unwrap_or_default();
-        // Requests of different kinds can have the same bytes.
-        let request = given(request_id).map(|id| (id, Hasher::new(command.action()).digest(&request).finish()));
-        Ok(Some(self.coordinator.write(Write { actor: call.actor, reason, request, command }).await?.into()))
+        Ok(Some(self.coordinator.write(call.write(request, options, command)).await?.into()))
     }
 
     /// A stream that ends when its caller's token does.

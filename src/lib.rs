@@ -25,6 +25,7 @@
 mod catalog;
 mod client;
 mod error;
+mod flags;
 pub mod prompt;
 mod skill;
 mod tls;
@@ -52,16 +53,18 @@ mod store;
 mod watch;
 
 pub use catalog::{
-    Candidate, Cursor, DeskEffect, DeskState, DeskSummary, Entry, Explanation, FieldChange, Hidden, HiddenReason,
-    Inventory, InventorySkill, LoadedSkill, Outcome, Overlay, OverlayChange, OwnEntry, Package, Revision, Role,
-    RootStatus, Rule, Scope, ScopeOverlay, Selector, Settings, SettingsChange, Setup, SetupPlan, Standing, Status,
-    Subscriber, SubscriberPage, SubscriberQuery, Tier, TokenInfo, Written,
+    Awaited, Candidate, Confirmation, Confirmations, Cursor, DeskEffect, DeskState, DeskSummary, Entry, Explanation,
+    FieldChange, FileDiff, Hidden, HiddenReason, Hold, Inventory, InventorySkill, LoadedSkill, LogEntry, LogPage,
+    LogQuery, Moment, Outcome, Overlay, OverlayChange, OwnEntry, Package, Proposal, Revision, Role, RootStatus, Rule,
+    Scope, ScopeOverlay, Selector, Settings, SettingsChange, Setup, SetupPlan, Standing, Status, Subscriber,
+    SubscriberPage, SubscriberQuery, Tier, TokenInfo, Touch, Verdict, Verification, Written,
 };
 pub use client::{
-    Admin, Bundle, Catalog, Client, ClientBuilder, Desk, Local, NewToken, Skills, SubscribeOptions, Subscription,
-    SystemHost, Update, Updates, WriteOptions,
+    Admin, Bundle, Catalog, Client, ClientBuilder, Desk, Exported, Local, NewToken, Review, Skills, SubscribeOptions,
+    Subscription, SystemHost, Update, Updates, WriteOptions,
 };
 pub use error::{Error, Reason, Result};
+pub use flags::Flag;
 pub use skill::{
     Call, DeskName, Digest, Draft, Example, FileInfo, GroupName, Host, HostFacts, Manifest, Need, NeedKind, SkillName,
     Skip, SkipReason, Step, Warning, limits,

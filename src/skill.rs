@@ -138,6 +138,39 @@ impl Skill {
         &self.manifest.name
     }
 
+    /// What is left of a version that was erased: its name and its content digest.
+    pub fn purged(name: SkillName, content_digest: Digest) -> Self {
+        let manifest = Manifest {
+            name,
+            description: String::new(),
+            version: String::new(),
+            author: String::new(),
+            license: String::new(),
+            compatibility: String::new(),
+            tags: Vec::new(),
+            tools: Vec::new(),
+            depends: Vec::new(),
+            capabilities: Vec::new(),
+            needs: Vec::new(),
+            model_invocable: false,
+            user_invocable: false,
+            examples: Vec::new(),
+        };
+        Self {
+            manifest: Arc::new(manifest),
+            steps: Vec::new(),
+            files: Vec::new(),
+            body: Digest::default(),
+            content_digest,
+            warnings: Vec::new(),
+        }
+    }
+
+    /// Any other skill has a manifest among its files.
+    pub fn is_purged(&self) -> bool {
+        self.files.is_empty()
+    }
+
     pub fn file(&self, path: &str) -> Option<&FileInfo> {
         self.files.iter().find(|file| file.path == path)
     }

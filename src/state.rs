@@ -4,8 +4,10 @@
 mod access;
 mod apply;
 mod command;
+mod control;
 mod own;
 mod position;
+mod review;
 mod scopes;
 mod upload;
 
@@ -14,14 +16,18 @@ use std::sync::{Arc, LazyLock};
 use imbl::OrdMap;
 
 pub(crate) use access::{Act, Actor, Token, no_token, unknown_token};
-pub(crate) use apply::Apply;
-pub(crate) use command::{Blobs, Command, Decision, Quota};
+pub(crate) use apply::{Apply, effect};
+pub(crate) use command::{Blobs, Command, Context, Decision, Quota};
+pub(crate) use control::{Control, Purge, Purges, Target};
 pub(crate) use own::{OwnCommand, OwnWrite};
 pub(crate) use position::{Claim, Position};
 pub(crate) use upload::{Owner, Removal, Upload, Uploaded, abridged};
 
-use crate::catalog::{Overlay, OwnSkill, Place, Revision, Scope, ScopeData, Settings, SharedLayer, SharedSkill, View};
-use crate::skill::{DeskName, GroupName, SkillName};
+use crate::catalog::{
+    Freeze, Overlay, OwnSkill, Pin, Place, Proposed, Revision, Revocations, Scope, ScopeData, Settings, SharedLayer,
+    SharedSkill, Verdict, View,
+};
+use crate::skill::{DeskName, Digest, GroupName, SkillName};
 
 /// Everything that is true at one revision. A clone shares all its parts.
 #[derive(Clone, Debug, Default)]
@@ -32,6 +38,8 @@ pub(crate) struct State {
     pub shared: Arc<SharedLayer>,
     /// A scope stays here once it is emptied, to say when that was.
     pub scopes: OrdMap<Scope, Arc<ScopeData>>,
+    pub revoked: Arc<Revocations>,
+    pub purges: Arc<Purges>,
     /// By id. None is ever removed.
     pub tokens: OrdMap<String, Arc<Token>>,
 }
@@ -44,6 +52,11 @@ pub(crate) enum Edit {
     Settings { scope: Scope, settings: Arc<Settings> },
     Overlay { scope: Scope, name: SkillName, overlay: Option<Arc<Overlay>> },
     Token(Arc<Token>),
+    Pin { scope: Scope, name: SkillName, pin: Option<Pin> },
+    Freeze { scope: Scope, freeze: Option<Freeze> },
+    Revocation { name: SkillName, digest: Option<Digest>, revoked: bool },
+    Proposal(Arc<Proposed>),
+    Purge(Arc<Purge>),
 }
 
 impl Edit {
@@ -58,7 +71,9 @@ impl Edit {
     /// The desks whose streams must look again after this edit.
     pub fn reach(&self) -> Scope {
         match self {
-            Self::Shared { .. } => Scope::Firm,
+            Self::Shared { .. } | Self::Revocation { .. } | Self::Purge(_) => Scope::Firm,
+            Self::Proposal(proposed) => Scope::Desk(proposed.info.desk.clone()),
+            Self::Pin { scope, .. } | Self::Freeze { scope, .. } => scope.clone(),
             Self::Own { desk, .. } => Scope::Desk(desk.clone()),
             Self::Settings { scope, .. } | Self::Overlay { scope, .. } => scope.clone(),
             Self::Token(token) => token.info.role.desk().cloned().map_or(Scope::Firm, Scope::Desk),
@@ -77,9 +92,16 @@ impl State {
     }
 
     pub fn view(&self, desk: &DeskName) -> View {
-        let desk = Arc::clone(self.desk(desk));
+        self.view_of(Arc::clone(self.desk(desk)))
+    }
+
+    fn view_of(&self, desk: Arc<ScopeData>) -> View {
         let group = desk.settings.group.clone().map(|group| Arc::clone(self.scope(&Scope::Group(group))));
-        View { shared: Arc::clone(&self.shared), firm: Arc::clone(self.scope(&Scope::Firm)), group, desk }
+        let firm = Arc::clone(self.scope(&Scope::Firm));
+        let freeze =
+            [Some(&desk), group.as_ref(), Some(&firm)].into_iter().flatten().find_map(|scope| scope.freeze.as_ref());
+        let shared = Arc::clone(freeze.map_or(&self.shared, |freeze| &freeze.layer));
+        View { shared, revoked: Arc::clone(&self.revoked), firm, group, desk }
     }
 
     /// Whether a group has any settings, overlays or desks.
@@ -107,6 +129,20 @@ impl State {
             Edit::Own { name, skill, .. } => set(&mut self.touch(reach, revision).own, name, skill),
             Edit::Settings { settings, .. } => self.touch(reach, revision).settings = settings,
             Edit::Overlay { name, overlay, .. } => set(&mut self.touch(reach, revision).overlays, name, overlay),
+            Edit::Pin { name, pin, .. } => set(&mut self.touch(reach, revision).pins, name, pin),
+            Edit::Freeze { freeze, .. } => self.touch(reach, revision).freeze = freeze,
+            Edit::Proposal(proposed) => {
+                let (slot, waits) = (proposed.slot, proposed.info.verdict == Verdict::Pending);
+                set(&mut self.touch(reach, revision).proposals, slot, waits.then_some(proposed));
+            }
+            Edit::Revocation { name, digest, revoked } => {
+                let all = Arc::make_mut(&mut self.revoked);
+                let others = all.by_name.remove(&name).into_iter().flatten().filter(|other| *other != digest);
+                let digests: std::collections::BTreeSet<_> = others.chain(revoked.then_some(digest)).collect();
+                all.revision = all.revision.max(revision);
+                set(&mut all.by_name, name, Some(digests).filter(|digests| !digests.is_empty()));
+            }
+            Edit::Purge(purge) => self.apply_purge(revision, &purge),
             Edit::Token(token) => drop(self.tokens.insert(token.info.id.clone(), token)),
         }
     }
@@ -118,7 +154,7 @@ impl State {
     }
 }
 
-fn set<V>(map: &mut std::collections::BTreeMap<SkillName, V>, name: SkillName, value: Option<V>) {
+fn set<K: Ord, V>(map: &mut std::collections::BTreeMap<K, V>, name: K, value: Option<V>) {
     match value {
         Some(value) => map.insert(name, value),
         None => map.remove(&name),

@@ -3,21 +3,27 @@
 //! docs/storage.md describes the format.
 
 mod blob_codec;
+mod control_codec;
 mod journal;
 mod key;
 mod pack;
+mod purge;
 mod row_codec;
+mod search;
 mod side;
 mod sled;
+mod verify;
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 
 pub(crate) use self::sled::SledStore;
 pub(crate) use journal::{Journal, Pending, Provenance};
+pub(crate) use purge::Census;
 pub(crate) use side::Receipt;
+pub(crate) use verify::Verifier;
 
 use crate::catalog::Revision;
 use crate::error::{Error, Reason, Result};
@@ -44,6 +50,23 @@ pub(crate) trait Store: Send + Sync {
 
     /// For each key with this prefix, in order, its newest row at or before `at`.
     async fn rows(&self, prefix: Vec<u8>, at: Revision) -> Result<Vec<Row>>;
+
+    /// The value that each key was given at exactly that revision.
+    async fn rows_at(&self, keys: Vec<(Vec<u8>, Revision)>) -> Result<Vec<Option<Bytes>>>;
+
+    /// The newest `most` revisions in a range at which a key with one of these prefixes has a row, newest first.
+    async fn revisions(
+        &self,
+        prefixes: Vec<Vec<u8>>,
+        range: RangeInclusive<Revision>,
+        most: usize,
+    ) -> Result<Vec<Revision>>;
+
+    /// The digest of every blob.
+    async fn digests(&self) -> Result<Vec<Digest>>;
+
+    /// Removes blobs, and returns once their bytes are in none of the store's files.
+    async fn erase(&self, digests: Vec<Digest>) -> Result<()>;
 
     /// Stores blobs ahead of the change that refers to them. They are durable at once, since a
     /// failed write in between must not leave that change pointing at nothing.
@@ -90,7 +113,12 @@ pub(crate) struct Row {
 pub(crate) enum Table {
     Receipts = b'r',
     Subscribers = b's',
+    /// By desk and revision.
     Acks = b'a',
+    /// The keys of the acks, by time.
+    AckTimes = b't',
+    /// One row: the head's revision and hash.
+    Seal = b'h',
 }
 
 /// A key and its value.

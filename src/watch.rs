@@ -60,6 +60,7 @@ pub(crate) enum Outgoing {
         kind: Kind,
         changes: Vec<Change>,
         cursor: Option<Cursor>,
+        urgent: bool,
     },
     Heartbeat {
         revision: Revision,
@@ -203,6 +204,10 @@ impl<'a> Session<'a> {
         };
         self.membership.iter().for_each(|membership| membership.starts_at(position.map(|position| position.revision)));
         match (position, cursor) {
+            // What the client holds may have been erased, and then no difference can be worked out.
+            (Some(position), _) if position.revision < coordinator.state().purges.revision => {
+                Ok((View::default(), Kind::Snapshot))
+            }
             (Some(position), _) => Ok((coordinator.view_at(&self.desk, position).await?, Kind::Difference)),
             (None, None) => Ok((View::default(), Kind::Snapshot)),
             (None, Some(claim)) => {
@@ -222,7 +227,8 @@ impl<'a> Session<'a> {
         };
         let revision = position.revision;
         let mut steps = changes(held, &view).peekable();
-        let sends = kind != Kind::Difference || steps.peek().is_some();
+        let urgent = held.revoked.revision != view.revoked.revision;
+        let sends = urgent || kind != Kind::Difference || steps.peek().is_some();
         if sends {
             self.membership.iter().for_each(|membership| membership.sent(revision));
         }
@@ -235,6 +241,7 @@ impl<'a> Session<'a> {
             room.send(Outgoing::Chunk {
                 revision,
                 kind,
+                urgent,
                 changes,
                 cursor: (!more).then(|| position.cursor(&self.desk)),
             });

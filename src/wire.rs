@@ -4,6 +4,7 @@
 
 mod access;
 mod admin;
+mod control;
 mod shared;
 mod skill;
 
@@ -12,6 +13,7 @@ use std::marker::PhantomData;
 use tonic::codec::BufferSettings;
 use tonic_prost::{ProstCodec, ProstDecoder, ProstEncoder};
 
+pub(crate) use self::access::optional;
 pub(crate) use self::admin::{time, timestamp};
 pub(crate) use self::shared::file_parts;
 use crate::error::{Error, Reason, Result, quoted};

@@ -137,6 +137,7 @@ pub(crate) struct Detail {
     pub frontmatter: serde_json::Value,
     /// Where each of the skill's files really is, in the same order.
     pub paths: Vec<PathBuf>,
+    pub flags: Vec<crate::flags::Flag>,
 }
 
 #[derive(Clone, Debug)]

@@ -14,6 +14,7 @@ const EDITS: usize = 20;
 
 pub struct Bench {
     dir: tempfile::TempDir,
+    data: PathBuf,
     server: Option<Child>,
 }
 
@@ -28,7 +29,7 @@ pub fn median(mut values: Vec<f64>) -> f64 {
 
 impl Bench {
     pub fn new() -> Self {
-        Self { dir: tempfile::tempdir().unwrap(), server: None }
+        Self { dir: tempfile::tempdir().unwrap(), data: PathBuf::new(), server: None }
     }
 
     pub fn workspace(&self) -> PathBuf {
@@ -75,10 +76,26 @@ impl Bench {
 
     /// Starts a server on an empty store, and waits until it listens.
     pub async fn start_empty(&mut self) -> Client {
+        self.data = tempfile::tempdir_in(&self.dir).unwrap().keep();
+        self.restart().await
+    }
+
+    /// Stops the server with SIGTERM, and waits for it.
+    pub fn terminate(&mut self) {
+        let mut server = self.server.take().unwrap();
+        assert!(Command::new("sh").args(["-c", &format!("kill {}", server.id())]).status().unwrap().success());
+        server.wait().unwrap();
+    }
+
+    /// Kills any server, starts one on the same store, and waits until it listens.
+    pub async fn restart(&mut self) -> Client {
         self.stop();
-        let (data, log) = (tempfile::tempdir_in(&self.dir).unwrap().keep(), self.dir.path().join("log"));
-        let mut command = Command::new(BINARY);
-        command.args(["serve", "--listen", "127.0.0.1:0", "--workspace"]).arg(self.workspace()).arg("--data").arg(data);
+        let (log, mut command) = (self.dir.path().join("log"), Command::new(BINARY));
+        command
+            .args(["serve", "--listen", "127.0.0.1:0", "--max-write-rate", "1000000", "--workspace"])
+            .arg(self.workspace())
+            .arg("--data")
+            .arg(&self.data);
         let server = self.server.insert(command.stderr(File::create(&log).unwrap()).spawn().unwrap());
         loop {
             let said = fs::read_to_string(&log).unwrap();

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use imbl::ordmap::DiffItem;
 use itertools::{Either, EitherOrBoth, Itertools};
 
 use super::{Resolved, Resolver, View};
@@ -39,21 +38,25 @@ fn suspects<'a>(old: &'a View, new: &'a View) -> Option<BTreeSet<&'a SkillName>>
         }
         names.extend(differing(&before.overlays, &after.overlays));
         names.extend(differing(&before.own, &after.own));
+        names.extend(differing(&before.pins, &after.pins));
     }
     if !Arc::ptr_eq(&old.shared, &new.shared) {
         if old.shared.skills.is_empty() {
             return None;
         }
-        names.extend(old.shared.skills.diff(&new.shared.skills).map(|item| match item {
-            DiffItem::Add(name, _) | DiffItem::Remove(name, _) | DiffItem::Update { new: (name, _), .. } => name,
-        }));
+        names.extend(old.shared.differences(&new.shared));
+    }
+    if !Arc::ptr_eq(&old.revoked, &new.revoked) {
+        names.extend(differing(&old.revoked.by_name, &new.revoked.by_name));
     }
     if names.is_empty() {
         return Some(names);
     }
     // A skill that did not itself change has the same dependencies in both views, so the new
     // view's edges lead to every skill that a change can reach.
-    let own_edges = new.desk.live().flat_map(|skill| skill.manifest.depends.iter().map(|used| (used, skill.name())));
+    let pinned = new.scopes().into_iter().flat_map(|scope| scope.pins.values()).map(|pin| &pin.skill.skill);
+    let own_edges =
+        new.desk.live().chain(pinned).flat_map(|skill| skill.manifest.depends.iter().map(|used| (used, skill.name())));
     let own_users = own_edges.into_group_map();
     let mut waiting = names.iter().copied().collect_vec();
     while let Some(name) = waiting.pop() {

@@ -167,6 +167,10 @@ pub enum HiddenReason {
     Dependency,
     /// The desk's machine lacks something that it needs.
     Needs,
+    /// It is revoked.
+    Revoked,
+    /// This version was erased.
+    Purged,
     /// A reason that only a newer server knows. The detail says what it is.
     Other,
 }

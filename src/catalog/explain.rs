@@ -58,7 +58,8 @@ pub enum Standing {
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Rule {
-    /// A fixed word: `deny`, `allow`, `capabilities`, `depends`, `overlay`, `needs`, `skipped`, `held` or `nearest`.
+    /// A fixed word: `deny`, `allow`, `capabilities`, `depends`, `overlay`, `needs`, `skipped`, `held`, `pin`,
+    /// `freeze` or `nearest`.
     pub kind: String,
     /// What it did, in words.
     pub detail: String,
@@ -86,7 +87,9 @@ impl Explanation {
 impl View {
     /// The shared candidates for a name, and then the desk's own.
     pub fn candidates(&self, name: &SkillName) -> Vec<Candidate> {
-        let shared = self.shared.candidates(name).iter().map(|shared| Candidate {
+        let pinned = self.pin(name).map(|(_, pin)| &pin.skill);
+        let unpinned = self.shared.candidates(name).iter().filter(|shared| Some(*shared) != pinned);
+        let shared = pinned.into_iter().chain(unpinned).map(|shared| Candidate {
             standing: Standing::Shadowed,
             tier: shared.entry.tier,
             package: shared.entry.package.clone(),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{Resolved, Resolver, Revision, SharedLayer, SharedSkill, Standing, Tier, View};
+use crate::flags::Flag;
 use crate::skill::{Digest, SkillName, Skip, Warning, code, normalise};
 
 /// What is in some folders, or in a coordinator's shared layer.
@@ -54,6 +55,8 @@ pub struct InventorySkill {
     pub frontmatter: serde_json::Value,
     /// What was repaired, guessed or left out, and any fault in its dependencies.
     pub warnings: Vec<Warning>,
+    /// What a reviewer should look at. They fail no check. Empty unless content was asked for.
+    pub flags: Vec<Flag>,
 }
 
 /// What a package says of itself.
@@ -97,6 +100,7 @@ impl InventorySkill {
             files: skill.files.iter().filter(|file| !file.is_manifest()).map(|file| file.path.clone()).collect(),
             frontmatter: serde_json::Value::Null,
             warnings: skill.warnings.clone(),
+            flags: Vec::new(),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet};
 
 use super::{Entry, Overlay, Revision, Tier};
@@ -95,6 +96,16 @@ impl SharedSkill {
         self.entry.package.as_deref()
     }
 
+    /// Without any of its text.
+    pub fn purged(&self) -> Self {
+        let bare = Self::new(
+            self.place.clone(),
+            self.package(),
+            Arc::new(Skill::purged(self.skill.name().clone(), self.skill.content_digest)),
+        );
+        Self { manifest_file: self.manifest_file.clone(), order: self.order, ..bare }
+    }
+
     /// The lowest rank wins.
     fn rank(&self) -> impl Ord {
         let source = &self.place.source;
@@ -141,6 +152,13 @@ impl SharedLayer {
 
     pub fn winner(&self, name: &SkillName) -> Option<&Arc<SharedSkill>> {
         self.candidates(name).first()
+    }
+
+    /// The names whose candidates differ, at a cost that follows what the layers do not share.
+    pub fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a SkillName> {
+        self.skills.diff(&other.skills).map(|item| match item {
+            DiffItem::Add(name, _) | DiffItem::Remove(name, _) | DiffItem::Update { new: (name, _), .. } => name,
+        })
     }
 
     /// Every candidate, by name and then by rank.

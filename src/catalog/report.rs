@@ -32,6 +32,8 @@ pub enum Outcome {
     Applied,
     /// Things were as asked already.
     Unchanged,
+    /// It waits for review. The revision is the proposal's id.
+    Proposed,
     /// An outcome that only a newer server knows. The write may not be in effect.
     Other,
 }

@@ -48,7 +48,8 @@ pub(crate) struct Resolver<'a> {
 impl View {
     /// Every name that has a winner, sorted.
     pub fn names(&self) -> impl Iterator<Item = &SkillName> + Send {
-        self.shared.skills.keys().merge(self.desk.live().map(|skill| skill.name())).dedup()
+        let pinned = self.scopes().into_iter().map(|scope| scope.pins.keys()).kmerge();
+        self.shared.skills.keys().merge(pinned).merge(self.desk.live().map(|skill| skill.name())).dedup()
     }
 
     /// The whole catalog, sorted by name.
@@ -74,7 +75,7 @@ impl View {
     /// Why an allow or deny list hides this name's winner, if one does.
     pub fn listed_out(&self, name: &SkillName) -> Option<Hidden> {
         let (reason, detail) =
-            self.ruling(self.winner(name)?).filter(|(reason, _)| *reason != HiddenReason::Capability)?;
+            self.by_settings(self.winner(name)?).filter(|(reason, _)| *reason != HiddenReason::Capability)?;
         Some(Hidden::new(name, reason, detail))
     }
 
@@ -88,7 +89,7 @@ impl View {
     }
 
     pub(super) fn winner(&self, name: &SkillName) -> Option<Winner<'_>> {
-        match self.shared.winner(name) {
+        match self.shared_winner(name) {
             Some(shared) => Some(Winner { skill: &shared.skill, plain: Some(&shared.entry) }),
             None => {
                 self.desk.own.get(name).filter(|own| !own.archived).map(|own| Winner { skill: &own.skill, plain: None })
@@ -96,8 +97,21 @@ impl View {
         }
     }
 
-    /// The list or policy that hides a skill, if one does.
+    /// What hides a skill, its dependencies aside, if anything does.
     pub(super) fn ruling(&self, winner: Winner<'_>) -> Option<(HiddenReason, String)> {
+        if winner.skill.is_purged() {
+            Some((
+                HiddenReason::Purged,
+                format!("it was purged; its content digest was {}", winner.skill.content_digest),
+            ))
+        } else if self.revoked.covers(winner.skill) {
+            Some((HiddenReason::Revoked, "it is revoked".into()))
+        } else {
+            self.by_settings(winner)
+        }
+    }
+
+    fn by_settings(&self, winner: Winner<'_>) -> Option<(HiddenReason, String)> {
         let (manifest, package) = (&*winner.skill.manifest, winner.package());
         for (index, scope) in self.scopes().into_iter().enumerate() {
             if let Some(item) = scope.settings.deny.iter().flatten().find(|item| item.picks(manifest, package)) {

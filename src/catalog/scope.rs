@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Revision, Selector};
+use super::{Freeze, Pin, Proposal, Revision, Selector};
 use crate::skill::{DeskName, Example, GroupName, Skill, SkillName};
 
 /// What settings and overlays belong to.
@@ -44,6 +44,8 @@ pub struct Settings {
     pub declared_desks_only: Option<bool>,
     /// What the firm has said of a desk. It is not inherited.
     pub state: Option<DeskState>,
+    /// Whether a write to a desk's own skills becomes a proposal. The narrowest scope's wins.
+    pub review: Option<bool>,
 }
 
 /// What the firm has said of a desk.
@@ -72,7 +74,7 @@ pub struct Overlay {
 impl Settings {
     /// These settings, with `other`'s fields for those that are unset.
     pub(crate) fn or(self, other: &Self) -> Self {
-        let Self { group, allow, deny, capabilities, declared_desks_only, state } = other.clone();
+        let Self { group, allow, deny, capabilities, declared_desks_only, state, review } = other.clone();
         Self {
             group: self.group.or(group),
             allow: self.allow.or(allow),
@@ -80,6 +82,7 @@ impl Settings {
             capabilities: self.capabilities.or(capabilities),
             declared_desks_only: self.declared_desks_only.or(declared_desks_only),
             state: self.state.or(state),
+            review: self.review.or(review),
         }
     }
 }
@@ -151,6 +154,8 @@ pub struct SettingsChange {
     pub declared_desks_only: FieldChange<bool>,
     /// See [`Settings::state`].
     pub state: FieldChange<DeskState>,
+    /// See [`Settings::review`].
+    pub review: FieldChange<bool>,
 }
 
 impl SettingsChange {
@@ -163,6 +168,7 @@ impl SettingsChange {
             capabilities: self.capabilities.applied_to(&old.capabilities),
             declared_desks_only: self.declared_desks_only.applied_to(&old.declared_desks_only),
             state: self.state.applied_to(&old.state),
+            review: self.review.applied_to(&old.review),
         }
     }
 }
@@ -197,6 +203,27 @@ pub(crate) struct OwnSkill {
     pub archived: bool,
 }
 
+/// A proposal with the skill as it was, if the desk had it, and as it would be.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Proposed {
+    pub info: Proposal,
+    pub slot: u32,
+    pub base: Option<OwnSkill>,
+    pub skill: OwnSkill,
+}
+
+impl Proposed {
+    /// Without any of its text.
+    pub fn purged(&self) -> Self {
+        let purged = |own: &OwnSkill| OwnSkill {
+            skill: Arc::new(Skill::purged(self.info.name.clone(), own.skill.content_digest)),
+            ..*own
+        };
+        let info = Proposal { reason: "[purged]".into(), ..self.info.clone() };
+        Self { info, slot: self.slot, base: self.base.as_ref().map(purged), skill: purged(&self.skill) }
+    }
+}
+
 /// All that belongs to one scope.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct ScopeData {
@@ -206,6 +233,10 @@ pub(crate) struct ScopeData {
     pub overlays: BTreeMap<SkillName, Arc<Overlay>>,
     /// Only a desk has any.
     pub own: BTreeMap<SkillName, OwnSkill>,
+    /// Those of a desk that wait, by slot.
+    pub proposals: BTreeMap<u32, Arc<Proposed>>,
+    pub pins: BTreeMap<SkillName, Pin>,
+    pub freeze: Option<Freeze>,
 }
 
 impl ScopeData {

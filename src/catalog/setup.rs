@@ -12,7 +12,8 @@ use crate::skill::node::{Node, same_key};
 use crate::skill::{Fault, SkillName, fields, text, toml_file, yaml};
 
 const TOP_KEYS: [&str; 3] = ["firm", "groups", "desks"];
-const SCOPE_KEYS: [&str; 7] = ["group", "allow", "deny", "capabilities", "overlays", "declared-desks-only", "state"];
+const SCOPE_KEYS: [&str; 8] =
+    ["review", "group", "allow", "deny", "capabilities", "overlays", "declared-desks-only", "state"];
 const OVERLAY_KEYS: [&str; 3] = ["description", "note", "examples"];
 
 /// A firm's settings and overlays, as [`Admin::apply`](crate::Admin::apply) takes them.
@@ -150,6 +151,7 @@ impl Setup {
                 "state" if !matches!(scope, Scope::Desk(_)) => return Err(at.fault("only a desk has a state")),
                 "declared-desks-only" if scope != Scope::Firm => return Err(at.fault("only the firm has this")),
                 "declared-desks-only" => settings.declared_desks_only = at.read(fields::flag)?,
+                "review" => settings.review = at.read(fields::flag)?,
                 "state" => settings.state = at.read(desk_state)?,
                 "group" => settings.group = at.read(|node| parsed(&fields::text(node)?))?,
                 "allow" => settings.allow = at.read(selectors)?,

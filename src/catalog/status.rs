@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Revision, Subscriber};
+use super::{Hold, Revision, Subscriber};
 use crate::skill::{DeskName, GroupName, SkillName, Warning};
 
 /// The state of a coordinator's store and roots.
@@ -25,6 +25,8 @@ pub struct Status {
     pub scanned: Option<Timestamp>,
     /// How many files in them gave no skill.
     pub skipped: u32,
+    /// The revocations, freezes and pins that are in force.
+    pub holds: Vec<Hold>,
     /// What needs an operator.
     pub warnings: Vec<Warning>,
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::Args;
 
 use super::output::Failure;
-use crate::catalog::{FieldChange, Scope};
+use crate::catalog::{FieldChange, Moment, Revision, Scope};
 use crate::client::{Client, Desk, WriteOptions};
 use crate::error::Reason;
 use crate::skill::{DeskName, GroupName};
@@ -101,6 +101,50 @@ impl ForScope {
             }
             _ => return Ok(None),
         }))
+    }
+}
+
+/// For a command about either a desk's skill or a shared one.
+#[derive(Args)]
+pub(super) struct Whose {
+    /// The skill as this desk has it
+    #[arg(long, env = "SKILLDESK_DESK")]
+    desk: Option<DeskName>,
+    /// The shared skill, even if the environment names a desk
+    #[arg(long)]
+    shared: bool,
+}
+
+impl Whose {
+    pub fn desk(&self) -> Option<DeskName> {
+        self.desk.clone().filter(|_| !self.shared)
+    }
+}
+
+/// A time with its zone, or a span back from now.
+pub(super) fn past_time(text: &str) -> Result<jiff::Timestamp, String> {
+    let ago = || jiff::Timestamp::now().checked_sub(duration(text).ok().filter(|_| text.parse::<f64>().is_err())?).ok();
+    text.parse().ok().or_else(ago).ok_or_else(|| {
+        "give a time with its zone, such as 2030-01-31T14:32Z, or a span back from now, such as 2h".into()
+    })
+}
+
+/// For a read that may be of the past.
+#[derive(Args)]
+pub(super) struct At {
+    /// As it was served at a revision, at a time such as 2030-01-31T14:32Z, or a span ago such as 2h
+    #[arg(long, value_name = "REVISION|TIME", value_parser = moment)]
+    at: Option<Moment>,
+}
+
+fn moment(text: &str) -> Result<Moment, String> {
+    text.parse().map(|number| Moment::Revision(Revision(number))).or_else(|_| past_time(text).map(Moment::Time))
+}
+
+impl At {
+    pub fn desk(&self, target: &ForDesk) -> Result<Desk, Failure> {
+        let desk = target.desk()?;
+        Ok(self.at.map(|moment| desk.as_of(moment)).unwrap_or(desk))
     }
 }
 

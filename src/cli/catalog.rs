@@ -4,7 +4,7 @@ use clap::Args;
 use itertools::Itertools;
 use serde_json::json;
 
-use super::args::ForDesk;
+use super::args::{At, ForDesk};
 use super::interrupted;
 use super::output::{self, Done, entry_json};
 use crate::catalog::{Explanation, LoadedSkill};
@@ -16,12 +16,14 @@ use crate::prompt;
 #[command(after_help = "Example:\n  skilldesk list --desk fx")]
 pub(super) struct List {
     #[command(flatten)]
+    at: At,
+    #[command(flatten)]
     target: ForDesk,
 }
 
 impl List {
     pub async fn run(self) -> Done {
-        let catalog = self.target.desk()?.catalog().await?;
+        let catalog = self.at.desk(&self.target)?.catalog().await?;
         if self.target.common.json {
             let skills = catalog.skills.iter().map(|entry| entry_json(entry)).collect_vec();
             return output::json(
@@ -110,7 +112,7 @@ fn print_update(update: &Update, as_json: bool) -> Done {
             upserted.len(),
             catalog.hidden.len()
         ),
-        changes if changes.is_empty() => "only hidden skills changed".into(),
+        changes if changes.is_empty() => "no usable skill changed".into(),
         changes => changes.join(" "),
     };
     output::line(&format!("revision {revision}: {what}"))
@@ -147,12 +149,14 @@ pub(super) struct Show {
     #[command(flatten)]
     part: Part,
     #[command(flatten)]
+    at: At,
+    #[command(flatten)]
     target: ForDesk,
 }
 
 impl Show {
     pub async fn run(self) -> Done {
-        let desk = self.target.desk()?;
+        let desk = self.at.desk(&self.target)?;
         match &self.part.file {
             Some(path) => output::file(&desk.read_file(&self.name, path).await?),
             None => self.part.print(&desk.load(&self.name).await?, self.target.common.json),

@@ -57,6 +57,9 @@ pub(super) struct Set {
     /// Puts the desk in this group
     #[arg(long, value_name = "GROUP", group = "fields")]
     join: Option<GroupName>,
+    /// Whether an agent's writes become proposals
+    #[arg(long, value_name = "on|off", group = "fields", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
+    review: Option<bool>,
     /// Declares the desk, or brings a retired one back
     #[arg(long, group = "fields")]
     declare: bool,
@@ -64,7 +67,7 @@ pub(super) struct Set {
     #[arg(long, value_name = "on|off", group = "fields", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
     declared_desks_only: Option<bool>,
     /// Makes a field inherited again
-    #[arg(long, value_name = "FIELD", value_delimiter = ',', group = "fields", value_parser = ["allow", "deny", "capabilities", "group", "declared-desks-only"])]
+    #[arg(long, value_name = "FIELD", value_delimiter = ',', group = "fields", value_parser = ["allow", "deny", "capabilities", "group", "review", "declared-desks-only"])]
     unset: Vec<String>,
     #[command(flatten)]
     scope: ForScope,
@@ -82,6 +85,7 @@ impl Desk {
                 deny,
                 capabilities,
                 join,
+                review,
                 declare,
                 declared_desks_only,
                 unset,
@@ -95,6 +99,7 @@ impl Desk {
                     deny: change("deny", items(deny)?, &unset)?,
                     capabilities: change("capabilities", items(capabilities)?, &unset)?,
                     declared_desks_only: change("declared-desks-only", declared_desks_only, &unset)?,
+                    review: change("review", review, &unset)?,
                     state: change("state", declare.then_some(DeskState::Declared), &unset)?,
                 };
                 output::written(

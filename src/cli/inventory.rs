@@ -8,6 +8,7 @@ use itertools::Itertools;
 use super::args::{Common, Why};
 use super::output::{self, Done, Failure};
 use crate::catalog::{Inventory, InventorySkill, Standing, not_found};
+use crate::flags::Flag;
 use crate::skill::path::manifest_name;
 use crate::skill::{SkillName, Skip, Warning};
 use crate::workspace::{Roots, check};
@@ -45,7 +46,8 @@ impl Check {
         };
         let installed = self.folders.into_iter().map(folder_of).collect();
         let roots = Roots { workspace: self.workspace, installed, allow_links: self.allow_links, ..Roots::default() };
-        report(&check(&roots)?, self.json, self.strict)
+        // The process is about to end, and freeing ten thousand skills one by one takes a while.
+        report(&std::mem::ManuallyDrop::new(check(&roots)?), self.json, self.strict)
     }
 }
 
@@ -87,6 +89,13 @@ pub(super) fn warning_line(location: Option<&str>, Warning { code, detail, line 
     )
 }
 
+/// `location` is that of the skill's manifest, or empty.
+pub(super) fn flag_line(location: &str, flag: &Flag) -> String {
+    let is_flat = location.ends_with(".toml") && !location.ends_with("skill.toml");
+    let file = if is_flat { location.into() } else { Path::new(location).with_file_name(&flag.path) };
+    problem(&file.to_string_lossy(), Some(flag.line), "flag", &flag.kind, &flag.detail)
+}
+
 fn table<'a>(skills: impl Iterator<Item = &'a InventorySkill>) -> Done {
     let row = |skill: &InventorySkill| {
         let states = [(skill.standing == Standing::Shadowed, "shadowed"), (skill.last_good, "last good version")];
@@ -117,7 +126,11 @@ fn report(inventory: &Inventory, as_json: bool, strict: bool) -> Done {
             table(skills.iter())?;
             output::raw(if warnings.is_empty() && skipped.is_empty() { b"" } else { b"\n" })?;
         }
-        warnings.iter().cloned().chain(skipped.iter().map(skip_line)).try_for_each(|line| output::line(&line))
+        let flags = skills.iter().flat_map(|skill| skill.flags.iter().map(|flag| flag_line(&skill.location, flag)));
+        flags
+            .chain(warnings.iter().cloned())
+            .chain(skipped.iter().map(skip_line))
+            .try_for_each(|line| output::line(&line))
     };
     // A gate must still fail when its output is cut short, as by `head`.
     let printed = print();

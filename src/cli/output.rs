@@ -3,11 +3,11 @@
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
-use comfy_table::{ContentArrangement, Table, presets};
 use serde::Serialize;
 use serde_json::{Value, json};
+use unicode_width::UnicodeWidthStr;
 
-use crate::catalog::{Entry, Outcome, Scope, Tier, Written};
+use crate::catalog::{Entry, Hold, Outcome, Scope, Tier, Written};
 use crate::error::{Error, Reason, escaped, printable, without_tokens};
 
 pub(super) type Done = Result<(), Failure>;
@@ -85,17 +85,21 @@ pub(super) fn json(value: &impl Serialize) -> Done {
     raw((text + "\n").as_bytes())
 }
 
-/// Columns for people. On a terminal, rows are cut to its width.
+/// Columns for people, one row to a line.
 pub(super) fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Done {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic).set_header(header);
-    for row in rows {
-        table.add_row(row.map(|cell| printable(&itertools::join(cell.split_whitespace(), " "))));
+    let one_line = |cell: String| printable(&itertools::join(cell.split_whitespace(), " "));
+    let rows: Vec<_> = [header.map(String::from)].into_iter().chain(rows).map(|row| row.map(one_line)).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0));
+    let mut text = String::new();
+    for row in &rows {
+        row.iter()
+            .zip(widths)
+            .for_each(|(cell, width)| text.extend([cell, " ".repeat(width + 2 - cell.width()).as_str()]));
+        text.truncate(text.trim_end_matches(' ').len());
+        text.push('\n');
     }
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 2));
-    }
-    raw((table.trim_fmt() + "\n").as_bytes())
+    raw(text.as_bytes())
 }
 
 /// The start of a long text, for a table.
@@ -125,6 +129,10 @@ pub(super) fn scope_json(scope: &Scope) -> Value {
     }
 }
 
+pub(super) fn hold_json(Hold { kind, scope, name, detail }: &Hold) -> Value {
+    json!({"kind": kind, "scope": scope_json(scope), "name": name, "detail": detail})
+}
+
 /// One object with the keys of both.
 pub(super) fn merged(mut object: Value, more: Value) -> Value {
     if let (Value::Object(object), Value::Object(more)) = (&mut object, more) {
@@ -150,6 +158,9 @@ pub(super) fn written(written: &Written, as_json: bool) -> Done {
     written.warnings.iter().for_each(|warning| tell(&format!("warning: {warning}")));
     match written.outcome {
         _ if as_json => json(written),
+        Outcome::Proposed => {
+            line(&format!("revision {0} (proposal {0}: it waits for review, and is not in effect)", written.revision))
+        }
         Outcome::Unchanged => line(&format!("revision {} (unchanged)", written.revision)),
         _ => line(&format!("revision {}", written.revision)),
     }

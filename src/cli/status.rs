@@ -78,6 +78,7 @@ fn as_json(status: &catalog::Status, page: &SubscriberPage) -> Value {
         "roots": status.roots,
         "scanned": status.scanned.map(output::time),
         "skipped": status.skipped,
+        "holds": status.holds.iter().map(output::hold_json).collect_vec(),
         "warnings": status.warnings,
         "subscribers": page.subscribers.iter().map(subscriber).collect_vec(),
         "total": page.total,
@@ -107,6 +108,7 @@ fn print(status: &catalog::Status, page: &SubscriberPage) -> Done {
             root.commit.as_ref().map(|id| format!(", commit {id:.12}")).unwrap_or_default()
         ))?;
     }
+    status.holds.iter().try_for_each(|hold| output::line(&format!("held    {}", hold.detail)))?;
     status.warnings.iter().try_for_each(|warning| output::line(&warning_line(None, warning)))?;
     if !page.subscribers.is_empty() {
         let row = |one: &Subscriber| {

@@ -9,12 +9,12 @@ use itertools::Itertools;
 use serde_json::json;
 
 use super::args::{Common, ForScope, Why};
-use super::inventory::{skip_line, warning_line};
+use super::inventory::{flag_line, skip_line, warning_line};
 use super::output::{self, Done, Failure};
 use super::until_interrupted;
 use crate::archive::fetch;
 use crate::catalog::Written;
-use crate::client::Bundle;
+use crate::client::{Bundle, Exported};
 use crate::error::Result;
 use crate::workspace::{delete_package, delete_skill};
 
@@ -74,7 +74,8 @@ async fn send(
     call: impl AsyncFnOnce(Bundle) -> Result<Written>,
 ) -> Result<Written, Failure> {
     let warnings = bundle.warnings().map(|(location, warning)| warning_line(location, warning));
-    warnings.chain(bundle.skipped().iter().map(skip_line)).for_each(|line| output::tell(&readable(&line)));
+    let flags = bundle.flags().map(|(location, flag)| flag_line(location, flag));
+    flags.chain(warnings).chain(bundle.skipped().iter().map(skip_line)).for_each(|line| output::tell(&readable(&line)));
     let style = ProgressStyle::with_template("sending {wide_bar} {bytes}/{total_bytes}")
         .unwrap_or_else(|_| ProgressStyle::default_bar());
     let bar = ProgressBar::new(bundle.bytes()).with_style(style);
@@ -177,9 +178,15 @@ pub(super) struct Export {
 
 impl Export {
     pub async fn run(self) -> Done {
-        let revision = until_interrupted(self.common.client()?.admin().export(&self.folder)).await??;
+        let Exported { revision, not_carried } =
+            until_interrupted(self.common.client()?.admin().export(&self.folder)).await??;
+        not_carried
+            .iter()
+            .for_each(|hold| output::tell(&format!("warning: the export does not carry this: {}", hold.detail)));
         if self.common.json {
-            output::json(&json!({"revision": revision}))
+            output::json(
+                &json!({"revision": revision, "not_carried": not_carried.iter().map(output::hold_json).collect_vec()}),
+            )
         } else {
             output::line(&format!("revision {revision}"))
         }

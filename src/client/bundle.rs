@@ -144,6 +144,13 @@ impl Bundle {
             .flat_map(|(location, warnings)| warnings.iter().map(move |warning| (location, warning)))
     }
 
+    /// What a reviewer should look at, each with its skill's location.
+    pub fn flags(&self) -> impl Iterator<Item = (&str, &crate::flags::Flag)> {
+        self.skills.iter().flat_map(|(.., found)| {
+            found.detail.iter().flat_map(|detail| &detail.flags).map(|flag| (found.location.as_str(), flag))
+        })
+    }
+
     pub(crate) fn overlays(&self) -> usize {
         self.setup.overlays.len()
     }

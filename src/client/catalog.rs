@@ -33,10 +33,10 @@ impl Catalog {
         self.skills.iter().find(|entry| *entry.name() == name)
     }
 
-    pub(super) fn checked(resolved: impl IntoIterator<Item = Resolved>, host: &dyn Host) -> Self {
-        let (mut catalog, host) = (Self::default(), Remembering::new(host));
+    pub(super) fn checked(resolved: impl IntoIterator<Item = Resolved>, host: Option<&dyn Host>) -> Self {
+        let (mut catalog, host) = (Self::default(), host.map(Remembering::new));
         for one in resolved {
-            match one.on(Some(&host)) {
+            match one.on(host.as_ref().map(|host| host as _)) {
                 Resolved::Usable(entry) => catalog.skills.push(entry),
                 Resolved::Hidden(hidden) => catalog.hidden.push(hidden),
             }

@@ -8,11 +8,12 @@ use futures_util::stream;
 
 use super::catalog::sealed::Sealed;
 use super::{Catalog, Client, Skills, SubscribeOptions, Subscription, WriteOptions};
-use crate::catalog::{Cursor, Explanation, LoadedSkill, OwnEntry, Resolved, Revision, Written};
+use crate::catalog::{Cursor, Explanation, LoadedSkill, Moment, OwnEntry, Resolved, Revision, Written};
 use crate::error::{Error, Reason, Result};
 use crate::skill::limits::Tally;
-use crate::skill::{DeskName, Digest, FileInfo};
-use crate::wire::{each, pb, pieces, required};
+use crate::skill::{DeskName, Digest, FileInfo, Host};
+use crate::wire::pb::read_point::Point;
+use crate::wire::{each, pb, pieces, required, timestamp};
 
 /// One desk at a coordinator. Each read asks for the newest catalog.
 #[derive(Clone)]
@@ -20,7 +21,7 @@ pub struct Desk {
     pub(super) client: Client,
     name: DeskName,
     /// Where its reads are answered from, if not from the newest catalog.
-    at: Option<Cursor>,
+    at: Option<Point>,
 }
 
 impl Desk {
@@ -35,7 +36,21 @@ impl Desk {
 
     /// The same desk, reading the catalog at this cursor, less whatever it has been denied since.
     pub fn at(&self, cursor: Cursor) -> Self {
-        Self { at: Some(cursor), ..self.clone() }
+        Self { at: Some(Point::AtCursor(cursor.into())), ..self.clone() }
+    }
+
+    /// The same desk, reading the catalog as it was served then, with no needs checked.
+    pub fn as_of(&self, moment: Moment) -> Self {
+        let point = match moment {
+            Moment::Revision(revision) => Point::AtRevision(revision.0),
+            Moment::Time(time) => Point::AtTime(timestamp(time)),
+        };
+        Self { at: Some(point), ..self.clone() }
+    }
+
+    /// The machine that needs are checked against, unless it reads the past.
+    pub(super) fn host(&self) -> Option<&dyn Host> {
+        (!matches!(self.at, Some(Point::AtRevision(_) | Point::AtTime(_)))).then_some(&*self.client.0.host)
     }
 
     /// Follows the desk's catalog. It returns once it has the first.
@@ -153,7 +168,7 @@ impl Desk {
     }
 
     fn read_point(&self) -> Option<pb::ReadPoint> {
-        self.at.clone().map(|cursor| pb::ReadPoint { point: Some(pb::read_point::Point::AtCursor(cursor.into())) })
+        self.at.clone().map(|point| pb::ReadPoint { point: Some(point) })
     }
 
     /// A skill that this host can use, and the cursor of the catalog that it is from.
@@ -166,7 +181,7 @@ impl Desk {
         };
         let response = call!(self.client, one, desk_service.get_skill(request()))?;
         let skill: LoadedSkill = required(response.skill, "skill")?.try_into()?;
-        Resolved::Usable(Arc::clone(&skill.entry)).on(Some(&*self.client.0.host)).usable()?;
+        Resolved::Usable(Arc::clone(&skill.entry)).on(self.host()).usable()?;
         Ok((skill, response.cursor.into()))
     }
 
@@ -211,7 +226,7 @@ impl Skills for Desk {
             resolved.extend(each(chunk.skills)?.into_iter().map(Resolved::Usable));
             resolved.extend(each(chunk.hidden)?.into_iter().map(Resolved::Hidden));
         }
-        Ok(Catalog { revision, cursor, ..Catalog::checked(resolved, &*self.client.0.host) })
+        Ok(Catalog { revision, cursor, ..Catalog::checked(resolved, self.host()) })
     }
 
     async fn load(&self, name: &str) -> Result<LoadedSkill> {
@@ -219,6 +234,9 @@ impl Skills for Desk {
     }
 
     async fn read_file(&self, name: &str, path: &str) -> Result<Bytes> {
+        if self.host().is_none() {
+            return self.fetch(name, path).await;
+        }
         let (_, cursor) = self.usable(name).await?;
         self.at(cursor).fetch(name, path).await
     }
@@ -231,6 +249,6 @@ impl Skills for Desk {
             host: None,
         };
         let why = Explanation::try_from(call!(self.client, one, desk_service.explain_skill(request()))?)?;
-        Ok(why.on(&*self.client.0.host))
+        Ok(self.host().into_iter().fold(why, Explanation::on))
     }
 }

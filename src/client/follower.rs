@@ -42,7 +42,7 @@ pub(super) struct Held {
 
 impl Held {
     pub fn catalog(&self, desk: &Desk) -> Catalog {
-        let checked = Catalog::checked(self.names.values().cloned(), &*desk.client.0.host);
+        let checked = Catalog::checked(self.names.values().cloned(), desk.host());
         Catalog { revision: self.revision, cursor: self.cursor.clone(), stale: self.trouble.is_some(), ..checked }
     }
 }
@@ -63,6 +63,8 @@ struct Open {
     building: Option<OrdMap<SkillName, Resolved>>,
     /// Known once the stream has caught up, and the server takes acks.
     interval: Option<Duration>,
+    /// Set while a revocation waits for its ack, which is then not put off.
+    urgent: bool,
     /// The last ack on this stream: the number of its update, and what the host hid.
     acked: Option<(u64, Vec<pb::HiddenSkill>)>,
 }
@@ -135,7 +137,7 @@ impl Follower {
         let _ = requests.send(pb::WatchRequest { request: Some(Request::Start(start)) });
         let mut service = client.desk_service_on(client.new_connection());
         let responses = client.one(service.watch(UnboundedReceiverStream::new(queued))).await?;
-        Ok(Open { requests, responses, building: None, interval: None, acked: None })
+        Ok(Open { requests, responses, building: None, interval: None, urgent: false, acked: None })
     }
 
     /// Follows one stream until it fails.
@@ -166,7 +168,7 @@ impl Follower {
                 Some(()) = async { self.used.as_mut()?.changed().await.ok() } => {}
                 () = sleep(patience.saturating_sub(heard.elapsed())) => return client.silent(patience),
             }
-            ack_due.get_or_insert(Instant::now() + ACK_DELAY);
+            ack_due = Some(if open.urgent { Instant::now() } else { ack_due.unwrap_or(Instant::now() + ACK_DELAY) });
         }
     }
 
@@ -179,6 +181,7 @@ impl Follower {
                 (beat.revision, beat.cursor, None)
             }
             Some(Response::Update(chunk)) => {
+                open.urgent |= chunk.urgent;
                 let base = || if chunk.snapshot { OrdMap::new() } else { self.held.borrow().names.clone() };
                 let mut names = open.building.take().unwrap_or_else(base);
                 let usable = each(chunk.upserted)?.into_iter().map(Resolved::Usable);
@@ -213,6 +216,7 @@ impl Follower {
         let newest = self.held.borrow().clone();
         let used = self.used.as_ref().map(|used| used.borrow().clone());
         // Heartbeats move the cursor on without changing the catalog.
+        open.urgent &= used.as_ref().is_some_and(|used| used.updates != newest.updates) || open.building.is_some();
         let used = used.filter(|used| used.updates != newest.updates).unwrap_or(newest);
         let Some(cursor) = used.cursor.clone() else { return };
         let hidden = used.catalog(&self.desk).hidden.into_iter().filter(|hidden| hidden.reason == HiddenReason::Needs);

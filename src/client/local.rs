@@ -238,7 +238,7 @@ impl Sealed for Local {}
 #[async_trait]
 impl Skills for Local {
     async fn catalog(&self) -> Result<Catalog> {
-        self.with_look(|look, host| Ok(Catalog::checked(look.view.catalog(), host))).await
+        self.with_look(|look, host| Ok(Catalog::checked(look.view.catalog(), Some(host)))).await
     }
 
     async fn load(&self, name: &str) -> Result<LoadedSkill> {

@@ -9,10 +9,20 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use super::export::Exporter;
 use super::{Admin, Bundle, WriteOptions};
-use crate::catalog::{Inventory, Revision, Written};
+use crate::catalog::{Hold, Inventory, Revision, Written};
 use crate::error::{Error, Reason, Result};
 use crate::wire::pb::remove_skills_request::Target;
 use crate::wire::{each, pb};
+
+/// What an export is of.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Exported {
+    /// The revision.
+    pub revision: Revision,
+    /// The revocations, freezes and pins that were in force, none of which it carries.
+    pub not_carried: Vec<Hold>,
+}
 
 /// Sends a bundle through one of the two calls that take one.
 macro_rules! send_bundle {
@@ -116,8 +126,8 @@ impl Admin {
         write_call!(self.0, options, admin_service.remove_skills(request))
     }
 
-    /// Writes all that exists only in the store to an empty or absent folder, and gives the revision that it is of.
-    pub async fn export(&self, folder: impl AsRef<Path>) -> Result<Revision> {
+    /// Writes all that exists only in the store to an empty or absent folder, and says what it is of.
+    pub async fn export(&self, folder: impl AsRef<Path>) -> Result<Exported> {
         let mut stream = self.0.one(self.0.admin_service().export_state(pb::ExportStateRequest {})).await?;
         let ((sender, mut parts), folder) = (mpsc::channel(16), folder.as_ref().to_owned());
         let writer = tokio::task::spawn_blocking(move || {
@@ -131,16 +141,17 @@ impl Admin {
             }
         });
         let read = async {
-            let (client, sender, mut revision) = (&self.0, sender, Revision(0));
+            let (client, sender, mut exported) = (&self.0, sender, Exported::default());
             while let Some(message) = client.awaited(stream.message()).await? {
-                revision = Revision(message.revision);
+                exported.revision = Revision(message.revision);
+                exported.not_carried.extend(each(message.not_carried)?);
                 if message.part.is_some() && sender.send(message.part).await.is_err() {
                     break;
                 }
             }
             // Only a stream that ended well is published.
             let _ = sender.send(None).await;
-            Ok(revision)
+            Ok(exported)
         };
         let outcome = read.await;
         joined(writer).await.and(outcome)

@@ -44,6 +44,8 @@ pub(super) struct Rescan {
 struct Eyes {
     scanner: Scanner,
     events: Events,
+    /// The last purge that the scanner knows of.
+    purged: Revision,
     /// What is under `desks/`, as of the start or the last rescan.
     desk_skills: Option<Vec<(Option<DeskName>, SkillName)>>,
 }
@@ -63,6 +65,7 @@ impl Importer {
             scanner: Scanner::new(config.roots, false),
             events: Events::new(config.use_events),
             desk_skills: None,
+            purged: Revision(0),
         };
         let (asker, rescans) = mpsc::channel(16);
         coordinator.rescans.get_or_init(|| asker);
@@ -153,10 +156,16 @@ impl Importer {
             {
                 sleep_until(quiet.into()).await;
             }
-            let (coordinator, shared) = (Arc::clone(&self.coordinator), Arc::clone(&self.coordinator.state().shared));
+            let (coordinator, state) = (Arc::clone(&self.coordinator), self.coordinator.state());
             let scanned = self.with_eyes(move |eyes| {
+                // A purge also erases bytes that were staged and never used, which the scanner takes to be stored.
+                if std::mem::replace(&mut eyes.purged, state.purges.revision) != state.purges.revision {
+                    eyes.scanner.forget();
+                    eyes.scanner.banned = Arc::clone(&state.purges.shared_contents);
+                }
                 let scan = eyes.scan(full, &coordinator)?;
-                let mut plan = plan(&shared, &scan, accept_removals);
+                let mut plan = plan(&state.shared, &scan, accept_removals);
+                plan.based_on = state.head.revision;
                 plan.report.scanned = Some(jiff::Timestamp::now());
                 plan.report.roots = eyes.scanner.roots.clone();
                 plan.report.desk_skills =
@@ -196,10 +205,11 @@ impl Importer {
     }
 
     async fn commit(&mut self, scan: Scan, plan: Plan, actor: Actor, reason: String) -> Result<Written> {
-        let Plan { edits, report, .. } = plan;
+        let Plan { edits, report, based_on, .. } = plan;
         let changed = edits.len();
         let command = Command::Scan { edits, commits: scan.commits };
-        let written = self.coordinator.write(Write { actor, reason, request: None, command }).await?;
+        let written =
+            self.coordinator.write(Write { actor, reason, request: None, command, prepared: based_on }).await?;
         if changed > 0 {
             tracing::info!(revision = %written.revision, changed, skills = scan.found.len(), "imported the roots");
         }

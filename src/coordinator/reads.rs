@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::Coordinator;
 use crate::catalog::{
-    Entry, Explanation, HiddenReason, LoadedSkill, OwnEntry, Resolved, Resolver, Tier, View, not_found,
+    Entry, Explanation, HiddenReason, LoadedSkill, Moment, OwnEntry, Resolved, Resolver, Tier, View, not_found,
 };
 use crate::error::{Error, Reason, Result};
 use crate::skill::{DeskName, FileInfo, Host, Skill, SkillName};
@@ -18,19 +18,23 @@ pub(crate) enum ReadPoint {
     Newest,
     At(Claim),
     NoOlderThan(Claim),
+    /// As it was served then.
+    Past(Moment),
 }
 
 /// What a desk may see at some point.
 pub(crate) struct Sight {
     pub position: Position,
     view: View,
+    /// Whether it is history, which is listed as it was and has no needs checked.
+    pub is_past: bool,
     /// For a past point: the same skills under today's rules, and today's view. They can only take away.
     today: Option<(View, View)>,
 }
 
 impl Sight {
     pub fn catalog(&self) -> impl Iterator<Item = Resolved> + Send {
-        let mut today = self.today.as_ref().map(|(still, now)| (Resolver::new(still), now));
+        let mut today = self.today.as_ref().filter(|_| !self.is_past).map(|(still, now)| (Resolver::new(still), now));
         self.view.catalog().map(move |then| match (&then, &mut today) {
             (Resolved::Usable(_), Some((still, now))) => {
                 now.listed_out(then.name()).map(Resolved::Hidden).or_else(|| still.resolve(then.name())).unwrap_or(then)
@@ -58,11 +62,18 @@ impl Coordinator {
     }
 
     pub async fn sight(&self, actor: &Actor, desk: &DeskName, point: ReadPoint) -> Result<Sight> {
+        if let ReadPoint::Past(moment) = point {
+            let state = self.state_for(actor, Act::ReadOwn(desk))?;
+            let position = self.journal.position(self.revision_of(&state, moment).await?, state.head).await?;
+            let (view, now) = (self.journal.view_at(&state, desk, position.revision).await?, state.view(desk));
+            let today = self.state_for(actor, Act::ReadEverything).is_err().then(|| (view.under_rules_of(&now), now));
+            return Ok(Sight { position, view, is_past: true, today });
+        }
         self.state_for(actor, Act::ReadCatalog(desk))?;
         let unknown =
             || Error::new(Reason::UnknownCursor, "the cursor is not from this store's history; read the catalog again");
         let past = match point {
-            ReadPoint::Newest => None,
+            ReadPoint::Newest | ReadPoint::Past(_) => None,
             ReadPoint::At(claim) => Some(self.confirm(claim).await?.ok_or_else(unknown)?),
             ReadPoint::NoOlderThan(claim) => self.confirm(claim).await?.map(|_| None).ok_or_else(unknown)?,
         };
@@ -70,10 +81,10 @@ impl Coordinator {
         let state = self.state_for(actor, Act::ReadCatalog(desk))?;
         let now = state.view(desk);
         match past.filter(|position| *position != state.head) {
-            None => Ok(Sight { position: state.head, view: now, today: None }),
+            None => Ok(Sight { position: state.head, view: now, is_past: false, today: None }),
             Some(position) => {
                 let view = self.view_at(desk, position).await?;
-                Ok(Sight { position, today: Some((view.under_rules_of(&now), now)), view })
+                Ok(Sight { position, is_past: false, today: Some((view.under_rules_of(&now), now)), view })
             }
         }
     }
@@ -116,6 +127,7 @@ impl Coordinator {
             why.rules.retain(|rule| rule.kind == "deny" || rule.kind == "allow");
             return why;
         }
+        sight.view.explain_holds(&self.state().shared, &mut why);
         let roots = Arc::clone(&self.roots.read());
         let kept: Vec<_> =
             sight.view.shared.candidates(name).iter().filter_map(|shared| roots.kept.get(&shared.place)).collect();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Coordinator;
 use crate::catalog::{
-    Inventory, InventorySkill, Overlay, Package, Revision, Scope, Settings, Setup, SharedSkill, Source, joined,
+    Hold, Inventory, InventorySkill, Overlay, Package, Revision, Scope, Settings, Setup, SharedSkill, Source, joined,
 };
 use crate::error::{Error, Result, quoted};
 use crate::skill::path::{MARKDOWN, TOML};
@@ -107,12 +107,13 @@ impl Coordinator {
         skill.body = String::from_utf8_lossy(body.unwrap_or_default()).into();
         let reading =
             skill::read(Sources { folder: Some(stored.name().as_str()), markdown, toml, ..Sources::default() });
+        skill.flags = self.flags(stored).await?;
         skill.frontmatter = reading.map(|reading| reading.frontmatter).unwrap_or_default();
         Ok(())
     }
 
     /// All that exists only in the store, as of one revision.
-    pub fn export(&self, actor: &Actor) -> Result<(Revision, Vec<Uploaded>, Setup)> {
+    pub fn export(&self, actor: &Actor) -> Result<(Revision, Vec<Uploaded>, Setup, Vec<Hold>)> {
         let state = self.state_for(actor, Act::ReadEverything)?;
         let one =
             |owner, skill: &Arc<Skill>| Uploaded { owner, folder: skill.name().to_string(), skill: Arc::clone(skill) };
@@ -136,6 +137,6 @@ impl Coordinator {
                 );
             }
         }
-        Ok((state.head.revision, skills, setup))
+        Ok((state.head.revision, skills, setup, state.holds()))
     }
 }

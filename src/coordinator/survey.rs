@@ -116,11 +116,14 @@ impl Coordinator {
     }
 
     async fn has_changed(&self, state: &State, desk: &DeskName, since: Revision) -> Result<bool> {
-        Ok(changes(&self.journal.view_at(state, desk, since).await?, &state.view(desk)).next().is_some())
+        Ok(state.revoked.revision > since
+            || changes(&self.journal.view_at(state, desk, since).await?, &state.view(desk)).next().is_some())
     }
 
     pub fn status(&self, actor: &Actor) -> Result<Status> {
         let (state, report) = (self.state_for(actor, Act::ReadFleet)?, std::sync::Arc::clone(&self.roots.read()));
+        let role = state.role(actor, Timestamp::now())?;
+        let holds = state.holds().into_iter().filter(|hold| state.grants(role, Act::ReadScope(&hold.scope))).collect();
         let notices = self.published.notices();
         Ok(Status {
             version: env!("CARGO_PKG_VERSION").into(),
@@ -131,6 +134,7 @@ impl Coordinator {
             roots: report.states.clone(),
             scanned: report.scanned,
             skipped: report.skipped.len() as u32,
+            holds,
             warnings: [notices, self.root_warnings(&report)].concat(),
         })
     }

@@ -9,9 +9,9 @@ use tokio::task::JoinHandle;
 
 use super::*;
 use crate::catalog::tests::{NAMES, name, pick, random_draft, random_list, random_source, read, shared, whole};
-use crate::catalog::{FieldChange, Outcome, OverlayChange, Revision, Scope, SettingsChange, Source};
+use crate::catalog::{FieldChange, Moment, Outcome, OverlayChange, Revision, Scope, SettingsChange, Source};
 use crate::skill::{Blob, Draft};
-use crate::state::{Claim, Edit, OwnCommand, OwnWrite};
+use crate::state::{Claim, Control, Edit, OwnCommand, OwnWrite, Target};
 use crate::store::SledStore;
 
 pub const DESKS: [&str; 3] = ["fx", "rates", "fx2"];
@@ -50,7 +50,13 @@ impl Rig {
 
     pub async fn write(&self, command: Command) -> Result<Written> {
         self.coordinator
-            .write(Write { actor: Actor::Anonymous, reason: "because".into(), request: None, command })
+            .write(Write {
+                actor: Actor::Anonymous,
+                reason: "because".into(),
+                request: None,
+                command,
+                prepared: self.coordinator.state().head.revision,
+            })
             .await
     }
 
@@ -73,7 +79,43 @@ impl Rig {
         );
         let list = |rng: &mut Rng| if rng.bool() { FieldChange::Unset } else { FieldChange::Set(random_list(rng)) };
         let settings = |change| Command::Settings { scope: scope.clone(), change };
-        let command = match rng.u8(..14) {
+        let command = match rng.u8(..22) {
+            14 => Command::Control(Control::Freeze { scope, frozen: rng.bool() }),
+            15 => {
+                let to = rng.bool().then(|| Revision(rng.u64(..=self.coordinator.state().head.revision.0)));
+                let Ok(pin) = self.coordinator.pin(&Actor::Anonymous, scope, name(skill), to).await else { return };
+                pin
+            }
+            16 => {
+                let digest =
+                    self.coordinator.state().shared.winner(&name(skill)).map(|shared| shared.skill.content_digest);
+                Command::Control(Control::Revoke { name: name(skill), digest: digest.filter(|_| rng.bool()) })
+            }
+            17 => Command::Control(Control::Reinstate { name: name(skill), digest: None, force: true }),
+            18 => settings(SettingsChange { review: FieldChange::Set(rng.bool()), ..SettingsChange::default() }),
+            19 => {
+                let Some(waiting) = self.coordinator.proposals(&Actor::Anonymous, None, false).await.unwrap().pop()
+                else {
+                    return;
+                };
+                Command::Decide { desk: waiting.desk, id: waiting.id, approve: rng.bool() }
+            }
+            20 => Command::Control(Control::Promote {
+                desk: desk(owner),
+                name: name(skill),
+                replace: true,
+                expected: None,
+            }),
+            21 => {
+                let (target, to) = (
+                    Target { desk: rng.bool().then(|| desk(owner)), name: name(skill) },
+                    rng.u64(..=self.coordinator.state().head.revision.0),
+                );
+                let Ok(rollback) = self.coordinator.rollback(&Actor::Anonymous, target, Revision(to)).await else {
+                    return;
+                };
+                rollback
+            }
             0..=2 => {
                 let drafts: Vec<_> = NAMES
                     .iter()
@@ -121,6 +163,12 @@ impl Rig {
         }
     }
 
+    pub async fn verify(&self) -> Vec<String> {
+        let steps: Vec<_> =
+            futures_util::StreamExt::collect(self.coordinator.verify(&Actor::Anonymous, None).unwrap()).await;
+        steps.last().unwrap().clone().unwrap().0.faults
+    }
+
     async fn body(&self, skill: &str) -> String {
         let (entry, skill) = self.coordinator.own(&Actor::Anonymous, &desk("fx"), &name(skill)).unwrap();
         self.coordinator.load(entry, &skill).await.unwrap().body
@@ -145,7 +193,7 @@ async fn accountable_a_past_view_is_what_was_served_then_even_after_restarts() {
         let (dir, mut rng) = (tempfile::tempdir().unwrap(), Rng::with_seed(seed));
         let mut rig = Rig::open(dir.path()).await;
         let mut served = Vec::new();
-        for step in 1..=60 {
+        for step in 1..=80 {
             let state = rig.coordinator.state();
             served.push((state.head, DESKS.map(|owner| whole(&state.view(&desk(owner))))));
             rig.random_write(&mut rng).await;
@@ -157,14 +205,21 @@ async fn accountable_a_past_view_is_what_was_served_then_even_after_restarts() {
                 for (owner, catalog) in DESKS.map(desk).iter().zip(catalogs) {
                     let claim = Claim::parse(position.cursor(owner).as_str(), owner).unwrap();
                     assert_eq!(rig.coordinator.confirm(claim).await.unwrap(), Some(*position));
-                    let view = rig.coordinator.view_at(owner, *position).await.unwrap();
-                    assert_eq!(whole(&view), *catalog, "seed {seed}, revision {}", position.revision);
+                    let past = ReadPoint::Past(Moment::Revision(position.revision));
+                    let sight = rig.coordinator.sight(&Actor::Anonymous, owner, past).await.unwrap();
+                    assert_eq!(
+                        sight.catalog().collect::<Vec<_>>(),
+                        catalog.values().cloned().collect::<Vec<_>>(),
+                        "seed {seed}, revision {}",
+                        position.revision
+                    );
                 }
             }
         }
         let state = rig.coordinator.state();
         let replayed = rig.journal.catch_up(&State::default()).await.unwrap();
         assert_eq!((replayed.head, &replayed.scopes), (state.head, &state.scopes), "seed {seed}");
+        assert_eq!(rig.verify().await, [""; 0], "seed {seed}");
         assert!(replayed.shared.all().eq(state.shared.all()), "seed {seed}");
     }
 }
@@ -213,6 +268,7 @@ async fn durable_a_request_id_applies_once_within_a_group_and_across_a_restart()
         reason: "r".into(),
         request: Some(("id".into(), Digest::of(request))),
         command: own("fx", "roll", patch("!", "x!")),
+        prepared: Revision(0),
     };
     let (first, second) = tokio::join!(rig.coordinator.write(write("same")), rig.coordinator.write(write("same")));
     assert_eq!(first, second);

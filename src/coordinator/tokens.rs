@@ -81,7 +81,11 @@ impl Coordinator {
             revoked: false,
         };
         let command = Command::IssueToken(Arc::new(Token { info: info.clone(), hash: Digest::of(&secret) }));
-        Ok((secret, info, self.write(Write { actor, reason, request: None, command }).await?))
+        Ok((
+            secret,
+            info,
+            self.write(Write { actor, reason, request: None, command, prepared: Default::default() }).await?,
+        ))
     }
 
     /// Every token that was ever issued, oldest first.

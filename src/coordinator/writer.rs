@@ -12,8 +12,8 @@ use super::published::Published;
 use crate::catalog::{Outcome, Scope, Written};
 use crate::error::{Error, Reason, Result};
 use crate::skill::{Digest, Hasher, code};
-use crate::state::{Blobs, Quota, State};
-use crate::store::{Journal, Pending, Provenance, Receipt};
+use crate::state::{Blobs, Command, Context, Edit, Quota, State};
+use crate::store::{Census, Journal, Pending, Provenance, Receipt};
 
 /// The most writes that share one sync.
 pub(super) const GROUP_JOBS: usize = 256;
@@ -22,6 +22,8 @@ const POLL: Duration = Duration::from_secs(1);
 
 pub(super) struct Job {
     pub write: Write,
+    /// For a purge.
+    pub census: Option<Box<Census>>,
     pub answer: oneshot::Sender<Result<Written>>,
 }
 
@@ -48,12 +50,16 @@ impl Writer {
                     if count == 0 {
                         return;
                     }
-                    let outcome = match self.failure.clone() {
-                        Some(failure) => Err(failure),
-                        None => self.commit(&jobs).await,
-                    };
-                    // A refusal may rest on a change that was then not stored, so all fail together.
-                    let answers = outcome.unwrap_or_else(|error| vec![Err(self.fail(error)); count]);
+                    let mut answers = Vec::with_capacity(count);
+                    // A purge goes alone: nothing may refer to a blob between its census and its erasing.
+                    for group in jobs.chunk_by_mut(|a, b| a.census.is_none() && b.census.is_none()) {
+                        let outcome = match self.failure.clone() {
+                            Some(failure) => Err(failure),
+                            None => self.commit(group).await,
+                        };
+                        // A refusal may rest on a change that was then not stored, so all fail together.
+                        answers.extend(outcome.unwrap_or_else(|error| vec![Err(self.fail(error)); group.len()]));
+                    }
                     for (job, answer) in jobs.drain(..).zip(answers) {
                         let _ = job.answer.send(answer);
                     }
@@ -82,20 +88,21 @@ impl Writer {
         let known = self.published.state();
         let state = self.journal.catch_up(&known).await?;
         if state.head != known.head {
+            self.journal.finish_purge(state.head.revision).await?;
             self.published.publish(state, vec![Scope::Firm]);
         }
         Ok(())
     }
 
     /// Decides each job against a state that has the earlier ones, and commits them with one sync.
-    async fn commit(&self, jobs: &[Job]) -> Result<Vec<Result<Written>>> {
+    async fn commit(&self, jobs: &mut [Job]) -> Result<Vec<Result<Written>>> {
         let ids: Vec<_> = jobs.iter().map(|job| receipt_id(&job.write)).collect();
         loop {
             let mut pending = Pending::on(State::clone(&self.published.state()));
             let asked: Vec<_> = ids.iter().flatten().copied().collect();
             let mut receipts: HashMap<_, _> = self.journal.receipts(pending.time, &asked).await?.into_iter().collect();
             let mut answers = Vec::with_capacity(jobs.len());
-            for (Job { write, .. }, id) in jobs.iter().zip(&ids) {
+            for (Job { write, census, .. }, id) in jobs.iter_mut().zip(&ids) {
                 let request = write.request.as_ref().map(|(_, request)| *request).unwrap_or_default();
                 let decided = match id.and_then(|id| receipts.get(&id)) {
                     Some(receipt) if receipt.request == request => Ok((*receipt, Vec::new())),
@@ -103,16 +110,24 @@ impl Writer {
                         Reason::RequestIdReused,
                         "this request id was used for another request; use a new one",
                     )),
-                    None => self.decide(write, request, &mut pending).await.inspect(|(receipt, _)| {
-                        if let Some(id) = id {
-                            pending.file_receipt(id, receipt);
-                            receipts.insert(*id, *receipt);
-                        }
-                    }),
+                    None => self.decide(write, census.as_deref_mut(), request, &mut pending).await.inspect(
+                        |(receipt, _)| {
+                            if let Some(id) = id {
+                                pending.file_receipt(id, receipt);
+                                receipts.insert(*id, *receipt);
+                            }
+                        },
+                    ),
                 };
                 answers.push(decided.map(|(receipt, warnings)| written(write, receipt, warnings)));
             }
             if self.journal.commit(&mut pending).await? {
+                let head = pending.state.head.revision;
+                if let ([Job { census: Some(census), .. }], false) = (&mut *jobs, pending.reach.is_empty()) {
+                    self.journal.finish_purge(head).await?;
+                    census.read_to(&self.journal, head).await?;
+                    self.journal.erase_strays(census).await?;
+                }
                 self.published.publish(pending.state, pending.reach);
                 return Ok(answers);
             }
@@ -120,7 +135,13 @@ impl Writer {
         }
     }
 
-    async fn decide(&self, write: &Write, request: Digest, pending: &mut Pending) -> Result<(Receipt, Vec<String>)> {
+    async fn decide(
+        &self,
+        write: &Write,
+        census: Option<&mut Census>,
+        request: Digest,
+        pending: &mut Pending,
+    ) -> Result<(Receipt, Vec<String>)> {
         pending.state.permit(&write.actor, pending.time, write.command.act())?;
         let mut blobs = Blobs::new();
         for digest in write.command.reads(&pending.state) {
@@ -130,15 +151,41 @@ impl Writer {
             };
             blobs.insert(digest, bytes);
         }
-        let mut decision = write.command.decide(&pending.state, &blobs, self.quota)?;
-        let (applied, content_digest) = (!decision.edits.is_empty(), decision.content_digest);
-        let warnings = std::mem::take(&mut decision.warnings);
-        if applied {
-            let provenance =
-                Provenance { actor: &write.actor.name(), action: write.command.action(), reason: &write.reason };
-            pending.push(&provenance, decision);
+        if write.command.is_prepared() && pending.state.purges.revision > write.prepared {
+            return Err(Error::new(
+                Reason::Overtaken,
+                "a skill was purged while this was under way, and nothing was done; try again",
+            ));
         }
-        Ok((Receipt { request, applied, position: pending.state.head, content_digest }, warnings))
+        let (purge, kept) = match census {
+            Some(census) => census
+                .read_to(&self.journal, pending.state.head.revision)
+                .await
+                .map(|()| census.purge(&write.reason))?
+                .unzip(),
+            None => (None, None),
+        };
+        let context = Context {
+            actor: &write.actor,
+            reason: &write.reason,
+            time: pending.time,
+            quota: self.quota,
+            blobs: &blobs,
+            purge: purge.map(Arc::new),
+        };
+        let mut decision = write.command.decide(&pending.state, &context)?;
+        let outcome = match (&write.command, &decision.edits[..]) {
+            (_, []) => Outcome::Unchanged,
+            (Command::Own(_), [Edit::Proposal(_)]) => Outcome::Proposed,
+            _ => Outcome::Applied,
+        };
+        let (content_digest, warnings) =
+            (decision.content_digest, kept.flatten().into_iter().chain(decision.warnings.drain(..)).collect());
+        if outcome != Outcome::Unchanged {
+            let action = if outcome == Outcome::Proposed { "propose" } else { write.command.action() };
+            pending.push(&Provenance { actor: &write.actor.name(), action, reason: &write.reason }, decision)?;
+        }
+        Ok((Receipt { request, outcome, position: pending.state.head, content_digest }, warnings))
     }
 }
 
@@ -151,7 +198,7 @@ fn receipt_id(write: &Write) -> Option<Digest> {
 
 fn written(write: &Write, receipt: Receipt, warnings: Vec<String>) -> Written {
     Written {
-        outcome: if receipt.applied { Outcome::Applied } else { Outcome::Unchanged },
+        outcome: receipt.outcome,
         revision: receipt.position.revision,
         cursor: write.command.desk().map(|desk| receipt.position.cursor(desk)),
         content_digest: receipt.content_digest,

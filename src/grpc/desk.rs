@@ -7,7 +7,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::status::answer;
 use super::stream::{Out, chunked, messages, next};
 use super::{Call, Edge, fingerprint, watch};
-use crate::catalog::Resolved;
+use crate::catalog::{Moment, Resolved, Revision};
 use crate::coordinator::{ReadPoint, Sight};
 use crate::error::{Error, Result};
 use crate::skill::limits::Tally;
@@ -15,7 +15,7 @@ use crate::skill::{Blob, DeskName, Digest, Hasher, Host, HostFacts, SkillName, p
 use crate::state::{Act, Claim, Command, OwnCommand, OwnWrite};
 use crate::watch::{resolved_weight, take_chunk};
 use crate::wire::pb::desk_service_server::DeskService;
-use crate::wire::{given, pb, pieces, required};
+use crate::wire::{given, pb, pieces, required, time};
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -24,6 +24,8 @@ impl Edge {
         let desk = desk.parse()?;
         let point = match read.and_then(|read| read.point) {
             None => ReadPoint::Newest,
+            Some(pb::read_point::Point::AtRevision(revision)) => ReadPoint::Past(Moment::Revision(Revision(revision))),
+            Some(pb::read_point::Point::AtTime(at)) => ReadPoint::Past(Moment::Time(time(at)?)),
             Some(pb::read_point::Point::AtCursor(cursor)) => ReadPoint::At(Claim::parse(&cursor, &desk)?),
             Some(pb::read_point::Point::MinCursor(cursor)) => ReadPoint::NoOlderThan(Claim::parse(&cursor, &desk)?),
         };
@@ -62,7 +64,7 @@ impl DeskService for Edge {
             let (call, request) = Call::of(request)?;
             let pb::ListSkillsRequest { desk, read, host } = request;
             let (desk, sight) = self.sight(&call, &desk, read).await?;
-            let host = host.map(HostFacts::from);
+            let host = host.filter(|_| !sight.is_past).map(HostFacts::from);
             let catalog: Vec<_> = sight.catalog().map(|resolved| resolved.on(as_host(&host))).collect();
             let (mut catalog, position) = (catalog.into_iter(), sight.position);
             let chunks = (0..).map_while(move |index| {
@@ -97,7 +99,8 @@ impl DeskService for Edge {
             let pb::GetSkillRequest { desk, name, read, host } = request;
             let (desk, sight) = self.sight(&call, &desk, read).await?;
             let (entry, skill) = sight.find(&name.parse()?)?;
-            let entry = Resolved::Usable(entry).on(as_host(&host.map(HostFacts::from))).usable()?;
+            let entry =
+                Resolved::Usable(entry).on(as_host(&host.filter(|_| !sight.is_past).map(HostFacts::from))).usable()?;
             let skill = Some(self.coordinator.load(entry, &skill).await?.into());
             Ok(pb::GetSkillResponse {
                 skill,
@@ -134,8 +137,12 @@ impl DeskService for Edge {
             let (call, request) = Call::of(request)?;
             let pb::ExplainSkillRequest { desk, name, read, host } = request;
             let (_, sight) = self.sight(&call, &desk, read).await?;
-            let why =
-                self.coordinator.explain(&call.actor, &sight, &name.parse()?, as_host(&host.map(HostFacts::from)));
+            let why = self.coordinator.explain(
+                &call.actor,
+                &sight,
+                &name.parse()?,
+                as_host(&host.filter(|_| !sight.is_past).map(HostFacts::from)),
+            );
             Ok((why, sight.position.revision).into())
         })
         .await

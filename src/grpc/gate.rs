@@ -18,6 +18,7 @@ use tonic::service::Routes;
 
 use super::limits::{Allowance, Hold, Limits};
 use super::status::status;
+use crate::catalog::Revision;
 use crate::coordinator::Coordinator;
 use crate::error::{Error, Reason, Result};
 use crate::state::Actor;
@@ -26,7 +27,8 @@ use crate::wire::REQUEST_BYTES;
 /// Kubernetes' probes carry no token.
 const OPEN_TO_ALL: &str = "/grpc.health.v1.Health/";
 /// How the names of calls that only read begin. Any other counts against the rate of writes.
-const READS: [&str; 9] = ["Get", "List", "Read", "Explain", "Export", "Plan", "Watch", "Check", "ServerReflection"];
+const READS: [&str; 11] =
+    ["Diff", "Verify", "Get", "List", "Read", "Explain", "Export", "Plan", "Watch", "Check", "ServerReflection"];
 
 /// One connection, as its requests see it.
 #[derive(Default)]
@@ -42,6 +44,8 @@ pub(crate) struct Connection {
 #[derive(Clone)]
 pub(super) struct Call {
     pub actor: Actor,
+    /// The head when it was let in.
+    pub began: Revision,
     pub connection: Arc<Connection>,
     pub allowance: Arc<Allowance>,
 }
@@ -119,7 +123,12 @@ impl Gate {
             )
         });
         if let Some(actor) = actor {
-            head.extensions.insert(Call { actor, connection: Arc::clone(connection), allowance });
+            head.extensions.insert(Call {
+                actor,
+                began: self.coordinator.state().head.revision,
+                connection: Arc::clone(connection),
+                allowance,
+            });
         }
         Ok((Request::from_parts(head, Body::new(StreamBody::new(frames))), place))
     }

@@ -20,14 +20,21 @@ fn code(reason: Reason) -> Code {
         | Reason::SkillHidden
         | Reason::SharedSkill
         | Reason::SkillOnDisk
+        | Reason::ProposalDecided
+        | Reason::ProposalStale
+        | Reason::HeldBack
         | Reason::DeskRetired
         | Reason::AuthenticationOff
         | Reason::SkillArchived
         | Reason::PatchMismatch
         | Reason::PathUnreadable => Code::FailedPrecondition,
-        Reason::SkillNotFound | Reason::FileNotFound | Reason::DeskUndeclared | Reason::TokenNotFound => Code::NotFound,
+        Reason::SkillNotFound
+        | Reason::FileNotFound
+        | Reason::DeskUndeclared
+        | Reason::TokenNotFound
+        | Reason::ProposalNotFound => Code::NotFound,
         Reason::SkillExists => Code::AlreadyExists,
-        Reason::DigestMismatch | Reason::SubscriberReplaced => Code::Aborted,
+        Reason::DigestMismatch | Reason::Overtaken | Reason::SubscriberReplaced => Code::Aborted,
         Reason::QuotaExceeded | Reason::LimitReached => Code::ResourceExhausted,
         Reason::Unauthenticated => Code::Unauthenticated,
         Reason::PermissionDenied => Code::PermissionDenied,

@@ -191,7 +191,7 @@ impl Edge {
     }
 
     pub(super) fn export(&self, call: Call) -> Result<Out<pb::ExportStateResponse>> {
-        let (coordinator, (revision, skills, setup)) =
+        let (coordinator, (revision, skills, setup, mut holds)) =
             (Arc::clone(&self.coordinator), self.coordinator.export(&call.actor)?);
         let allowance = Arc::clone(&call.allowance);
         let skills = stream::iter(skills).flat_map(move |Uploaded { owner, folder, skill }| {
@@ -214,6 +214,15 @@ impl Edge {
         });
         let parts = skills.chain(stream::iter(setup.into_parts().map(Ok))).map_ok(|part| Some(part.into()));
         let parts = stream::iter([Ok(None)]).chain(parts).map_err(status);
-        self.guarded(call, parts.map_ok(move |part| pb::ExportStateResponse { revision: revision.0, part }).boxed())
+        self.guarded(
+            call,
+            parts
+                .map_ok(move |part| pb::ExportStateResponse {
+                    revision: revision.0,
+                    part,
+                    not_carried: holds.drain(..).map(Into::into).collect(),
+                })
+                .boxed(),
+        )
     }
 }

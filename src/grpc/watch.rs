@@ -82,12 +82,13 @@ fn response(message: Outgoing, interval: Option<prost_types::Duration>) -> pb::W
         Outgoing::Heartbeat { revision, cursor } => {
             Response::Heartbeat(pb::Heartbeat { revision: revision.0, cursor: cursor.into(), interval })
         }
-        Outgoing::Chunk { revision, kind, changes, cursor } => {
+        Outgoing::Chunk { revision, kind, changes, cursor, urgent } => {
             let mut update = pb::Update {
                 revision: revision.0,
                 snapshot: kind != Kind::Difference,
                 reset: kind == Kind::Reset,
                 last: cursor.is_some(),
+                urgent,
                 cursor: cursor.map(Into::into).unwrap_or_default(),
                 ..pb::Update::default()
             };

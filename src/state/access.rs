@@ -51,6 +51,10 @@ pub(crate) enum Act<'a> {
     WriteOwn(&'a DeskName),
     /// Be one of the desk's subscribers, whose acks count.
     Subscribe(&'a DeskName),
+    /// Give one of the desk's proposals its verdict.
+    Decide(&'a DeskName),
+    /// Decide some proposal. Which one is then checked by [`Act::Decide`].
+    DecideAny,
     ReadShared,
     WriteShared,
     ReadScope(&'a Scope),
@@ -107,6 +111,8 @@ impl State {
                 Role::Desk(own),
                 Act::ReadCatalog(desk) | Act::ReadOwn(desk) | Act::WriteOwn(desk) | Act::Subscribe(desk),
             ) => own == desk,
+            (Role::Reviewer(_), Act::Decide(desk)) => oversees(desk),
+            (Role::Reviewer(_), Act::DecideAny) => true,
             (Role::Auditor | Role::Reviewer(_), act) => match act {
                 Act::ReadShared | Act::ReadFleet | Act::ReadScope(Scope::Firm) => true,
                 Act::ReadCatalog(desk) | Act::ReadOwn(desk) | Act::ReadScope(Scope::Desk(desk)) => oversees(desk),
@@ -156,7 +162,12 @@ impl State {
 
 impl ScopeData {
     pub(crate) fn is_bare(&self) -> bool {
-        *self.settings == Settings::default() && self.overlays.is_empty() && self.own.is_empty()
+        *self.settings == Settings::default()
+            && self.overlays.is_empty()
+            && self.own.is_empty()
+            && self.proposals.is_empty()
+            && self.pins.is_empty()
+            && self.freeze.is_none()
     }
 }
 
@@ -175,6 +186,7 @@ impl Act<'_> {
                 format!("read the skills of desk {desk}")
             }
             Self::WriteOwn(desk) => format!("write the skills of desk {desk}"),
+            Self::Decide(_) | Self::DecideAny => "decide this; use a reviewer's or an admin's".into(),
             Self::ReadShared => "read the inventory".into(),
             Self::WriteShared => "change shared skills; use a publisher's or an admin's".into(),
             Self::ReadScope(scope) => format!("read the settings of {scope}"),

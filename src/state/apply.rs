@@ -131,11 +131,7 @@ impl Apply {
             named.chain(state.tokens.values().filter_map(|token| token.info.role.desk())).cloned().chain(more_desks);
         let view_of = |state: &State, desk: &Option<DeskName>| match desk {
             Some(desk) => state.in_service(desk).ok().map(|()| state.view(desk)),
-            None => (!state.declares_desks()).then(|| View {
-                shared: Arc::clone(&state.shared),
-                firm: Arc::clone(state.scope(&Scope::Firm)),
-                ..View::default()
-            }),
+            None => (!state.declares_desks()).then(|| state.view_of(Arc::default())),
         };
         let desks = desks.sorted().dedup().map(Some).chain([None]);
         let desks = desks.filter_map(|desk| effect(view_of(state, &desk), view_of(&after, &desk), desk)).collect();
@@ -158,7 +154,7 @@ impl State {
 }
 
 /// A desk that is turned away has no view.
-fn effect(old: Option<View>, new: Option<View>, desk: Option<DeskName>) -> Option<DeskEffect> {
+pub(crate) fn effect(old: Option<View>, new: Option<View>, desk: Option<DeskName>) -> Option<DeskEffect> {
     let mut effect = DeskEffect { desk, refused: old.is_some() && new.is_none(), ..DeskEffect::default() };
     let (old, new) = (old.unwrap_or_default(), new.unwrap_or_default());
     let mut before = Resolver::new(&old);
@@ -193,6 +189,6 @@ fn in_words(before: &State, edit: &Edit) -> Option<String> {
             format!("{scope}: {} the overlay for {name}", if overlay.is_some() { "set" } else { "remove" })
         }
         Edit::Token(token) => format!("{}: revoke the token with id {}", token.info.role, token.info.id),
-        Edit::Shared { .. } | Edit::Own { .. } => return None,
+        _ => return None,
     })
 }

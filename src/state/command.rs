@@ -5,9 +5,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Act, Apply, Edit, OwnCommand, Removal, State, Token, Upload, access, scopes};
+use super::{
+    Act, Actor, Apply, Control, Edit, OwnCommand, OwnWrite, Purge, Removal, State, Target, Token, Upload, access,
+    control, review, scopes,
+};
 use crate::catalog::{OverlayChange, Scope, SettingsChange, Source};
-use crate::error::Result;
+use crate::error::{Error, Reason, Result};
 use crate::skill::{Blob, DeskName, Digest, SkillName};
 
 /// Bytes by digest, fetched for a command before it is decided.
@@ -32,6 +35,14 @@ pub(crate) enum Command {
     IssueToken(Arc<Token>),
     /// By its id.
     RevokeToken(String),
+    Control(Control),
+    Decide {
+        desk: DeskName,
+        id: u64,
+        approve: bool,
+    },
+    /// Only the log knows what that erases, so the writer brings it in the [`Context`].
+    Purge(Target),
     /// What a scan of the roots found changed. Only the importer writes those sources, so its edits
     /// need no second look, and their blobs are in the store already.
     Scan {
@@ -47,6 +58,16 @@ pub(crate) struct Quota {
     pub bytes: u64,
 }
 
+/// What a command is decided with, beside the state.
+pub(crate) struct Context<'a> {
+    pub actor: &'a Actor,
+    pub reason: &'a str,
+    pub time: jiff::Timestamp,
+    pub quota: Quota,
+    pub blobs: &'a Blobs,
+    pub purge: Option<Arc<Purge>>,
+}
+
 /// One change, or none if there are no edits.
 #[derive(Debug, Default)]
 pub(crate) struct Decision {
@@ -58,7 +79,29 @@ pub(crate) struct Decision {
     pub warnings: Vec<String>,
 }
 
+impl Decision {
+    pub(super) fn of(edits: impl IntoIterator<Item = Edit>) -> Self {
+        Self { edits: edits.into_iter().collect(), ..Self::default() }
+    }
+
+    pub(super) fn warning(mut self, warning: Option<String>) -> Self {
+        self.warnings.extend(warning);
+        self
+    }
+}
+
 impl Command {
+    /// Whether it refers to blobs that were staged or looked up before it reached the writer.
+    pub fn is_prepared(&self) -> bool {
+        match self {
+            Self::Own(command) => matches!(command.write, OwnWrite::Rollback(_)),
+            other => matches!(
+                other,
+                Self::Upload(_) | Self::Scan { .. } | Self::Control(Control::Rollback { .. } | Control::Pin { .. })
+            ),
+        }
+    }
+
     /// The word for it in the log.
     pub fn action(&self) -> &'static str {
         match self {
@@ -69,6 +112,10 @@ impl Command {
             Self::Upload(_) => "install",
             Self::Remove(_) => "remove",
             Self::Apply(_) => "apply",
+            Self::Control(control) => control.action(),
+            Self::Decide { approve: true, .. } => "approve",
+            Self::Decide { .. } => "reject",
+            Self::Purge(_) => "purge",
             Self::IssueToken(_) => "token-create",
             Self::RevokeToken(_) => "token-revoke",
             Self::Scan { .. } => "scan",
@@ -80,6 +127,8 @@ impl Command {
         match self {
             Self::Own(command) => Act::WriteOwn(&command.desk),
             Self::Upload(Upload { is_import: false, .. }) | Self::Remove(_) | Self::Scan { .. } => Act::WriteShared,
+            Self::Control(Control::Rollback { .. }) => Act::WriteShared,
+            Self::Decide { desk, .. } => Act::Decide(desk),
             _ => Act::Administer,
         }
     }
@@ -103,12 +152,22 @@ impl Command {
         }
     }
 
-    pub fn decide(&self, state: &State, blobs: &Blobs, quota: Quota) -> Result<Decision> {
+    pub fn decide(&self, state: &State, context: &Context<'_>) -> Result<Decision> {
         match self {
-            Self::Own(command) => command.decide(state, blobs, quota),
+            Self::Own(command) => command.decide(state, context),
             Self::Settings { scope, change } => scopes::settings(state, scope, change),
             Self::Overlay { scope, name, change } => scopes::overlay(state, scope, name, change),
-            Self::Upload(upload) => upload.decide(state, quota),
+            Self::Upload(upload) => upload.decide(state, context.quota),
+            Self::Control(control) => control.decide(state),
+            Self::Decide { desk, id, approve } => review::decide(state, context, desk, *id, *approve),
+            Self::Purge(Target { desk, name }) => {
+                context.purge.as_ref().map(|purge| control::purge(state, context, purge)).ok_or_else(|| {
+                    let whose = desk.as_ref().map_or("a shared skill; for a desk's own, give --desk".into(), |desk| {
+                        format!("a skill of desk {desk}")
+                    });
+                    Error::new(Reason::SkillNotFound, format!("{name} has never been {whose}"))
+                })
+            }
             Self::Remove(removal) => removal.decide(state),
             Self::Apply(apply) => apply.decide(state),
             Self::IssueToken(token) => access::issue(state, token),

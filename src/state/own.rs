@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Blobs, Decision, Edit, Quota, State};
+use super::{Blobs, Context, Decision, Edit, Quota, State, review};
 use crate::catalog::{OwnSkill, ScopeData, not_found};
 use crate::error::{Error, Reason, Result};
 use crate::skill::path::{self, MARKDOWN, TOML};
@@ -19,12 +19,26 @@ pub(crate) struct OwnCommand {
 
 #[derive(Clone, Debug)]
 pub(crate) enum OwnWrite {
-    Create { skill: Arc<Skill>, blobs: Vec<Blob> },
-    Patch { old: String, new: String },
-    PutFile { path: String, blob: Blob, executable: bool },
-    DeleteFile { path: String },
+    Create {
+        skill: Arc<Skill>,
+        blobs: Vec<Blob>,
+    },
+    Patch {
+        old: String,
+        new: String,
+    },
+    PutFile {
+        path: String,
+        blob: Blob,
+        executable: bool,
+    },
+    DeleteFile {
+        path: String,
+    },
     Archive,
     Restore,
+    /// To what it was at some revision.
+    Rollback(OwnSkill),
 }
 
 impl OwnWrite {
@@ -42,6 +56,7 @@ impl OwnWrite {
             Self::DeleteFile { .. } => "agent-delete-file",
             Self::Archive => "agent-archive",
             Self::Restore => "agent-restore",
+            Self::Rollback(_) => "rollback",
         }
     }
 }
@@ -54,7 +69,8 @@ impl OwnCommand {
         own.iter().flat_map(|own| &own.skill.files).filter(|file| file.is_manifest()).map(|file| file.digest).collect()
     }
 
-    pub(super) fn decide(&self, state: &State, stored: &Blobs, quota: Quota) -> Result<Decision> {
+    pub(super) fn decide(&self, state: &State, context: &Context<'_>) -> Result<Decision> {
+        let (stored, quota) = (context.blobs, context.quota);
         let Self { desk, name, .. } = self;
         let data = state.desk(desk);
         let old = data.own.get(name);
@@ -97,6 +113,12 @@ impl OwnCommand {
             OwnWrite::PutFile { path, blob, executable } => revise(path, Some((blob.clone(), *executable)))?,
             OwnWrite::DeleteFile { path } => revise(path, None)?,
             OwnWrite::Archive => OwnSkill { skill: Arc::clone(&self.existing(state)?.skill), archived: true },
+            OwnWrite::Rollback(then) => {
+                if !then.archived && old.is_none_or(|old| old.archived) {
+                    self.refuse_shared(state, "it can be brought back once that one is gone")?;
+                }
+                then.clone()
+            }
             OwnWrite::Restore => {
                 let own = self.existing(state)?;
                 if own.archived {
@@ -123,7 +145,14 @@ impl OwnCommand {
         decision.content_digest = Some(new.skill.content_digest);
         if old != Some(&new) {
             check_quota(desk, data, &new, quota)?;
-            decision.edits.push(Edit::Own { desk: desk.clone(), name: name.clone(), skill: Some(new) });
+            decision.warnings.extend(
+                state.revoked.covers(&new.skill).then(|| format!("{name} is revoked, so the desk does not get it")),
+            );
+            decision.edits.push(if state.reviews(desk) {
+                review::propose(state, context, desk, self.write.action(), new)?
+            } else {
+                Edit::Own { desk: desk.clone(), name: name.clone(), skill: Some(new) }
+            });
         }
         Ok(decision)
     }
@@ -138,7 +167,17 @@ impl OwnCommand {
         let skills = &state.desk(&self.desk).own;
         let Some(own) = skills.get(&self.name) else {
             self.refuse_shared(state, "an agent can change only its desk's own")?;
-            return Err(not_found(&self.name, skills.keys()));
+            let mut waiting = state.desk(&self.desk).proposals.values().map(|proposed| &proposed.info);
+            return Err(match waiting.find(|proposal| proposal.name == self.name) {
+                Some(proposal) => Error::new(
+                    Reason::SkillNotFound,
+                    format!(
+                        "{} waits for review as proposal {}; change it once that is approved",
+                        self.name, proposal.id
+                    ),
+                ),
+                None => not_found(&self.name, skills.keys()),
+            });
         };
         let actual = own.skill.content_digest;
         if self.expected.is_some_and(|expected| expected != actual) {

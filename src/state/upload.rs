@@ -160,8 +160,12 @@ impl Upload {
 }
 
 /// The skills among these edits that desks will not get.
-fn surprises(after: &State, edits: &[Edit]) -> Vec<String> {
-    let view = crate::catalog::View { shared: Arc::clone(&after.shared), ..Default::default() };
+pub(super) fn surprises(after: &State, edits: &[Edit]) -> Vec<String> {
+    let view = crate::catalog::View {
+        shared: Arc::clone(&after.shared),
+        revoked: Arc::clone(&after.revoked),
+        ..Default::default()
+    };
     let surprise = |edit: &Edit| match edit {
         Edit::Own { desk, name, skill: Some(own) } if !own.archived => {
             Some(format!("desk {desk}'s {name} is shadowed by {}", after.shared.winner(name)?.location()))

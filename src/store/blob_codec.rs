@@ -141,3 +141,17 @@ pub(super) fn decode_skill(bytes: &[u8], content_digest: Digest) -> Result<Skill
             .collect(),
     })
 }
+
+/// The blobs that a stored skill refers to, each with its path. The instructions are a blob of their own.
+pub(super) fn parts(bytes: &[u8]) -> Result<Vec<(Digest, String)>> {
+    let stored: pb::Skill = decode(bytes)?;
+    // What is left of a purged version has no files, and no instructions.
+    let body = (!stored.files.is_empty()).then(|| (stored.body, "the instructions".to_owned()));
+    stored
+        .files
+        .into_iter()
+        .map(|file| (file.digest, file.path))
+        .chain(body)
+        .map(|(digest, path)| Ok((digest_from(&digest)?, path)))
+        .collect()
+}

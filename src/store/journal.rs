@@ -1,6 +1,6 @@
 //! The log and the state as typed values, over any [`Store`].
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -9,7 +9,7 @@ use prost::Message;
 use quick_cache::sync::Cache;
 
 use super::row_codec::{self, keep};
-use super::{Appended, Batch, Row, Store, damaged, decode, digest_from, key, pb};
+use super::{Appended, Batch, Row, Store, damaged, decode, digest_from, key, pb, side};
 use crate::catalog::{Revision, Scope, SharedLayer, View};
 use crate::error::Result;
 use crate::skill::{Blob, DeskName, Digest};
@@ -56,7 +56,8 @@ pub(crate) struct Pending {
 
 impl Pending {
     pub fn on(state: State) -> Self {
-        let time = Timestamp::now().max(state.time);
+        // The store keeps microseconds, and what is served must be what a restart would read.
+        let time = Timestamp::from_microsecond(Timestamp::now().as_microsecond()).unwrap_or_default().max(state.time);
         Self { base: state.head, state, time, batch: Batch::default(), reach: Vec::new() }
     }
 
@@ -66,7 +67,7 @@ impl Pending {
     }
 
     /// Adds a decision's edits as the next revision.
-    pub fn push(&mut self, provenance: &Provenance<'_>, decision: Decision) {
+    pub fn push(&mut self, provenance: &Provenance<'_>, decision: Decision) -> Result<()> {
         let revision = Revision(self.state.head.revision.0 + 1);
         let Batch { records, rows, blobs, .. } = &mut self.batch;
         blobs.extend(decision.blobs);
@@ -81,13 +82,16 @@ impl Pending {
             rows: Vec::new(),
             commits: decision.commits.into_iter().map(commit).collect(),
         };
-        for edit in decision.edits {
-            let row = row_codec::encode(&edit, blobs);
-            rows.push(Row { key: key::of(&edit), revision, value: row.encode_to_vec().into() });
-            record.rows.push(row);
+        let mut listed = BTreeSet::from([key::index(key::Index::Actor, provenance.actor)]);
+        record.rows = decision.edits.iter().map(|edit| row_codec::encode(edit, blobs)).collect();
+        let keys: Vec<_> = record.rows.iter().map(key::of).collect::<Result<_>>()?;
+        for ((edit, row), mut keys) in decision.edits.into_iter().zip(&record.rows).zip(keys) {
+            rows.push(Row { key: keys.remove(0), revision, value: row.encode_to_vec().into() });
+            listed.extend(keys);
             self.reach.push(edit.reach());
             self.state.apply(revision, edit);
         }
+        rows.extend(listed.into_iter().map(|key| Row { key, revision, value: Bytes::new() }));
         if self.state.shared.revision == revision {
             rows.push(Row { key: key::SHARED_MARK.into(), revision, value: Bytes::new() });
         }
@@ -95,6 +99,7 @@ impl Pending {
         self.state.head = Position { revision, hash: record.digest };
         self.state.time = self.time;
         records.push(record.bytes);
+        Ok(())
     }
 }
 
@@ -114,8 +119,10 @@ impl Journal {
         if let Some(record) = self.store.records(state.head.revision, 1).await?.first() {
             state.time = time_of(&decode(record)?)?;
         }
-        let rows = self.store.rows(Vec::new(), state.head.revision).await?;
-        self.apply(&mut state, parse_rows(rows)?).await?;
+        for prefix in key::STATE {
+            let (rows, so_far) = (self.store.rows(prefix.into(), state.head.revision).await?, state.clone());
+            self.apply(&so_far, &mut state, parse_rows(rows)?).await?;
+        }
         Ok(state)
     }
 
@@ -134,14 +141,16 @@ impl Journal {
             let revision = Revision(record.revision);
             state.time = time_of(&record)?;
             state.head = Position { revision, hash: Digest::of(&bytes) };
-            self.apply(&mut state, record.rows.into_iter().map(|row| (revision, row)).collect()).await?;
+            self.apply(&state.clone(), &mut state, record.rows.into_iter().map(|row| (revision, row)).collect())
+                .await?;
         }
         Ok(state)
     }
 
     /// Makes the pending changes durable. `false` if the log has moved on and nothing was written.
     pub async fn commit(&self, pending: &mut Pending) -> Result<bool> {
-        let batch = std::mem::take(&mut pending.batch);
+        let mut batch = std::mem::take(&mut pending.batch);
+        batch.side.extend((!batch.records.is_empty()).then(|| side::seal(pending.state.head)));
         let is_empty = batch.records.is_empty() && batch.side.is_empty();
         if !is_empty && self.store.append(pending.base, batch).await? == Appended::Conflict {
             return Ok(false);
@@ -152,24 +161,33 @@ impl Journal {
 
     /// The position that a cursor stands for, if the log up to `head` has it.
     pub async fn confirm(&self, claim: Claim, head: Position) -> Result<Option<Position>> {
-        let revision = claim.revision;
+        let position = self.position(claim.revision, head).await?;
+        Ok(claim.is(&position).then_some(position))
+    }
+
+    /// A revision with its hash, or `head` if it is no earlier.
+    pub async fn position(&self, revision: Revision, head: Position) -> Result<Position> {
         let read = async {
             let record = self.store.records(revision, 1).await?.pop();
             record.map(Digest::of).ok_or_else(|| damaged(format!("its log lacks revision {revision}")))
         };
-        let position = if revision >= head.revision {
+        Ok(if revision >= head.revision {
             head
         } else if revision == Revision(0) {
             Position::default()
         } else {
             Position { revision, hash: self.hashes.get_or_insert_async(&revision, read).await? }
-        };
-        Ok(claim.is(&position).then_some(position))
+        })
     }
 
     /// A desk's view at a past revision. Only the parts that have changed since are read.
     pub async fn view_at(&self, now: &State, desk: &DeskName, revision: Revision) -> Result<View> {
         let mut past = State { shared: self.shared_at(now, revision).await?, ..State::default() };
+        if now.revoked.revision <= revision {
+            past.revoked = Arc::clone(&now.revoked);
+        } else {
+            self.apply(now, &mut past, parse_rows(self.store.rows(key::REVOCATIONS.into(), revision).await?)?).await?;
+        }
         self.recall(now, &mut past, Scope::Firm, revision).await?;
         self.recall(now, &mut past, Scope::Desk(desk.clone()), revision).await?;
         if let Some(group) = past.desk(desk).settings.group.clone() {
@@ -184,11 +202,11 @@ impl Journal {
             past.scopes.insert(scope, Arc::clone(data));
             return Ok(());
         }
-        self.apply(past, parse_rows(self.store.rows(key::scope(&scope), revision).await?)?).await
+        self.apply(now, past, parse_rows(self.store.rows(key::scope(&scope), revision).await?)?).await
     }
 
     /// Undoes the rows written since, so that the past layer shares the rest with the present one.
-    async fn shared_at(&self, now: &State, revision: Revision) -> Result<Arc<SharedLayer>> {
+    pub async fn shared_at(&self, now: &State, revision: Revision) -> Result<Arc<SharedLayer>> {
         if now.shared.revision <= revision {
             return Ok(Arc::clone(&now.shared));
         }
@@ -205,23 +223,40 @@ impl Journal {
             });
             let undone = undone.collect::<Result<_>>()?;
             let mut past = State { shared: Arc::clone(&now.shared), ..State::default() };
-            self.apply(&mut past, undone).await?;
+            self.edits(now, undone).await?.into_iter().for_each(|(revision, edit)| past.apply(revision, edit));
             Arc::make_mut(&mut past.shared).revision = mark.revision;
             Ok(past.shared)
         };
         self.layers.get_or_insert_async(&mark.revision, undo).await
     }
 
-    async fn apply(&self, state: &mut State, mut rows: Vec<(Revision, pb::Row)>) -> Result<()> {
+    /// `now` says what has been purged, and has the layer that frozen ones are made from.
+    async fn apply(&self, now: &State, state: &mut State, rows: Vec<(Revision, pb::Row)>) -> Result<()> {
+        for (revision, mut edit) in self.edits(now, rows).await? {
+            if let Edit::Freeze { freeze: Some(freeze), .. } = &mut edit {
+                freeze.layer = self.shared_at(now, freeze.revision).await?;
+            }
+            state.apply(revision, edit);
+        }
+        Ok(())
+    }
+
+    async fn edits(&self, now: &State, mut rows: Vec<(Revision, pb::Row)>) -> Result<Vec<(Revision, Edit)>> {
+        let mut edits = Vec::with_capacity(rows.len());
         while !rows.is_empty() {
             let some = rows.split_off(rows.len().saturating_sub(ROWS_AT_ONCE));
             let blobs = self.blobs(some.iter().flat_map(|(_, row)| row_codec::wanted(row)).collect()).await?;
-            for (revision, row) in some {
-                let edit: Edit = row_codec::decode(row, &blobs)?;
-                state.apply(revision, edit);
+            for (written, row) in some {
+                edits.push((written, row_codec::Decoder { blobs: &blobs, purges: &now.purges, written }.edit(row)?));
             }
         }
-        Ok(())
+        Ok(edits)
+    }
+
+    /// Empties the caches that may hold what has been erased.
+    pub(super) fn forget(&self) {
+        self.blobs.clear();
+        self.layers.clear();
     }
 
     /// The blobs that the store has among these, past the cache.
@@ -246,12 +281,9 @@ impl Journal {
 }
 
 fn parse_rows(rows: Vec<Row>) -> Result<Vec<(Revision, pb::Row)>> {
-    rows.into_iter()
-        .filter(|row| row.key != key::SHARED_MARK)
-        .map(|row| Ok((row.revision, decode(&row.value)?)))
-        .collect()
+    rows.into_iter().map(|row| Ok((row.revision, decode(&row.value)?))).collect()
 }
 
-fn time_of(record: &pb::Record) -> Result<Timestamp> {
+pub(super) fn time_of(record: &pb::Record) -> Result<Timestamp> {
     Timestamp::from_microsecond(record.time_micros).map_err(damaged)
 }

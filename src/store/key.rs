@@ -1,13 +1,48 @@
 //! The keys of rows. Every name ends in a zero byte, so that no key is a prefix of another.
 
-use crate::catalog::{Scope, Source};
-use crate::skill::Hasher;
-use crate::state::Edit;
+use super::pb::row::Thing;
+use super::{control_codec, damaged, pb};
+use crate::catalog::Scope;
+use crate::error::Result;
+use crate::skill::{Hasher, SkillName};
 
 /// The prefix of every shared skill.
 pub(super) const SHARED: &[u8] = b"s";
 /// An empty row, written at each revision that changes the shared layer.
 pub(super) const SHARED_MARK: &[u8] = b"m";
+pub(super) const REVOCATIONS: &[u8] = b"r";
+pub(super) const PURGES: &[u8] = b"x";
+/// The prefixes of all that is in a state, in the order in which it must be read: a purge says
+/// which bytes are gone, and a freeze is made from the shared layer.
+pub(super) const STATE: [&[u8]; 7] = [PURGES, SHARED, REVOCATIONS, b"t", b"f", b"g", b"d"];
+pub(super) const GROUPS: &[u8] = b"g";
+
+// The kinds of thing in a scope.
+const OWN: u8 = b'k';
+const OVERLAY: u8 = b'o';
+const PIN: u8 = b'p';
+const PROPOSAL: u8 = b'q';
+const SETTINGS: u8 = b's';
+const FREEZE: u8 = b'z';
+
+/// What the log can be searched by, where no thing's own key serves. Each has empty rows.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub(super) enum Index {
+    Actor = b'a',
+    /// What is about a desk and is not kept under its scope: its tokens and its purges.
+    Desk = b'd',
+    /// What is about a name, and is kept under some scope or is a purge.
+    Name = b'n',
+    /// A desk's proposals and purges of one name, by `desk/name`.
+    DeskAndName = b'b',
+    /// A verdict, by its proposal's id.
+    Verdict = b'v',
+}
+
+pub(super) fn index(index: Index, value: &str) -> Vec<u8> {
+    [b"i", &named(index as u8, value)[..]].concat()
+}
 
 /// The prefix of all that belongs to a scope.
 pub(super) fn scope(scope: &Scope) -> Vec<u8> {
@@ -18,25 +53,59 @@ pub(super) fn scope(scope: &Scope) -> Vec<u8> {
     }
 }
 
-pub(super) fn of(edit: &Edit) -> Vec<u8> {
-    match edit {
-        Edit::Shared { name, place, .. } => {
-            let (kind, source) = match &place.source {
-                Source::Installed => ("installed", ""),
-                Source::Folder(folder) => ("folder", &**folder),
-                Source::Package(folder) => ("package", &**folder),
-                Source::Uploaded => ("uploaded", ""),
-                Source::UploadedPackage(package) => ("uploaded package", &**package),
-            };
+pub(super) fn proposals(of: &Scope) -> Vec<u8> {
+    [scope(of), vec![PROPOSAL]].concat()
+}
+
+/// The prefixes of a name's shared skills and revocations.
+pub(super) fn shared_name(name: &SkillName) -> [Vec<u8>; 2] {
+    [SHARED, REVOCATIONS].map(|prefix| named(prefix[0], name.as_str()))
+}
+
+/// The keys of what a scope has under a name.
+pub(super) fn scoped_name(of: &Scope, name: &SkillName) -> [Vec<u8>; 3] {
+    [OWN, OVERLAY, PIN].map(|kind| [scope(of), named(kind, name.as_str())].concat())
+}
+
+/// The keys of a scope's settings and its freeze, which can change what it has under any name.
+pub(super) fn rules(of: &Scope) -> [Vec<u8>; 2] {
+    [SETTINGS, FREEZE].map(|kind| [scope(of), named(kind, "")].concat())
+}
+
+/// A row's own key, and then the index keys that it is listed under.
+pub(super) fn of(row: &pb::Row) -> Result<Vec<Vec<u8>>> {
+    let touch = control_codec::touch(row)?;
+    let name = touch.name.as_ref().map_or("", SkillName::as_str);
+    let desk = if let Some(Scope::Desk(desk)) = &touch.scope { desk.as_str() } else { "" };
+    let scoped = |kind, name: &str| [touch.scope.as_ref().map(scope).unwrap_or_default(), named(kind, name)].concat();
+    let (by_name, by_both) = (index(Index::Name, name), index(Index::DeskAndName, &format!("{desk}/{name}")));
+    let by_desk = (!desk.is_empty()).then(|| index(Index::Desk, desk));
+    Ok(match row.thing.as_ref().ok_or_else(|| damaged("a row is of no known kind"))? {
+        Thing::Shared(row) => {
+            let source = row.source.clone().unwrap_or_default();
             // A path can be long, and a key must not be.
-            let place = Hasher::new("skilldesk place 1").texts(&[kind, source, &place.path]).finish();
-            [&named(SHARED[0], name.as_str()), &place.0[..16]].concat()
+            let place =
+                Hasher::new("skilldesk place 1").number(source.kind as u64).texts(&[&source.name, &row.path]).finish();
+            vec![[&named(SHARED[0], name), &place.0[..16]].concat()]
         }
-        Edit::Own { name, .. } => [scope(&edit.reach()), named(b'k', name.as_str())].concat(),
-        Edit::Overlay { name, .. } => [scope(&edit.reach()), named(b'o', name.as_str())].concat(),
-        Edit::Token(token) => named(b't', &token.info.id),
-        Edit::Settings { .. } => [scope(&edit.reach()), named(b's', "")].concat(),
-    }
+        Thing::Own(_) => vec![scoped(OWN, name), by_name],
+        Thing::Overlay(_) => vec![scoped(OVERLAY, name), by_name],
+        Thing::Pin(_) => vec![scoped(PIN, name), by_name],
+        Thing::Settings(_) => vec![scoped(SETTINGS, "")],
+        Thing::Freeze(_) => vec![scoped(FREEZE, "")],
+        Thing::Token(row) => [named(b't', &row.id)].into_iter().chain(by_desk).collect(),
+        Thing::Revocation(row) => {
+            vec![[named(REVOCATIONS[0], name), named(b'c', &hex::encode(&row.content_digest))].concat()]
+        }
+        Thing::Proposal(row) => {
+            let verdict = row.approved.map(|_| index(Index::Verdict, &row.id.to_string()));
+            [scoped(PROPOSAL, &row.slot.to_string()), by_name, by_both].into_iter().chain(verdict).collect()
+        }
+        Thing::Purge(_) => [[named(PURGES[0], name), named(b'd', desk)].concat(), by_name, by_both]
+            .into_iter()
+            .chain(by_desk)
+            .collect(),
+    })
 }
 
 fn named(kind: u8, name: &str) -> Vec<u8> {

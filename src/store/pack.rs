@@ -83,6 +83,12 @@ impl Pack {
         Ok(spans)
     }
 
+    /// Overwrites these bytes with zeros, and syncs.
+    pub fn blank(&self, spans: &[Span]) -> io::Result<()> {
+        spans.iter().try_for_each(|span| self.0.write_all_at(&vec![0; span.length as usize], span.offset))?;
+        self.0.sync_data()
+    }
+
     pub fn read(&self, span: Span) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; span.length as usize];
         self.0.read_exact_at(&mut bytes, span.offset)?;

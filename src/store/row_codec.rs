@@ -4,11 +4,13 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use super::pb::row::Thing;
-use super::{blob_codec, damaged, digest_from, pb};
-use crate::catalog::{DeskState, OwnSkill, Place, Role, Scope, Settings, SharedSkill, Source, TokenInfo};
+use super::{blob_codec, control_codec, damaged, digest_from, pb};
+use crate::catalog::{
+    DeskState, Freeze, OwnSkill, Place, Revision, Role, Scope, Settings, SharedSkill, Source, TokenInfo,
+};
 use crate::error::{Error, Result};
-use crate::skill::{Blob, Digest, Skill, SkillName};
-use crate::state::{Blobs, Edit, Token};
+use crate::skill::{Blob, DeskName, Digest, Skill, SkillName};
+use crate::state::{Blobs, Edit, Purges, Token};
 
 /// Adds a blob to those that must be stored, and gives its digest.
 pub(super) fn keep(blobs: &mut Vec<Blob>, blob: Blob) -> Vec<u8> {
@@ -17,34 +19,53 @@ pub(super) fn keep(blobs: &mut Vec<Blob>, blob: Blob) -> Vec<u8> {
     digest
 }
 
-pub(super) fn encode(edit: &Edit, blobs: &mut Vec<Blob>) -> pb::Row {
-    let mut version = |skill: &Skill| pb::SkillRef {
-        content_digest: skill.content_digest.0.into(),
-        skill: keep(blobs, blob_codec::encode_skill(skill)),
+pub(super) fn version(skill: &Skill, blobs: &mut Vec<Blob>) -> pb::SkillRef {
+    pb::SkillRef { content_digest: skill.content_digest.0.into(), skill: keep(blobs, blob_codec::encode_skill(skill)) }
+}
+
+pub(super) fn encode_shared(
+    name: &SkillName,
+    place: &Place,
+    skill: Option<&Arc<SharedSkill>>,
+    blobs: &mut Vec<Blob>,
+) -> pb::SharedRow {
+    let mut row = pb::SharedRow {
+        name: name.to_string(),
+        source: Some(encode_source(&place.source)),
+        path: place.path.clone(),
+        ..pb::SharedRow::default()
     };
-    let thing = match edit {
-        Edit::Shared { name, place, skill } => {
-            let mut row = pb::SharedRow {
-                name: name.to_string(),
-                source: Some(encode_source(&place.source)),
-                path: place.path.clone(),
-                ..pb::SharedRow::default()
-            };
-            if let Some(shared) = skill {
-                row.value = Some(version(&shared.skill));
-                row.manifest_file.clone_from(&shared.manifest_file);
-                row.order = shared.order;
-                row.package.clone_from(&shared.entry.package);
-                if !shared.origin.is_empty() {
-                    row.origin = keep(blobs, Blob::new(shared.origin.to_string()));
-                }
-            }
-            Thing::Shared(row)
+    if let Some(shared) = skill {
+        row.value = Some(version(&shared.skill, blobs));
+        row.manifest_file.clone_from(&shared.manifest_file);
+        row.order = shared.order;
+        row.package.clone_from(&shared.entry.package);
+        if !shared.origin.is_empty() {
+            row.origin = keep(blobs, Blob::new(shared.origin.to_string()));
         }
+    }
+    row
+}
+
+pub(super) fn encode(edit: &Edit, blobs: &mut Vec<Blob>) -> pb::Row {
+    let thing = match edit {
+        Edit::Shared { name, place, skill } => Thing::Shared(encode_shared(name, place, skill.as_ref(), blobs)),
+        Edit::Pin { scope, name, pin } => Thing::Pin(control_codec::encode_pin(scope, name, pin.as_ref(), blobs)),
+        Edit::Freeze { scope, freeze } => Thing::Freeze(pb::FreezeRow {
+            scope: Some(encode_scope(scope)),
+            revision: freeze.as_ref().map(|freeze| freeze.revision.0),
+        }),
+        Edit::Revocation { name, digest, revoked } => Thing::Revocation(pb::RevocationRow {
+            name: name.to_string(),
+            content_digest: digest.map(|digest| digest.0.into()).unwrap_or_default(),
+            revoked: *revoked,
+        }),
+        Edit::Proposal(proposed) => Thing::Proposal(control_codec::encode_proposal(proposed, blobs)),
+        Edit::Purge(purge) => Thing::Purge(control_codec::encode_purge(purge)),
         Edit::Own { desk, name, skill } => Thing::Own(pb::OwnRow {
             desk: desk.to_string(),
             name: name.to_string(),
-            value: skill.as_ref().map(|own| version(&own.skill)),
+            value: skill.as_ref().map(|own| version(&own.skill, blobs)),
             archived: skill.as_ref().is_some_and(|own| own.archived),
         }),
         Edit::Settings { scope, settings } => Thing::Settings(pb::SettingsRow {
@@ -54,6 +75,7 @@ pub(super) fn encode(edit: &Edit, blobs: &mut Vec<Blob>) -> pb::Row {
             deny: encode_texts(&settings.deny),
             capabilities: encode_texts(&settings.capabilities),
             declared_desks_only: settings.declared_desks_only,
+            review: settings.review,
             state: match settings.state {
                 None => pb::DeskState::Unspecified,
                 Some(DeskState::Declared) => pb::DeskState::Declared,
@@ -71,72 +93,131 @@ pub(super) fn encode(edit: &Edit, blobs: &mut Vec<Blob>) -> pb::Row {
     pb::Row { thing: Some(thing) }
 }
 
-/// The blobs that [`decode`] needs for a row.
-pub(super) fn wanted(row: &pb::Row) -> impl Iterator<Item = Digest> {
-    fn skill(value: &Option<pb::SkillRef>) -> &[u8] {
-        value.as_ref().map_or(&[], |value| &value.skill)
+/// The blobs that a row refers to, and whether each is a skill, which refers to more.
+pub(super) fn references(row: &pb::Row) -> impl Iterator<Item = (Digest, bool)> {
+    fn skill(value: &Option<pb::SkillRef>) -> (&[u8], bool) {
+        (value.as_ref().map_or(&[], |value| &value.skill), true)
     }
-    let digests: [&[u8]; 2] = match &row.thing {
-        Some(Thing::Shared(row)) => [skill(&row.value), &row.origin],
-        Some(Thing::Own(row)) => [skill(&row.value), &[]],
-        Some(Thing::Overlay(row)) => [&row.value, &[]],
-        Some(Thing::Token(row)) => [&row.name, &[]],
-        Some(Thing::Settings(_)) | None => [&[], &[]],
+    let digests: Vec<(&[u8], bool)> = match &row.thing {
+        Some(Thing::Shared(row) | Thing::Pin(pb::PinRow { skill: Some(row), .. })) => {
+            vec![skill(&row.value), (&row.origin, false)]
+        }
+        Some(Thing::Own(row)) => vec![skill(&row.value)],
+        Some(Thing::Overlay(row)) => vec![(&row.value, false)],
+        Some(Thing::Token(row)) => vec![(&row.name, false)],
+        Some(Thing::Proposal(row)) => {
+            vec![skill(&row.base), skill(&row.value), (&row.reason, false), (&row.verdict_reason, false)]
+        }
+        _ => Vec::new(),
     };
-    digests.into_iter().filter_map(|digest| digest_from(digest).ok())
+    digests.into_iter().filter_map(|(digest, is_skill)| Some((digest_from(digest).ok()?, is_skill)))
 }
 
-pub(super) fn decode(row: pb::Row, blobs: &Blobs) -> Result<Edit> {
-    let blob = |digest: &[u8]| {
+/// The blobs that a [`Decoder`] needs for a row.
+pub(super) fn wanted(row: &pb::Row) -> impl Iterator<Item = Digest> {
+    references(row).map(|(digest, _)| digest)
+}
+
+/// What stands for a text that was erased.
+pub(super) const PURGED: &str = "[purged]";
+
+/// Reads the rows of one revision. A blob may be missing only where a purge accounts for it.
+pub(super) struct Decoder<'a> {
+    pub blobs: &'a Blobs,
+    pub purges: &'a Purges,
+    pub written: Revision,
+}
+
+impl Decoder<'_> {
+    fn blob(&self, digest: &[u8]) -> Result<&[u8]> {
         let digest = digest_from(digest)?;
-        blobs.get(&digest).ok_or_else(|| damaged(format!("it lacks the blob {digest}")))
-    };
-    let skill = |value: pb::SkillRef| {
-        blob_codec::decode_skill(blob(&value.skill)?, digest_from(&value.content_digest)?).map(Arc::new)
-    };
-    Ok(match row.thing.ok_or_else(|| damaged("a row is of no known kind"))? {
-        Thing::Shared(row) => {
-            let place = Place { source: decode_source(row.source.unwrap_or_default())?, path: row.path };
-            let origin =
-                if row.origin.is_empty() { Arc::default() } else { String::from_utf8_lossy(blob(&row.origin)?).into() };
-            let skill = row.value.map(skill).transpose()?.map(|skill| {
+        self.blobs.get(&digest).map(|bytes| &bytes[..]).ok_or_else(|| damaged(format!("it lacks the blob {digest}")))
+    }
+
+    pub fn text(&self, digest: &[u8]) -> String {
+        self.blob(digest).map_or(PURGED.into(), |bytes| String::from_utf8_lossy(bytes).into())
+    }
+
+    pub fn skill(&self, desk: Option<&DeskName>, name: &SkillName, value: pb::SkillRef) -> Result<Arc<Skill>> {
+        let content_digest = digest_from(&value.content_digest)?;
+        if self.purges.covers(desk, name, self.written) {
+            return Ok(Arc::new(Skill::purged(name.clone(), content_digest)));
+        }
+        blob_codec::decode_skill(self.blob(&value.skill)?, content_digest).map(Arc::new)
+    }
+
+    pub fn shared(&self, row: pb::SharedRow) -> Result<(Place, Option<Arc<SharedSkill>>)> {
+        let place = Place { source: decode_source(row.source.unwrap_or_default())?, path: row.path };
+        let skill =
+            row.value.map(|value| self.skill(None, &SkillName::trusted(&row.name), value)).transpose()?.map(|skill| {
+                let origin = if row.origin.is_empty() || skill.is_purged() {
+                    Arc::default()
+                } else {
+                    self.text(&row.origin).into()
+                };
                 let shared = SharedSkill::new(place.clone(), row.package.as_deref(), skill);
                 Arc::new(SharedSkill { manifest_file: row.manifest_file, order: row.order, origin, ..shared })
             });
-            Edit::Shared { name: SkillName::trusted(&row.name), place, skill }
-        }
-        Thing::Own(row) => Edit::Own {
-            desk: parse(&row.desk)?,
-            name: SkillName::trusted(&row.name),
-            skill: row.value.map(skill).transpose()?.map(|skill| OwnSkill { skill, archived: row.archived }),
-        },
-        Thing::Token(row) => {
-            Edit::Token(Arc::new(decode_token(String::from_utf8_lossy(blob(&row.name)?).into(), row)?))
-        }
-        Thing::Settings(row) => Edit::Settings {
-            settings: Arc::new(Settings {
-                state: match row.state() {
-                    pb::DeskState::Unspecified => None,
-                    pb::DeskState::Declared => Some(DeskState::Declared),
-                    pb::DeskState::Retired => Some(DeskState::Retired),
-                },
-                declared_desks_only: row.declared_desks_only,
-                group: row.group.as_deref().map(parse).transpose()?,
-                allow: row.allow.map(|list| list.items.iter().map(|item| parse(item)).collect()).transpose()?,
-                deny: row.deny.map(|list| list.items.iter().map(|item| parse(item)).collect()).transpose()?,
-                capabilities: row.capabilities.map(|list| list.items),
-            }),
-            scope: decode_scope(row.scope)?,
-        },
-        Thing::Overlay(row) => Edit::Overlay {
-            scope: decode_scope(row.scope)?,
-            name: SkillName::trusted(&row.name),
-            overlay: if row.value.is_empty() {
-                None
-            } else {
-                Some(Arc::new(blob_codec::decode_overlay(blob(&row.value)?)?))
+        Ok((place, skill))
+    }
+
+    /// A freeze comes without its layer, which the journal must find.
+    pub fn edit(&self, row: pb::Row) -> Result<Edit> {
+        Ok(match row.thing.ok_or_else(|| damaged("a row is of no known kind"))? {
+            Thing::Shared(row) => {
+                let (name, (place, skill)) = (SkillName::trusted(&row.name), self.shared(row)?);
+                Edit::Shared { name, place, skill }
+            }
+            Thing::Own(row) => {
+                let (desk, name) = (parse(&row.desk)?, SkillName::trusted(&row.name));
+                let skill = row.value.map(|value| self.skill(Some(&desk), &name, value)).transpose()?;
+                Edit::Own { desk, name, skill: skill.map(|skill| OwnSkill { skill, archived: row.archived }) }
+            }
+            Thing::Token(row) => Edit::Token(Arc::new(decode_token(self.text(&row.name), row)?)),
+            Thing::Settings(row) => {
+                Edit::Settings { settings: Arc::new(decode_settings(&row)?), scope: decode_scope(row.scope)? }
+            }
+            Thing::Overlay(row) => {
+                let (scope, name) = (decode_scope(row.scope)?, SkillName::trusted(&row.name));
+                let desk = if let Scope::Desk(desk) = &scope { Some(desk) } else { None };
+                let is_gone = row.value.is_empty()
+                    || [None, desk].into_iter().any(|desk| self.purges.covers(desk, &name, self.written));
+                let overlay =
+                    if is_gone { None } else { Some(Arc::new(blob_codec::decode_overlay(self.blob(&row.value)?)?)) };
+                Edit::Overlay { scope, name, overlay }
+            }
+            Thing::Pin(row) => self.pin(row)?,
+            Thing::Freeze(row) => Edit::Freeze {
+                scope: decode_scope(row.scope)?,
+                freeze: row.revision.map(|at| Freeze { revision: Revision(at), layer: Arc::default() }),
             },
+            Thing::Revocation(row) => Edit::Revocation {
+                name: SkillName::trusted(&row.name),
+                digest: digest_from(&row.content_digest).ok(),
+                revoked: row.revoked,
+            },
+            Thing::Proposal(row) => Edit::Proposal(self.proposal(row)?),
+            Thing::Purge(row) => Edit::Purge(Arc::new(control_codec::decode_purge(&row)?)),
+        })
+    }
+}
+
+pub(super) fn decode_settings(row: &pb::SettingsRow) -> Result<Settings> {
+    let selectors = |list: &Option<pb::Texts>| {
+        list.as_ref().map(|list| list.items.iter().map(|item| parse(item)).collect()).transpose()
+    };
+    Ok(Settings {
+        group: row.group.as_deref().map(parse).transpose()?,
+        allow: selectors(&row.allow)?,
+        deny: selectors(&row.deny)?,
+        capabilities: row.capabilities.clone().map(|list| list.items),
+        declared_desks_only: row.declared_desks_only,
+        state: match row.state() {
+            pb::DeskState::Unspecified => None,
+            pb::DeskState::Declared => Some(DeskState::Declared),
+            pb::DeskState::Retired => Some(DeskState::Retired),
         },
+        review: row.review,
     })
 }
 
@@ -169,7 +250,7 @@ pub(super) fn encode_source(source: &Source) -> pb::Source {
     pb::Source { kind: kind.into(), name: name.into() }
 }
 
-fn decode_source(source: pb::Source) -> Result<Source> {
+pub(super) fn decode_source(source: pb::Source) -> Result<Source> {
     Ok(match source.kind() {
         pb::SourceKind::Installed => Source::Installed,
         pb::SourceKind::Folder => Source::Folder(source.name.into()),
@@ -180,7 +261,7 @@ fn decode_source(source: pb::Source) -> Result<Source> {
     })
 }
 
-fn encode_scope(scope: &Scope) -> pb::Scope {
+pub(super) fn encode_scope(scope: &Scope) -> pb::Scope {
     let scope = match scope {
         Scope::Firm => None,
         Scope::Group(group) => Some(pb::scope::Scope::Group(group.to_string())),
@@ -189,7 +270,7 @@ fn encode_scope(scope: &Scope) -> pb::Scope {
     pb::Scope { scope }
 }
 
-fn decode_scope(scope: Option<pb::Scope>) -> Result<Scope> {
+pub(super) fn decode_scope(scope: Option<pb::Scope>) -> Result<Scope> {
     match scope.and_then(|scope| scope.scope) {
         None => Ok(Scope::Firm),
         Some(pb::scope::Scope::Group(group)) => parse(&group).map(Scope::Group),

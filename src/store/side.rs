@@ -1,13 +1,14 @@
 //! The side tables: how requests were answered, who subscribes, and what each has acknowledged.
 
-use std::ops::Range;
+use std::collections::HashSet;
+use std::ops::{Range, RangeInclusive};
 
 use jiff::Timestamp;
 use prost::Message;
 
 use super::row_codec::{keep, parse};
 use super::{Journal, Pending, SideWrite, Table, blob_codec, damaged, decode, digest_from, pb};
-use crate::catalog::{Revision, Subscriber};
+use crate::catalog::{Confirmation, Outcome, Revision, Subscriber};
 use crate::error::Result;
 use crate::skill::{DeskName, Digest};
 use crate::state::Position;
@@ -21,7 +22,7 @@ const SWEEP_ROWS: usize = 2000;
 pub(crate) struct Receipt {
     /// A digest of the request, to tell a retry from another request with the same id.
     pub request: Digest,
-    pub applied: bool,
+    pub outcome: Outcome,
     pub position: Position,
     pub content_digest: Option<Digest>,
 }
@@ -40,12 +41,30 @@ fn only(key: Vec<u8>) -> Range<Vec<u8>> {
     key..end
 }
 
+fn ack_key(desk: &DeskName, revision: u64) -> Vec<u8> {
+    [&subscriber_key(desk, "")[..], &revision.to_be_bytes()].concat()
+}
+
+fn everything() -> Range<Vec<u8>> {
+    Vec::new()..vec![u8::MAX]
+}
+
+/// The write that keeps the head's hash apart from its record.
+pub(super) fn seal(head: Position) -> SideWrite {
+    SideWrite {
+        table: Table::Seal,
+        key: Vec::new(),
+        value: Some([&head.revision.0.to_be_bytes()[..], &head.hash.0].concat().into()),
+    }
+}
+
 impl Pending {
     /// Files a receipt under the digest of its actor and id, to commit with the change.
     pub fn file_receipt(&mut self, id: &Digest, receipt: &Receipt) {
         let stored = pb::Receipt {
             request: receipt.request.0.into(),
-            applied: receipt.applied,
+            applied: receipt.outcome == Outcome::Applied,
+            proposed: receipt.outcome == Outcome::Proposed,
             revision: receipt.position.revision.0,
             hash: receipt.position.hash.0.into(),
             content_digest: receipt.content_digest.map(|digest| digest.0.into()).unwrap_or_default(),
@@ -67,7 +86,11 @@ impl Journal {
             let stored: pb::Receipt = decode(&value)?;
             let receipt = Receipt {
                 request: digest_from(&stored.request)?,
-                applied: stored.applied,
+                outcome: match (stored.applied, stored.proposed) {
+                    (true, _) => Outcome::Applied,
+                    (_, true) => Outcome::Proposed,
+                    _ => Outcome::Unchanged,
+                },
                 position: Position { revision: Revision(stored.revision), hash: digest_from(&stored.hash)? },
                 content_digest: digest_from(&stored.content_digest).ok(),
             };
@@ -77,17 +100,55 @@ impl Journal {
     }
 
     pub async fn subscribers(&self) -> Result<Vec<Subscriber>> {
-        self.subscriber_rows(Table::Subscribers).await
+        self.subscriber_rows(Table::Subscribers, everything()).await
     }
 
-    /// Every subscriber's state at each ack that is still kept, oldest first.
-    #[cfg(test)]
-    pub async fn acks(&self) -> Result<Vec<Subscriber>> {
-        self.subscriber_rows(Table::Acks).await
+    /// The acks of a desk's catalog at these revisions that are still kept, newest first.
+    pub async fn confirmations(
+        &self,
+        desk: &DeskName,
+        revisions: RangeInclusive<Revision>,
+    ) -> Result<Vec<Confirmation>> {
+        let range = ack_key(desk, revisions.start().0)
+            ..ack_key(desk, revisions.end().0.max(revisions.start().0) + u64::from(!revisions.is_empty()));
+        let confirmation = |ack: Subscriber| Confirmation {
+            desk: ack.desk,
+            subscriber: ack.id,
+            revision: ack.acked.unwrap_or_default(),
+            time: ack.last_contact,
+            hidden: ack.hidden,
+        };
+        Ok(self.subscriber_rows(Table::Acks, range).await?.into_iter().rev().map(confirmation).collect())
     }
 
-    async fn subscriber_rows(&self, table: Table) -> Result<Vec<Subscriber>> {
-        let rows = self.store.side_rows(table, vec![Vec::new()..vec![u8::MAX]], usize::MAX).await?;
+    pub(super) async fn sealed_head(&self) -> Result<Option<Position>> {
+        let stored = self.store.side_rows(Table::Seal, vec![everything()], 1).await?.concat().pop();
+        let read = |(revision, hash): (&[u8; 8], &[u8])| {
+            Ok(Position { revision: Revision(u64::from_be_bytes(*revision)), hash: digest_from(hash)? })
+        };
+        stored.as_ref().and_then(|(_, value)| value.split_first_chunk()).map(read).transpose()
+    }
+
+    /// The blobs that side rows refer to.
+    pub(super) async fn side_blobs(&self) -> Result<HashSet<Digest>> {
+        let mut digests = HashSet::new();
+        for table in [Table::Subscribers, Table::Acks] {
+            let mut range = everything();
+            while let rows @ [.., (last, _)] =
+                &self.store.side_rows(table, vec![range.clone()], SWEEP_ROWS).await?.concat()[..]
+            {
+                range.start = only(last.clone()).end;
+                digests.extend(
+                    rows.iter()
+                        .filter_map(|(_, value)| digest_from(&decode::<pb::Subscriber>(value).ok()?.hidden).ok()),
+                );
+            }
+        }
+        Ok(digests)
+    }
+
+    async fn subscriber_rows(&self, table: Table, range: Range<Vec<u8>>) -> Result<Vec<Subscriber>> {
+        let rows = self.store.side_rows(table, vec![range], usize::MAX).await?;
         let mut subscribers = Vec::new();
         for (_, value) in rows.into_iter().flatten() {
             let stored: pb::Subscriber = decode(&value)?;
@@ -100,8 +161,9 @@ impl Journal {
                 lagging: stored.lagging,
                 behind_since: stored.behind_micros.map(Timestamp::from_microsecond).transpose().map_err(damaged)?,
                 last_contact: Timestamp::from_microsecond(stored.contact_micros).map_err(damaged)?,
+                // A purge may have taken it for a stray, between its staging and its row.
                 hidden: match digest_from(&stored.hidden) {
-                    Ok(digest) => blob_codec::decode_hidden(&self.blob(digest).await?)?,
+                    Ok(digest) => blob_codec::decode_hidden(&self.blob(digest).await.unwrap_or_default())?,
                     Err(_) => Vec::new(),
                 },
             });
@@ -145,8 +207,13 @@ impl Journal {
             writes.push(SideWrite { table: Table::Subscribers, key: subscriber_key(desk, id), value: None });
         }
         for ack in acks {
-            let key =
-                [&ack.last_contact.as_microsecond().to_be_bytes()[..], &subscriber_key(&ack.desk, &ack.id)].concat();
+            let time = ack.last_contact.as_microsecond().to_be_bytes();
+            let key = [&ack_key(&ack.desk, ack.acked.unwrap_or_default().0)[..], &time, ack.id.as_bytes()].concat();
+            writes.push(SideWrite {
+                table: Table::AckTimes,
+                key: [&time, &key[..]].concat(),
+                value: Some(bytes::Bytes::new()),
+            });
             writes.push(SideWrite { table: Table::Acks, key, value: encode(ack) });
         }
         self.stage(blobs).await?;
@@ -159,15 +226,18 @@ impl Journal {
     /// Drops the receipts that are no longer looked for, and the acks from before a time.
     pub async fn sweep(&self, now: Timestamp, acks_before: Timestamp) -> Result<()> {
         let ack_end = acks_before.as_microsecond().max(0).to_be_bytes().to_vec();
-        for (table, end) in [(Table::Receipts, receipt_key(now, 1, &[])), (Table::Acks, ack_end)] {
+        for (table, end) in [(Table::Receipts, receipt_key(now, 1, &[])), (Table::AckTimes, ack_end)] {
             loop {
                 let old = self.store.side_rows(table, vec![Vec::new()..end.clone()], SWEEP_ROWS).await?.concat();
                 if old.is_empty() {
                     break;
                 }
-                self.store
-                    .write_side(old.into_iter().map(|(key, _)| SideWrite { table, key, value: None }).collect())
-                    .await?;
+                let acks = old
+                    .iter()
+                    .filter(|_| table == Table::AckTimes)
+                    .map(|(key, _)| (Table::Acks, key[size_of::<i64>()..].to_vec()));
+                let gone = acks.chain(old.iter().map(|(key, _)| (table, key.clone())));
+                self.store.write_side(gone.map(|(table, key)| SideWrite { table, key, value: None }).collect()).await?;
             }
         }
         Ok(())

@@ -5,8 +5,8 @@
 
 mod folder;
 
-use std::collections::HashSet;
-use std::ops::Range;
+use std::collections::{BTreeSet, HashSet};
+use std::ops::{Range, RangeInclusive};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -26,6 +26,8 @@ use crate::state::Position;
 const LOG: u8 = b'l';
 const ROWS: u8 = b'h';
 const BLOBS: u8 = b'b';
+/// Like `BLOBS`, for long values. They hold no free text, and are never erased.
+const LONG: u8 = b'o';
 const SIDE: u8 = b't';
 const PACK_END: &[u8] = b"p";
 
@@ -85,7 +87,64 @@ fn number(bytes: &[u8]) -> Result<u64> {
     bytes.try_into().map(u64::from_be_bytes).map_err(|_| damaged("a number is not 8 bytes long"))
 }
 
+fn span_of(index: &Index, kind: u8, digest: &Digest) -> Result<Option<Span>> {
+    let entry = index.db.get(key(kind, &[&digest.0])).map_err(unavailable)?;
+    entry
+        .map(|entry| Span::from_bytes(&entry).ok_or_else(|| damaged("an entry of the pack's index is cut short")))
+        .transpose()
+}
+
+/// A row's thing and revision, from its key.
+fn split_row_key(found: &[u8]) -> Result<(&[u8], Revision)> {
+    let (thing, inverted) = found[1..].split_last_chunk().ok_or_else(|| damaged("a row's key is cut short"))?;
+    Ok((thing, Revision(!u64::from_be_bytes(*inverted))))
+}
+
+/// Passes over a key's older rows as soon as they cannot be among the newest.
+fn revisions(
+    index: &Index,
+    prefixes: &[Vec<u8>],
+    range: &RangeInclusive<Revision>,
+    most: usize,
+) -> Result<Vec<Revision>> {
+    let mut newest = BTreeSet::new();
+    for prefix in prefixes.iter().map(|prefix| key(ROWS, &[prefix])) {
+        let mut keys = index.db.range(prefix.as_slice()..).keys();
+        while let Some(found) = keys.next().transpose().map_err(unavailable)?.filter(|found| found.starts_with(&prefix))
+        {
+            let (thing, revision) = split_row_key(&found)?;
+            if revision > *range.end() {
+                keys = index.db.range(row_key(thing, *range.end())..).keys();
+            } else if revision < *range.start()
+                || (newest.len() >= most && newest.first().is_none_or(|oldest| revision < *oldest))
+            {
+                keys = index.db.range(row_key(thing, Revision(0))..).keys();
+            } else if newest.insert(revision) && newest.len() > most {
+                newest.pop_first();
+            }
+        }
+    }
+    Ok(newest.into_iter().rev().collect())
+}
+
 impl Engine {
+    /// The bytes go first. If the index went first, a crash would leave them with nothing to find them by.
+    fn erase(&self, digests: &[Digest]) -> Result<()> {
+        let mut slot = self.tail.lock();
+        let tail = slot.take().ok_or_else(|| unavailable("a write failed, and it has not been reopened yet"))?;
+        self.with_index(|index| {
+            let (mut spans, mut removals) = (Vec::new(), sled::Batch::default());
+            for digest in digests {
+                spans.extend(span_of(index, BLOBS, digest)?);
+                removals.remove(key(BLOBS, &[&digest.0]));
+            }
+            self.pack.blank(&spans).map_err(unavailable)?;
+            index.db.apply_batch(removals).and_then(|()| index.sync()).map_err(unavailable)
+        })?;
+        *slot = Some(tail);
+        Ok(())
+    }
+
     fn with_index<T>(&self, work: impl FnOnce(&Index) -> Result<T>) -> Result<T> {
         work(self.index.read().as_ref().ok_or_else(|| unavailable("it could not be reopened"))?)
     }
@@ -117,9 +176,8 @@ impl Engine {
         self.read_tail()
     }
 
-    fn blob(&self, index: &Index, digest: &Digest) -> Result<Option<Bytes>> {
-        let Some(entry) = index.db.get(key(BLOBS, &[&digest.0])).map_err(unavailable)? else { return Ok(None) };
-        let span = Span::from_bytes(&entry).ok_or_else(|| damaged("an entry of the pack's index is cut short"))?;
+    fn blob(&self, index: &Index, kind: u8, digest: &Digest) -> Result<Option<Bytes>> {
+        let Some(span) = span_of(index, kind, digest)? else { return Ok(None) };
         let bytes = self.pack.read(span).map_err(unavailable)?;
         if Digest::of(&bytes) != *digest {
             return Err(damaged(format!("the bytes stored for {digest} have another digest")));
@@ -131,7 +189,7 @@ impl Engine {
         match stored.split_first() {
             Some((&INLINE, value)) => Ok(Bytes::copy_from_slice(value)),
             Some((&IN_PACK, digest)) => {
-                self.blob(index, &digest_from(digest)?)?.ok_or_else(|| damaged("a long value is missing"))
+                self.blob(index, LONG, &digest_from(digest)?)?.ok_or_else(|| damaged("a long value is missing"))
             }
             _ => Err(damaged("a value has no known form")),
         }
@@ -143,7 +201,8 @@ impl Engine {
         if expected.is_some_and(|expected| expected != tail.head) {
             return Ok(Appended::Conflict);
         }
-        let Batch { records, rows, mut blobs, side } = batch;
+        let Batch { records, rows, blobs, side } = batch;
+        let mut blobs: Vec<_> = blobs.into_iter().map(|blob| (BLOBS, blob)).collect();
         let mut writes = sled::Batch::default();
         let mut put = |key: Vec<u8>, value: Option<Bytes>| match value {
             None => writes.remove(key),
@@ -151,7 +210,7 @@ impl Engine {
             Some(value) => {
                 let blob = Blob::new(value);
                 writes.insert(key, [&[IN_PACK][..], &blob.digest.0].concat());
-                blobs.push(blob);
+                blobs.push((LONG, blob));
             }
         };
         for record in records {
@@ -163,9 +222,10 @@ impl Engine {
 
         self.with_index(|index| {
             let mut seen = HashSet::new();
-            let mut fresh = Vec::new();
-            for blob in blobs.iter().filter(|blob| seen.insert(blob.digest)) {
-                if !index.db.contains_key(key(BLOBS, &[&blob.digest.0])).map_err(unavailable)? {
+            let (mut keys, mut fresh) = (Vec::new(), Vec::new());
+            for (key, blob) in blobs.iter().map(|(kind, blob)| (key(*kind, &[&blob.digest.0]), blob)) {
+                if seen.insert(key.clone()) && !index.db.contains_key(&key).map_err(unavailable)? {
+                    keys.push(key);
                     fresh.push(blob);
                 }
             }
@@ -175,8 +235,8 @@ impl Engine {
                     let _ = self.pack.cut(tail.pack_end);
                     unavailable(error)
                 })?;
-                for (blob, span) in fresh.iter().zip(spans) {
-                    writes.insert(key(BLOBS, &[&blob.digest.0]), span.to_bytes());
+                for (key, span) in keys.into_iter().zip(spans) {
+                    writes.insert(key, span.to_bytes());
                     tail.pack_end = span.end();
                 }
                 writes.insert(PACK_END, &tail.pack_end.to_be_bytes());
@@ -205,8 +265,7 @@ impl Engine {
             if !found.starts_with(&prefix) {
                 break;
             }
-            let (thing, inverted) = found[1..].split_last_chunk().ok_or_else(|| damaged("a row's key is cut short"))?;
-            let revision = Revision(!u64::from_be_bytes(*inverted));
+            let (thing, revision) = split_row_key(&found)?;
             if revision > at {
                 from = row_key(thing, at);
             } else {
@@ -244,13 +303,46 @@ impl Store for SledStore {
         self.run(move |engine| engine.with_index(|index| engine.rows(index, &prefix, at))).await
     }
 
+    async fn rows_at(&self, keys: Vec<(Vec<u8>, Revision)>) -> Result<Vec<Option<Bytes>>> {
+        let read = |engine: &Engine, index: &Index, (thing, revision): &(Vec<u8>, _)| {
+            index
+                .db
+                .get(row_key(thing, *revision))
+                .map_err(unavailable)?
+                .map(|stored| engine.value(index, &stored))
+                .transpose()
+        };
+        self.run(move |engine| engine.with_index(|index| keys.iter().map(|key| read(engine, index, key)).collect()))
+            .await
+    }
+
+    async fn revisions(
+        &self,
+        prefixes: Vec<Vec<u8>>,
+        range: RangeInclusive<Revision>,
+        most: usize,
+    ) -> Result<Vec<Revision>> {
+        self.run(move |engine| engine.with_index(|index| revisions(index, &prefixes, &range, most))).await
+    }
+
+    async fn digests(&self) -> Result<Vec<Digest>> {
+        let all = |index: &Index| {
+            index.db.scan_prefix([BLOBS]).keys().map(|key| digest_from(&key.map_err(unavailable)?[1..])).collect()
+        };
+        self.run(move |engine| engine.with_index(all)).await
+    }
+
+    async fn erase(&self, digests: Vec<Digest>) -> Result<()> {
+        self.run(move |engine| engine.erase(&digests)).await
+    }
+
     async fn put_blobs(&self, blobs: Vec<Blob>) -> Result<()> {
         self.run(|engine| engine.write(None, Batch { blobs, ..Batch::default() }).map(drop)).await
     }
 
     async fn blobs(&self, digests: Vec<Digest>) -> Result<Vec<Option<Bytes>>> {
         self.run(move |engine| {
-            engine.with_index(|index| digests.iter().map(|digest| engine.blob(index, digest)).collect())
+            engine.with_index(|index| digests.iter().map(|digest| engine.blob(index, BLOBS, digest)).collect())
         })
         .await
     }

@@ -8,7 +8,7 @@ use super::*;
 use crate::catalog::{FieldChange, OverlayChange, Scope, Source};
 use crate::coordinator::tests::{Rig, create};
 use crate::skill::Draft;
-use crate::state::Command;
+use crate::state::{Actor, Command, Context, Quota, State, Target};
 
 fn row(key: &str, revision: u64, value: &str) -> Row {
     Row { key: key.into(), revision: Revision(revision), value: value.to_owned().into() }
@@ -49,6 +49,22 @@ async fn conforms(store: &dyn Store) {
     assert_eq!(store.rows(b"a".into(), Revision(7)).await.unwrap(), [row("a1", 2, "new"), row("a2", 2, "")]);
     let blobs = store.blobs(vec![staged.digest, Digest::of("absent"), sent.digest]).await.unwrap();
     assert_eq!(blobs, [Some(staged.bytes), None, Some(sent.bytes)]);
+
+    assert_eq!(
+        store.rows_at(vec![(b"a1".into(), Revision(1)), (b"a2".into(), Revision(1))]).await.unwrap(),
+        [Some("old".into()), None]
+    );
+    for (prefix, last, most, expected) in
+        [("a", 2, 9, &[2, 1][..]), ("a", 2, 1, &[2]), ("a", 1, 9, &[1]), ("b", 2, 9, &[1]), ("c", 2, 9, &[])]
+    {
+        let found = store.revisions(vec![prefix.into()], Revision(1)..=Revision(last), most).await.unwrap();
+        assert!(found.iter().map(|revision| &revision.0).eq(expected), "{prefix} {last} {most}");
+    }
+    store.erase(vec![staged.digest, Digest::of(&long)]).await.unwrap();
+    assert_eq!(
+        (store.digests().await.unwrap(), store.records(Revision(2), 1).await.unwrap()),
+        (vec![sent.digest], vec![long.into()])
+    );
 
     store.write_side(vec![side("k1", None)]).await.unwrap();
     let everything = || vec![Vec::new()..b"z".into()];
@@ -159,4 +175,29 @@ async fn accountable_each_record_has_its_time_actor_and_reason_and_the_hash_befo
             (Position { revision: Revision(record.revision), hash: Digest::of(&bytes) }, record.time_micros);
     }
     assert_eq!(before, rig.coordinator.state().head);
+}
+
+/// A kill just after a purge's record is durable leaves the bytes, and the next start erases them.
+#[tokio::test]
+async fn durable_a_purge_that_was_cut_short_is_finished_at_the_next_start() {
+    let dir = tempfile::tempdir().unwrap();
+    let rig = Rig::open(dir.path()).await;
+    rig.write(create("fx", "leak", "swordfish")).await.unwrap();
+    rig.write(create("fx", "other", "Kept.")).await.unwrap();
+    let target = Target { desk: Some("fx".parse().unwrap()), name: "leak".parse().unwrap() };
+    let (mut census, mut pending) = (Census::new(target.clone()), Pending::on(State::clone(&rig.coordinator.state())));
+    let journal = std::sync::Arc::clone(&rig.journal);
+    rig.close().await;
+    census.read_to(&journal, Revision(2)).await.unwrap();
+    let (purge, quota) = (Some(census.purge("r").unwrap().0.into()), Quota { skills: 9, bytes: 9999 });
+    let context =
+        Context { actor: &Actor::Anonymous, reason: "r", time: pending.time, quota, blobs: &Default::default(), purge };
+    let decision = Command::Purge(target).decide(&pending.state, &context).unwrap();
+    pending.push(&Provenance { actor: "anonymous", action: "purge", reason: "r" }, decision).unwrap();
+    assert!(journal.commit(&mut pending).await.unwrap());
+    drop(journal);
+    let has = |text: &str| String::from_utf8_lossy(&fs::read(dir.path().join("pack")).unwrap()).contains(text);
+    assert!(has("swordfish"));
+    let rig = Rig::open(dir.path()).await;
+    assert_eq!((has("swordfish"), has("Kept."), rig.verify().await), (false, true, vec![]));
 }

@@ -93,20 +93,20 @@ impl Reader {
     async fn next(&mut self) -> Got {
         let (revision, cursor, got) = match self.stream.as_mut().unwrap().1.recv().await.unwrap() {
             Outgoing::Heartbeat { revision, cursor } => (revision, cursor, Got::Heartbeat),
-            Outgoing::Chunk { revision, kind, changes, cursor } => {
+            Outgoing::Chunk { revision, kind, changes, cursor, urgent } => {
                 self.chunks.extend(changes);
                 let Some(cursor) = cursor else { return Got::Chunk };
                 if kind != Kind::Difference {
                     self.held.clear();
                 }
                 let got = Got::Update(kind, self.chunks.len());
+                assert!(urgent || got != Got::Update(Kind::Difference, 0), "an update changed nothing");
                 fold(&mut self.held, self.chunks.drain(..));
                 (revision, cursor, got)
             }
         };
         assert!(self.chunks.is_empty(), "Atomic: a heartbeat came inside an update");
         assert!(revision >= self.revision || matches!(got, Got::Update(Kind::Reset, _)), "Monotonic");
-        assert_ne!(got, Got::Update(Kind::Difference, 0), "an update changed nothing");
         (self.revision, self.cursor) = (revision, Some(cursor));
         got
     }
@@ -162,7 +162,7 @@ async fn exact_atomic_monotonic_and_convergent_across_disconnects_and_restarts()
             for reader in &mut readers {
                 reader.connect(&watches, None);
             }
-            for _ in 0..25 {
+            for _ in 0..35 {
                 rig.random_write(&mut rng).await;
                 truth.insert(rig.coordinator.state().head.revision, rig.coordinator.state());
                 for reader in &mut readers {
@@ -276,7 +276,7 @@ async fn a_subscriber_lags_until_it_acks_and_is_remembered_until_it_says_goodbye
     server = watches(&rig, Duration::from_secs(10)).await;
     let remembered = subscriber(&server, |_| true).await.unwrap();
     assert_eq!((remembered.connected, remembered.acked, remembered.hidden), (false, Some(Revision(1)), hidden));
-    assert_eq!(rig.journal.acks().await.unwrap().len(), 1);
+    assert_eq!(rig.journal.confirmations(&desk("fx"), Revision(0)..=Revision(9)).await.unwrap().len(), 1);
 
     assert_eq!(reader.connect(&server, Some("one")).next().await, Got::Heartbeat);
     let mut twin = Reader::new("fx");

@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::skill::SkillName;
 
 /// A name that may be left empty.
-pub(super) fn optional<T: std::str::FromStr<Err = Error>>(text: String) -> Result<Option<T>> {
+pub(crate) fn optional<T: std::str::FromStr<Err = Error>>(text: String) -> Result<Option<T>> {
     given(text).map(|text| text.parse()).transpose()
 }
 
@@ -81,6 +81,7 @@ impl From<Status> for pb::GetStatusResponse {
             authentication: status.authentication,
             roots: status.roots.into_iter().map(root).collect(),
             scan_time: status.scanned.map(timestamp),
+            holds: status.holds.into_iter().map(Into::into).collect(),
             skipped: status.skipped,
             warnings: status.warnings.into_iter().map(Into::into).collect(),
         }
@@ -105,6 +106,7 @@ impl TryFrom<pb::GetStatusResponse> for Status {
             authentication: status.authentication,
             roots: status.roots.into_iter().map(root).collect(),
             scanned: status.scan_time.map(time).transpose()?,
+            holds: super::each(status.holds)?,
             skipped: status.skipped,
             warnings: status.warnings.into_iter().map(Into::into).collect(),
         })

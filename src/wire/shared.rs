@@ -58,6 +58,7 @@ impl From<InventorySkill> for pb::InventorySkill {
             last_good: skill.last_good,
             warnings: skill.warnings.into_iter().map(Into::into).collect(),
             files: skill.files,
+            flags: skill.flags.into_iter().map(Into::into).collect(),
             body: skill.body,
             frontmatter_json: if skill.frontmatter.is_null() { String::new() } else { skill.frontmatter.to_string() },
         }
@@ -83,6 +84,7 @@ impl TryFrom<pb::InventorySkill> for InventorySkill {
             content_digest,
             body: skill.body,
             files: skill.files,
+            flags: skill.flags.into_iter().map(Into::into).collect(),
             frontmatter: serde_json::from_str(&skill.frontmatter_json).unwrap_or_default(),
             warnings: skill.warnings.into_iter().map(Into::into).collect(),
         })

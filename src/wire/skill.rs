@@ -12,9 +12,9 @@ use crate::skill::{Call, Example, FileInfo, HostFacts, Manifest, Need, NeedKind,
 
 twin_enums!(Tier: Installed, Package, Agent; else Agent);
 twin_enums!(NeedKind: Program, Variable, Os; else Unknown);
-twin_enums!(HiddenReason: Denied, NotAllowed, Capability, Dependency, Needs; else Other);
+twin_enums!(HiddenReason: Denied, NotAllowed, Capability, Dependency, Needs, Revoked, Purged; else Other);
 twin_enums!(Standing: Winner, Shadowed, Archived; else Shadowed);
-twin_enums!(Outcome: Applied, Unchanged; else Other);
+twin_enums!(Outcome: Applied, Unchanged, Proposed; else Other);
 
 impl From<&Entry> for pb::Entry {
     fn from(entry: &Entry) -> Self {

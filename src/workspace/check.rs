@@ -14,7 +14,10 @@ use crate::skill::{Warning, code};
 /// Between the [`Roots::installed`] folders the first wins, and a later skill of the same name is
 /// skipped. A folder that is missing is an error.
 pub fn check(roots: &Roots) -> Result<Inventory> {
-    let mut scan = Scanner::new(roots.clone(), true).scan_all()?;
+    let mut scanner = Scanner::new(roots.clone(), true);
+    let mut scan = scanner.scan_all()?;
+    // Its listings take as long to free as the rest of this takes to do.
+    let _ = std::thread::Builder::new().spawn(move || drop(scanner));
     scan.merge_folders();
     let mut inventory = scan.inventory(SharedLayer::default());
     inventory.warnings.extend(not_imported(roots, roots.desk_skills().len()));
@@ -72,6 +75,12 @@ impl Found {
     pub fn complete(self, skill: InventorySkill) -> InventorySkill {
         let Some(detail) = self.detail else { return InventorySkill { location: self.location, ..skill } };
         let body = str::from_utf8(&detail.body).unwrap_or_default().into();
-        InventorySkill { location: self.location, body, frontmatter: detail.frontmatter.clone(), ..skill }
+        InventorySkill {
+            location: self.location,
+            body,
+            frontmatter: detail.frontmatter.clone(),
+            flags: detail.flags.clone(),
+            ..skill
+        }
     }
 }

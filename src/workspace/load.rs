@@ -10,6 +10,7 @@ use std::thread;
 
 use super::walk::Files;
 use crate::error::{Result, quoted};
+use crate::flags::{self, Flag};
 use crate::skill::limits::{Tally, most_bytes};
 use crate::skill::path::{MARKDOWN, TOML};
 use crate::skill::{self, Blob, Fault, FileInfo, Reading, Sources, text, toml_file};
@@ -34,7 +35,7 @@ pub(crate) fn read_file(path: &Path, most: u64) -> io::Result<Vec<u8>> {
 }
 
 pub(super) enum Loaded {
-    Skill(Box<Reading>),
+    Skill(Box<Reading>, Vec<Flag>),
     Fault(Fault),
     /// A `*.toml` in a root that is some other tool's.
     Foreign,
@@ -42,7 +43,11 @@ pub(super) enum Loaded {
 
 /// Reads these skills, several at once if there are many, and hands each to `take` with its index
 /// and, if it loaded, its bytes. The error is the first that `take` gives.
-pub(super) fn load_all(all: &[&Files], mut take: impl FnMut(usize, Loaded, Vec<Blob>) -> Result<()>) -> Result<()> {
+pub(super) fn load_all(
+    all: &[&Files],
+    flagged: bool,
+    mut take: impl FnMut(usize, Loaded, Vec<Blob>) -> Result<()>,
+) -> Result<()> {
     let threads = match all.len() / SKILLS_FOR_A_THREAD {
         wanted @ 2.. => wanted.min(MOST_THREADS).min(thread::available_parallelism().map_or(1, usize::from)),
         _ => 0,
@@ -50,7 +55,7 @@ pub(super) fn load_all(all: &[&Files], mut take: impl FnMut(usize, Loaded, Vec<B
     let taken = AtomicUsize::new(0);
     let next = || {
         let index = taken.fetch_add(1, Ordering::Relaxed);
-        all.get(index).map(|files| (index, load(files)))
+        all.get(index).map(|files| (index, load(files, flagged)))
     };
     thread::scope(|scope| {
         let (sender, loaded) = mpsc::sync_channel(threads);
@@ -63,7 +68,7 @@ pub(super) fn load_all(all: &[&Files], mut take: impl FnMut(usize, Loaded, Vec<B
     })
 }
 
-fn load(found: &Files) -> (Loaded, Vec<Blob>) {
+fn load(found: &Files, flagged: bool) -> (Loaded, Vec<Blob>) {
     let (files, mut blobs) = match read_all(found) {
         Ok(read) => read,
         Err(fault) => return (Loaded::Fault(fault), Vec::new()),
@@ -73,8 +78,13 @@ fn load(found: &Files) -> (Loaded, Vec<Blob>) {
     let sources = Sources { folder: found.folder.as_deref(), markdown, toml, files, warnings: found.warnings.clone() };
     match skill::read(sources) {
         Ok(reading) => {
+            let files = itertools::Itertools::sorted_by_key(
+                found.files.iter().zip(&blobs).filter(|_| flagged),
+                |((path, ..), _)| path,
+            );
+            let flags = files.flat_map(|((path, ..), blob)| flags::scan(path, &blob.bytes)).collect();
             blobs.push(reading.body.clone());
-            (Loaded::Skill(Box::new(reading)), blobs)
+            (Loaded::Skill(Box::new(reading), flags), blobs)
         }
         Err(_) if found.folder.is_none() && toml.is_some_and(|toml| is_foreign(toml, found.incidental)) => {
             (Loaded::Foreign, Vec::new())

@@ -41,6 +41,8 @@ pub(crate) struct Plan {
     /// The skills among the edits whose files are gone.
     pub removals: BTreeSet<Place>,
     pub report: RootsReport,
+    /// The head when the scan began.
+    pub based_on: crate::catalog::Revision,
 }
 
 impl Plan {

@@ -1,7 +1,7 @@
 //! One pass over all the roots, reading again only the skills that may have changed.
 
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,9 +12,10 @@ use super::walk::{Child, Files, Site, Target, Walker, cannot_list};
 use super::{Detail, Found, PACKAGES, Roots, Scan, Sink, Skipped, git};
 use crate::catalog::{Package, Place, SharedSkill, Source, joined};
 use crate::error::{Error, Reason, Result};
+use crate::flags::Flag;
 use crate::skill::limits::MANIFEST_BYTES;
 use crate::skill::package::{self, PackageManifest};
-use crate::skill::{Fault, Reading, SkipReason, Warning, code};
+use crate::skill::{Digest, Fault, Reading, SkipReason, Warning, code};
 
 /// How often a scan starts again because a link moved under it, before it gives up.
 const ATTEMPTS: usize = 8;
@@ -22,6 +23,8 @@ const ATTEMPTS: usize = 8;
 pub(crate) struct Scanner {
     pub roots: Roots,
     pub(super) disk: Disk,
+    /// The content digests of versions that were purged, whose bytes must not reach the sink again.
+    pub banned: Arc<BTreeSet<Digest>>,
     /// Whether each skill keeps its [`Detail`].
     detailed: bool,
     /// What the last scan read at each place, and the signature of the files that it read.
@@ -47,7 +50,7 @@ impl Root {
 
 impl Scanner {
     pub fn new(roots: Roots, detailed: bool) -> Self {
-        Self { roots, disk: Disk::default(), detailed, known: HashMap::new() }
+        Self { roots, disk: Disk::default(), banned: Arc::default(), detailed, known: HashMap::new() }
     }
 
     /// Makes the next scan list every folder again, as it must when no events have been followed.
@@ -69,7 +72,7 @@ impl Scanner {
             survey.all(&self.roots);
             let Survey { walker, mut scan, roots } = survey;
             let mut known = HashMap::with_capacity(self.known.len());
-            let reader = Reader { detailed: self.detailed, before: &self.known };
+            let reader = Reader { detailed: self.detailed, before: &self.known, banned: &self.banned };
             let read = roots.into_iter().try_for_each(|root| reader.root(root, &mut scan, &mut known, sink));
             let swapped = walker.saw_a_swap();
             self.disk.end_scan();
@@ -261,6 +264,7 @@ impl Survey<'_> {
 struct Reader<'a> {
     detailed: bool,
     before: &'a HashMap<Place, (u64, Found)>,
+    banned: &'a BTreeSet<Digest>,
 }
 
 impl Reader<'_> {
@@ -288,15 +292,26 @@ impl Reader<'_> {
                 },
             }
         }
-        load_all(&stale.iter().map(|(_, files, _)| *files).collect::<Vec<_>>(), |index, loaded, blobs| {
-            let (site, files, signature) = stale[index];
-            match loaded {
-                Loaded::Foreign => {}
-                Loaded::Fault(fault) => faults.push((site, fault)),
-                Loaded::Skill(reading) => keep(signature, self.found(&root, site, files, *reading)),
-            }
-            blobs.into_iter().try_for_each(&mut *sink)
-        })?;
+        load_all(
+            &stale.iter().map(|(_, files, _)| *files).collect::<Vec<_>>(),
+            self.detailed,
+            |index, loaded, blobs| {
+                let (site, files, signature) = stale[index];
+                match loaded {
+                    Loaded::Foreign => {}
+                    Loaded::Fault(fault) => faults.push((site, fault)),
+                    Loaded::Skill(reading, _) if self.banned.contains(&reading.skill.content_digest) => {
+                        faults.push((
+                            site,
+                            Fault::unreadable("this version was purged; take the secret out of its files"),
+                        ));
+                        return Ok(());
+                    }
+                    Loaded::Skill(reading, flags) => keep(signature, self.found(&root, site, files, *reading, flags)),
+                }
+                blobs.into_iter().try_for_each(&mut *sink)
+            },
+        )?;
         faults.sort_by_key(|(site, _)| &site.path);
         let skipped = |(site, fault): (&Site, Fault)| Skipped {
             place: place(site),
@@ -309,11 +324,18 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn found(&self, root: &Root, site: &Site, files: &Files, Reading { skill, body, frontmatter }: Reading) -> Found {
+    fn found(
+        &self,
+        root: &Root,
+        site: &Site,
+        files: &Files,
+        Reading { skill, body, frontmatter }: Reading,
+        flags: Vec<Flag>,
+    ) -> Found {
         let detail = self.detailed.then(|| {
             let sorted = itertools::Itertools::sorted_by_key(files.files.iter(), |(path, ..)| path);
             let paths = sorted.map(|(_, real, _)| real.clone()).collect();
-            Arc::new(Detail { folder: files.folder.clone(), body: body.bytes, frontmatter, paths })
+            Arc::new(Detail { folder: files.folder.clone(), body: body.bytes, frontmatter, paths, flags })
         });
         let place = Place { source: root.source.clone(), path: site.path.clone() };
         let shared = SharedSkill::new(place, root.package.as_deref(), Arc::new(skill));

@@ -68,7 +68,20 @@ fn rules() -> BTreeMap<&'static str, (Raw, &'static str)> {
             ExplainSkillRequest { desk: fx(), name: name() },
             ListOwnSkillsRequest { desk: fx() },
             GetOwnSkillRequest { desk: fx(), name: name() };
+        DESK_READERS => ListHistoryRequest { desk: fx(), name: name() }, DiffSkillRequest { desk: fx(), name: name() }, ListProposalsRequest { desk: fx() };
+        // A proposal that is another's is not found, so the role is all that can be refused here.
+        "auditor firm-reviewer macro-reviewer other-reviewer fx rates" => GetProposalRequest {};
+        "firm-reviewer macro-reviewer other-reviewer" => DecideProposalRequest {};
+        "auditor" => ListAuditRequest {}, VerifyLogRequest {}, WatchConfirmationsRequest {};
+        "" =>
+            PromoteSkillRequest { desk: fx(), name: name() },
+            UpdatePinRequest { scope: scope(), name: name() },
+            UpdateFreezeRequest { scope: scope() },
+            RevokeSkillRequest { name: name() },
+            ReinstateSkillRequest { name: name() },
+            PurgeSkillRequest { name: name() };
         "fx" =>
+            RollbackSkillRequest { desk: fx(), name: name() },
             CreateSkillRequest { desk: fx(), name: name(), description: name() },
             PatchSkillRequest { skill: skill() },
             PutFileRequest { start: Some(PutFileStart { skill: skill(), ..Default::default() }) },

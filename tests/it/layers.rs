@@ -14,7 +14,7 @@ const LAYERS: [&[&str]; 12] = [
     &["coordinator"],
     &["store", "workspace", "archive", "tls"],
     &["state"],
-    &["catalog", "prompt"],
+    &["catalog", "prompt", "flags"],
     &["skill"],
     &["error"],
 ];

@@ -1,0 +1,254 @@
+//! `history`, `diff` and `audit`.
+
+use clap::Args;
+use itertools::Itertools;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::args::{Common, Whose, past_time};
+use super::output::{self, Done, Failure};
+use crate::catalog::{Confirmation, FileDiff, LogEntry, LogPage, LogQuery, Revision, Touch};
+use crate::skill::{DeskName, Digest, SkillName};
+
+#[derive(Args)]
+struct Paging {
+    /// How many changes to a page
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    limit: u32,
+    /// Goes on from where the page before ended
+    #[arg(long)]
+    page: Option<String>,
+}
+
+fn entry_json(entry: &LogEntry) -> Value {
+    let touch = |Touch { kind, name, scope, content_digest, detail }: &Touch| json!({"kind": kind, "name": name, "scope": scope.as_ref().map(output::scope_json), "content_digest": content_digest, "detail": detail});
+    json!({
+        "kind": "change",
+        "revision": entry.revision,
+        "time": entry.time.to_string(),
+        "actor": entry.actor,
+        "action": entry.action,
+        "reason": entry.reason,
+        "touched": entry.touched.iter().map(touch).collect_vec(),
+        "offered": entry.offered.as_ref().map(|offered| json!({"gained": offered.gained, "lost": offered.lost, "changed": offered.changed})),
+        "commits": entry.commits,
+    })
+}
+
+fn entry_row(entry: &LogEntry) -> [String; 6] {
+    let touch = |Touch { kind, name, scope, content_digest, detail }: &Touch| {
+        let parts = [
+            scope.as_ref().map(|scope| format!("{scope}:")),
+            Some(kind.clone()),
+            name.as_ref().map(ToString::to_string),
+            Some(detail.clone()),
+        ];
+        parts.into_iter().chain([content_digest.map(|digest| format!("({digest:.12})"))]).flatten().join(" ")
+    };
+    let more = entry.touched.len().checked_sub(3).filter(|more| *more > 0).map(|more| format!("and {more} more"));
+    let offered = entry.offered.as_ref().map(|offered| {
+        let names = [('+', &offered.gained), ('-', &offered.lost), ('~', &offered.changed)]
+            .into_iter()
+            .flat_map(|(mark, names)| names.iter().map(move |name| format!("{mark}{name}")));
+        format!(
+            "offered: {}",
+            Some(output::brief(&{ names }.join(" "))).filter(|names| !names.is_empty()).unwrap_or("no change".into())
+        )
+    });
+    let what = entry.touched.iter().take(3).map(touch).chain(more).chain(offered).join("; ");
+    [
+        entry.revision.to_string(),
+        output::time(entry.time),
+        entry.actor.clone(),
+        entry.action.clone(),
+        what,
+        entry.reason.clone(),
+    ]
+}
+
+fn print_table(page: &LogPage) -> Done {
+    let confirmed = |one: &Confirmation| {
+        [
+            one.revision.to_string(),
+            output::time(one.time),
+            one.subscriber.clone(),
+            "confirmed".into(),
+            "in use by this subscriber".into(),
+            String::new(),
+        ]
+    };
+    let rows = page
+        .confirmations
+        .iter()
+        .map(|one| (one.revision, confirmed(one)))
+        .chain(page.entries.iter().map(|entry| (entry.revision, entry_row(entry))));
+    output::table(
+        ["REVISION", "TIME", "ACTOR", "ACTION", "WHAT", "REASON"],
+        rows.sorted_by_key(|(revision, _)| std::cmp::Reverse(*revision)).map(|(_, row)| row),
+    )
+}
+
+fn tell_of_more(page: &LogPage) {
+    page.next_page.iter().for_each(|next| output::tell(&format!("for more, add --page {next}")));
+}
+
+/// Lists the changes to a skill, newest first
+#[derive(Args)]
+#[command(after_help = "Example:\n  skilldesk history roll --desk fx")]
+pub(super) struct History {
+    /// The skill
+    name: String,
+    #[command(flatten)]
+    whose: Whose,
+    #[command(flatten)]
+    paging: Paging,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl History {
+    pub async fn run(self) -> Done {
+        let Paging { limit: page_size, page } = self.paging;
+        let query = LogQuery {
+            desk: self.whose.desk(),
+            skill: Some(self.name.parse()?),
+            page_size,
+            page,
+            ..LogQuery::default()
+        };
+        let page = self.common.client()?.admin().history(&query).await?;
+        if page.entries.is_empty() && page.next_page.is_none() && query.page.is_none() {
+            return Err(Failure::refused(format!("no skill named {} has a history here", self.name)));
+        }
+        tell_of_more(&page);
+        if self.common.json {
+            output::json(&page.entries.iter().map(entry_json).collect_vec())
+        } else {
+            print_table(&page)
+        }
+    }
+}
+
+/// Prints how a skill's files differ between two revisions
+#[derive(Args)]
+#[command(after_help = "Example:\n  skilldesk diff hedge --from 12 --to 19")]
+pub(super) struct Diff {
+    /// The skill
+    name: String,
+    /// The older revision [default: the one before the skill's last change]
+    #[arg(long, value_name = "REVISION")]
+    from: Option<u64>,
+    /// The newer revision [default: the newest]
+    #[arg(long, value_name = "REVISION")]
+    to: Option<u64>,
+    #[command(flatten)]
+    whose: Whose,
+    #[command(flatten)]
+    common: Common,
+}
+
+pub(super) fn print_diff(files: &[FileDiff]) -> Done {
+    files.iter().try_for_each(|file| output::text(&file.text))
+}
+
+impl Diff {
+    pub async fn run(self) -> Done {
+        let (admin, desk) = (self.common.client()?.admin(), self.whose.desk());
+        let from = match self.from {
+            Some(from) => from,
+            None => {
+                let query = LogQuery {
+                    desk: desk.clone(),
+                    skill: Some(self.name.parse()?),
+                    page: self.to.map(|to| to.to_string()),
+                    page_size: 1000,
+                    ..LogQuery::default()
+                };
+                let is_a_version = |entry: &&LogEntry| {
+                    entry.touched.iter().any(|touch| touch.kind == "shared" || (touch.kind == "own" && desk.is_some()))
+                };
+                admin.history(&query).await?.entries.iter().find(is_a_version).map_or(0, |entry| entry.revision.0 - 1)
+            }
+        };
+        let files =
+            admin.diff(&self.name, desk.as_ref().map(DeskName::as_str), Revision(from), self.to.map(Revision)).await?;
+        if self.common.json { output::json(&files) } else { print_diff(&files) }
+    }
+}
+
+/// Lists the log, newest first, or checks it
+#[derive(Args)]
+#[command(
+    after_help = "--json prints a line for each change and each confirmation.\n\nExamples:\n  skilldesk audit --desk fx --since 2h\n  skilldesk audit --verify"
+)]
+pub(super) struct Audit {
+    /// Only what is this desk's or changed its catalog, with what its subscribers confirmed
+    #[arg(long)]
+    desk: Option<DeskName>,
+    /// Only changes to this skill
+    #[arg(long, value_name = "NAME")]
+    skill: Option<SkillName>,
+    /// Only this actor's changes, such as token:ID or importer
+    #[arg(long)]
+    actor: Option<String>,
+    /// From this time on: a time such as 2030-01-31T14:32Z, or a span back from now such as 2h
+    #[arg(long, value_name = "TIME", value_parser = past_time)]
+    since: Option<Timestamp>,
+    /// Up to this time
+    #[arg(long, value_name = "TIME", value_parser = past_time)]
+    until: Option<Timestamp>,
+    #[command(flatten)]
+    paging: Paging,
+    /// Checks the hash chain and the stored bytes, and prints the head's hash
+    #[arg(long, conflicts_with_all = ["desk", "skill", "actor", "since", "until", "page"])]
+    verify: bool,
+    /// With --verify: a head's hash that was noted earlier, which the log must still have
+    #[arg(long, value_name = "HASH", requires = "verify")]
+    head: Option<Digest>,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Audit {
+    pub async fn run(self) -> Done {
+        let Self { desk, skill, actor, since, until, paging: Paging { limit, page }, verify, head, common } = self;
+        let admin = common.client()?.admin();
+        if verify {
+            let found = admin.verify(head).await?;
+            let printed = match &found.faults[..] {
+                _ if common.json => output::json(&found),
+                [] => output::line(&format!(
+                    "revision {} has the hash {}, and the log is whole",
+                    found.revision, found.head
+                )),
+                faults => faults.iter().try_for_each(|fault| output::line(fault)),
+            };
+            return found
+                .faults
+                .first()
+                .map_or(printed, |fault| Err(Failure::refused(format!("the log does not verify: {fault}"))));
+        }
+        let (mut query, mut page) =
+            (LogQuery { desk, skill, actor, since, until, page_size: limit, page }, LogPage::default());
+        // The server ends a page early when it has passed over many changes.
+        loop {
+            let more = admin.audit(&query).await?;
+            page.entries.extend(more.entries);
+            page.confirmations.extend(more.confirmations);
+            (query.page, query.page_size, page.next_page) =
+                (more.next_page.clone(), limit - page.entries.len() as u32, more.next_page);
+            if query.page.is_none() || query.page_size == 0 {
+                break;
+            }
+        }
+        tell_of_more(&page);
+        if !common.json {
+            return print_table(&page);
+        }
+        let confirmed = |Confirmation { desk, subscriber, revision, time, hidden }: &Confirmation| json!({"kind": "confirmed", "revision": revision, "time": time.to_string(), "desk": desk, "subscriber": subscriber, "hidden": hidden});
+        let lines = page.confirmations.iter().map(confirmed).chain(page.entries.iter().map(entry_json));
+        lines
+            .sorted_by_key(|line| std::cmp::Reverse(line["revision"].as_u64()))
+            .try_for_each(|line| output::json(&line))
+    }
+}

@@ -1,0 +1,236 @@
+//! Change control: history, review, holding versions, and taking a skill away.
+
+use std::time::Duration;
+
+use super::{Admin, WriteOptions};
+use crate::catalog::{
+    Awaited, Confirmations, FileDiff, LogPage, LogQuery, Proposal, Revision, Scope, Verification, Written,
+};
+use crate::error::{Error, Reason, Result};
+use crate::flags::Flag;
+use crate::skill::Digest;
+use crate::wire::{each, given, pb, required};
+
+/// A purge reads the whole log before it answers.
+const PURGE_PATIENCE: Duration = Duration::from_secs(3600);
+
+/// A proposal with what a reviewer needs to decide it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Review {
+    /// The proposal, with its verdict.
+    pub proposal: Proposal,
+    /// What to look at twice, in the skill as it would be.
+    pub flags: Vec<Flag>,
+    /// What it changes.
+    pub diff: Vec<FileDiff>,
+}
+
+fn text(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+fn cut_short() -> Error {
+    Error::new(Reason::Unreachable, "the server ended the stream before its last message")
+}
+
+/// Where a call takes `desk`, `None` means the shared skill of that name.
+impl Admin {
+    /// One page of the changes to the query's skill. Of its filters, only the desk counts.
+    pub async fn history(&self, query: &LogQuery) -> Result<LogPage> {
+        let pb::ListAuditRequest { desk, skill: name, page_size, page_token, .. } = query.clone().into();
+        let request = pb::ListHistoryRequest { name, desk, page_size, page_token };
+        let chunks = call!(self.0, all, control_service.list_history(request.clone()))?;
+        let next_page = chunks.first().and_then(|first| given(first.next_page_token.clone()));
+        Ok(LogPage {
+            entries: each(chunks.into_iter().flat_map(|chunk| chunk.entries).collect())?,
+            confirmations: Vec::new(),
+            next_page,
+        })
+    }
+
+    /// One page of the log. With a desk, it tells what that desk was offered from what its subscribers confirmed.
+    pub async fn audit(&self, query: &LogQuery) -> Result<LogPage> {
+        let mut page = LogPage::default();
+        for chunk in call!(self.0, all, control_service.list_audit(pb::ListAuditRequest::from(query.clone())))? {
+            page.next_page = page.next_page.or(given(chunk.next_page_token));
+            page.entries.extend(each(chunk.entries)?);
+            page.confirmations.extend(each(chunk.confirmations)?);
+        }
+        Ok(page)
+    }
+
+    /// Checks the hash chain and the stored bytes, and that the log has a head that was noted earlier.
+    pub async fn verify(&self, noted: Option<Digest>) -> Result<Verification> {
+        let mut steps =
+            self.0.one(self.0.control_service().verify_log(pb::VerifyLogRequest { noted_head: text(noted) })).await?;
+        while let Some(step) = self.0.awaited(steps.message()).await? {
+            if step.done {
+                return Ok(Verification {
+                    revision: Revision(step.revision),
+                    head: step.head.parse()?,
+                    faults: step.faults,
+                });
+            }
+        }
+        Err(cut_short())
+    }
+
+    /// How a skill differs between two revisions. `to` is the newest unless it is given.
+    pub async fn diff(
+        &self,
+        name: &str,
+        desk: Option<&str>,
+        from: Revision,
+        to: Option<Revision>,
+    ) -> Result<Vec<FileDiff>> {
+        let request = pb::DiffSkillRequest {
+            name: name.into(),
+            desk: text(desk),
+            from_revision: from.0,
+            to_revision: to.map(|to| to.0),
+        };
+        Ok(call!(self.0, all, control_service.diff_skill(request.clone()))?
+            .into_iter()
+            .filter_map(|one| one.file.map(Into::into))
+            .collect())
+    }
+
+    /// Makes a desk's own or an uploaded skill what it was at a revision, as a new revision.
+    pub async fn rollback(
+        &self,
+        name: &str,
+        desk: Option<&str>,
+        to: Revision,
+        options: impl Into<WriteOptions>,
+    ) -> Result<Written> {
+        let request = pb::RollbackSkillRequest { name: name.into(), desk: text(desk), revision: to.0, options: None };
+        write_call!(self.0, &options.into(), control_service.rollback_skill(request))
+    }
+
+    /// The proposals that wait, of one desk or of all. With `decided`, that desk's recent ones with their verdicts too.
+    pub async fn proposals(&self, desk: Option<&str>, decided: bool) -> Result<Vec<Proposal>> {
+        let chunks =
+            call!(self.0, all, control_service.list_proposals(pb::ListProposalsRequest { desk: text(desk), decided }))?;
+        each(chunks.into_iter().flat_map(|chunk| chunk.proposals).collect())
+    }
+
+    /// One proposal, with its diff and its flags.
+    pub async fn review(&self, id: u64) -> Result<Review> {
+        let mut parts = call!(self.0, all, control_service.get_proposal(pb::GetProposalRequest { id }))?.into_iter();
+        let first = parts.next().ok_or_else(cut_short)?;
+        let (flags, diff) = (
+            first.flags.into_iter().map(Into::into).collect(),
+            parts.filter_map(|part| part.file.map(Into::into)).collect(),
+        );
+        Ok(Review { proposal: required(first.proposal, "proposal")?.try_into()?, flags, diff })
+    }
+
+    /// Applies exactly what a proposal has. Nobody may approve their own.
+    pub async fn approve(&self, id: u64, options: impl Into<WriteOptions>) -> Result<Written> {
+        let request = pb::DecideProposalRequest { id, verdict: pb::Verdict::Approved.into(), options: None };
+        write_call!(self.0, &options.into(), control_service.decide_proposal(request))
+    }
+
+    /// Turns a proposal down. The desk can read the reason.
+    pub async fn reject(&self, id: u64, options: impl Into<WriteOptions>) -> Result<Written> {
+        let request = pb::DecideProposalRequest { id, verdict: pb::Verdict::Rejected.into(), options: None };
+        write_call!(self.0, &options.into(), control_service.decide_proposal(request))
+    }
+
+    /// Makes a desk's own skill an uploaded, installed one, and archives the desk's.
+    pub async fn promote(
+        &self,
+        name: &str,
+        desk: &str,
+        replace: bool,
+        options: impl Into<WriteOptions>,
+    ) -> Result<Written> {
+        let options = options.into();
+        let request = pb::PromoteSkillRequest {
+            desk: desk.into(),
+            name: name.into(),
+            replace,
+            expected_content_digest: text(options.expect),
+            options: None,
+        };
+        write_call!(self.0, &options, control_service.promote_skill(request))
+    }
+
+    /// Holds a shared skill as it was at a revision for a scope, or with `None` lets it go.
+    pub async fn pin(
+        &self,
+        scope: &Scope,
+        name: &str,
+        to: Option<Revision>,
+        options: impl Into<WriteOptions>,
+    ) -> Result<Written> {
+        let request = pb::UpdatePinRequest {
+            scope: Some(scope.clone().into()),
+            name: name.into(),
+            revision: to.map(|to| to.0),
+            options: None,
+        };
+        write_call!(self.0, &options.into(), control_service.update_pin(request))
+    }
+
+    /// Holds a scope's whole shared layer as it is now, or with `false` lets it go.
+    pub async fn freeze(&self, scope: &Scope, frozen: bool, options: impl Into<WriteOptions>) -> Result<Written> {
+        let request = pb::UpdateFreezeRequest { scope: Some(scope.clone().into()), frozen, options: None };
+        write_call!(self.0, &options.into(), control_service.update_freeze(request))
+    }
+
+    /// Hides a skill, or one version of it, and its dependents from every desk.
+    pub async fn revoke(
+        &self,
+        name: &str,
+        version: Option<Digest>,
+        options: impl Into<WriteOptions>,
+    ) -> Result<Written> {
+        let request = pb::RevokeSkillRequest { name: name.into(), content_digest: text(version), options: None };
+        write_call!(self.0, &options.into(), control_service.revoke_skill(request))
+    }
+
+    /// Waits until every subscriber has confirmed a revocation's revision, or for `patience`.
+    /// `each_confirmed` is told of each as it comes.
+    pub async fn confirmations(
+        &self,
+        revision: Revision,
+        patience: Duration,
+        mut each_confirmed: impl FnMut(Awaited),
+    ) -> Result<Confirmations> {
+        let request = pb::WatchConfirmationsRequest { revision: revision.0, deadline: patience.try_into().ok() };
+        let mut tallies = self.0.one(self.0.control_service().watch_confirmations(request)).await?;
+        while let Some(tally) = self.0.awaited(tallies.message()).await? {
+            each(tally.confirmed)?.into_iter().for_each(&mut each_confirmed);
+            if tally.done {
+                return Ok(Confirmations { confirmed: tally.confirmed_count, unconfirmed: each(tally.unconfirmed)? });
+            }
+        }
+        Err(cut_short())
+    }
+
+    /// Ends a skill's revocations, or that of one version. Without `force` it is refused while a
+    /// pin or a freeze would bring back an older version.
+    pub async fn reinstate(
+        &self,
+        name: &str,
+        version: Option<Digest>,
+        force: bool,
+        options: impl Into<WriteOptions>,
+    ) -> Result<Written> {
+        let request =
+            pb::ReinstateSkillRequest { name: name.into(), content_digest: text(version), force, options: None };
+        write_call!(self.0, &options.into(), control_service.reinstate_skill(request))
+    }
+
+    /// Removes a skill, and erases its bytes and free text from every version. It cannot be undone.
+    pub async fn purge(&self, name: &str, desk: Option<&str>, options: impl Into<WriteOptions>) -> Result<Written> {
+        let request =
+            pb::PurgeSkillRequest { name: name.into(), desk: text(desk), options: Some(options.into().to_wire()) };
+        let answer = tokio::time::timeout(PURGE_PATIENCE, self.0.control_service().purge_skill(request))
+            .await
+            .map_err(|_| self.0.silent(PURGE_PATIENCE))?;
+        required(answer.map_err(|status| self.0.error(status))?.into_inner().result, "result")?.try_into()
+    }
+}

@@ -1,0 +1,151 @@
+//! Reads of the log: a skill's history, the audit, and the check of the whole.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use futures_util::{Stream, stream};
+
+use super::Coordinator;
+use crate::catalog::{DeskEffect, LogEntry, LogPage, LogQuery, Revision, Scope, Touch, Verification};
+use crate::error::{Error, Result};
+use crate::skill::{DeskName, Digest};
+use crate::state::{Act, Actor, State, effect};
+use crate::store::Verifier;
+
+const MOST_TOUCHED: usize = 10_000;
+/// How many revisions one page may look at and pass over, so that each is quick.
+const BUDGET: usize = 2000;
+
+fn page_size(query: &LogQuery) -> usize {
+    if query.page_size == 0 { 100 } else { query.page_size.min(1000) as usize }
+}
+
+impl Coordinator {
+    /// The revisions that a query's times and page leave.
+    async fn span(&self, state: &State, query: &LogQuery) -> Result<RangeInclusive<Revision>> {
+        let page = query
+            .page
+            .as_ref()
+            .map(|page| page.parse().map_err(|_| Error::invalid("the page is not one that was given")));
+        let (mut first, mut last) =
+            (Revision(1), state.head.revision.min(Revision(page.transpose()?.unwrap_or(u64::MAX))));
+        if let Some(since) = query.since {
+            first.0 += self
+                .journal
+                .revision_at(state, since.checked_sub(jiff::SignedDuration::from_nanos(1)).unwrap_or(since))
+                .await?
+                .0;
+        }
+        if let Some(until) = query.until {
+            last = last.min(self.journal.revision_at(state, until).await?);
+        }
+        Ok(first..=last)
+    }
+
+    /// The changes to one name that the actor may know of: the shared skill's, and with a desk that desk's.
+    pub async fn history(&self, actor: &Actor, query: &LogQuery) -> Result<LogPage> {
+        let state = self.state_for(actor, query.desk.as_ref().map_or(Act::ReadShared, Act::ReadOwn))?;
+        let name = query.skill.as_ref().ok_or_else(|| Error::invalid("the name is missing"))?;
+        let may = |act| state.permit(actor, jiff::Timestamp::now(), act).is_ok();
+        if query.desk.is_none() && may(Act::ReadEverything) {
+            return self.audit(actor, query).await;
+        }
+        let (sees_shared, size) = (may(Act::ReadShared), page_size(query));
+        let scopes = query.desk.clone().map(|desk| state.lineage(&Scope::Desk(desk))).unwrap_or_default();
+        let is_told = |touch: &Touch| match &touch.scope {
+            _ if touch.name.as_ref() != Some(name) => false,
+            None => sees_shared,
+            Some(scope) => {
+                scopes.contains(scope) && (sees_shared || ["own", "proposal", "purge"].contains(&touch.kind.as_str()))
+            }
+        };
+        let revisions = self.journal.named(name, &scopes, self.span(&state, query).await?, size + 1).await?;
+        let mut page = LogPage { next_page: revisions.get(size).map(Revision::to_string), ..LogPage::default() };
+        for revision in revisions.into_iter().take(size) {
+            let mut entry = self.journal.entry(revision).await?;
+            entry.touched.retain(is_told);
+            page.entries.extend((!entry.touched.is_empty()).then_some(entry));
+        }
+        Ok(page)
+    }
+
+    pub async fn audit(&self, actor: &Actor, query: &LogQuery) -> Result<LogPage> {
+        let state = self.state_for(actor, Act::ReadEverything)?;
+        let (span, size, mut page) = (self.span(&state, query).await?, page_size(query), LogPage::default());
+        let is_exact = [query.desk.is_some(), query.skill.is_some() && query.actor.is_some()] == [false, false];
+        let most = if is_exact { size } else { BUDGET.max(size) };
+        let mut lowest = *span.start();
+        for (index, revision) in self.journal.candidates(query, span.clone(), most + 1).await?.into_iter().enumerate() {
+            if page.entries.len() == size || index == most {
+                (page.next_page, lowest) = (Some(revision.to_string()), Revision(revision.0 + 1));
+                break;
+            }
+            let mut entry = self.journal.entry(revision).await?;
+            if query.actor.as_ref().is_none_or(|actor| entry.actor == *actor)
+                && self.narrow(&state, query, &mut entry).await?
+            {
+                entry.touched.truncate(MOST_TOUCHED);
+                page.entries.push(entry);
+            }
+        }
+        if let (Some(desk), None) = (&query.desk, &query.actor) {
+            // What was confirmed in a span of time may be a revision from before it.
+            let lowest = if page.next_page.is_none() && query.since.is_some() { Revision(0) } else { lowest };
+            page.confirmations = self
+                .journal
+                .confirmations(desk, Revision(if lowest == Revision(1) { 0 } else { lowest.0 })..=*span.end())
+                .await?;
+            page.confirmations.retain(|one| {
+                query.since.is_none_or(|since| one.time >= since) && query.until.is_none_or(|until| one.time <= until)
+            });
+        }
+        Ok(page)
+    }
+
+    /// Leaves in an entry what the query is about, and adds what its desk was offered. `false` if that is nothing.
+    async fn narrow(&self, state: &State, query: &LogQuery, entry: &mut LogEntry) -> Result<bool> {
+        let is_named = |name: Option<&_>| query.skill.as_ref().is_none_or(|skill| name == Some(skill));
+        let Some(desk) = &query.desk else {
+            entry.touched.retain(|touch| is_named(touch.name.as_ref()));
+            return Ok(!entry.touched.is_empty());
+        };
+        let mut offered = self.offered(state, desk, entry.revision).await?;
+        for names in [&mut offered.gained, &mut offered.lost, &mut offered.changed] {
+            names.retain(|name| is_named(Some(name)));
+        }
+        let is_felt = [&offered.gained, &offered.lost, &offered.changed].iter().any(|names| !names.is_empty());
+        let is_its_own = |touch: &Touch| touch.scope == Some(Scope::Desk(desk.clone()));
+        let is_listed = is_felt
+            || entry
+                .touched
+                .iter()
+                .any(|touch| (is_its_own(touch) || touch.kind == "revocation") && is_named(touch.name.as_ref()));
+        entry.touched.retain(|touch| {
+            (is_its_own(touch) || !matches!(touch.scope, Some(Scope::Desk(_))))
+                && (touch.name.is_none() || is_named(touch.name.as_ref()))
+        });
+        entry.offered = Some(offered);
+        Ok(is_listed)
+    }
+
+    async fn offered(&self, state: &State, desk: &DeskName, revision: Revision) -> Result<DeskEffect> {
+        let before = self.journal.view_at(state, desk, Revision(revision.0 - 1)).await?;
+        let after = self.journal.view_at(state, desk, revision).await?;
+        Ok(effect(Some(before), Some(after), None)
+            .map_or_else(DeskEffect::default, |effect| DeskEffect { desk: Some(desk.clone()), ..effect }))
+    }
+
+    /// How far the check has come after each step, and whether it is over.
+    pub fn verify(
+        &self,
+        actor: &Actor,
+        noted: Option<Digest>,
+    ) -> Result<impl Stream<Item = Result<(Verification, bool)>> + use<>> {
+        let verifier = Verifier::new(self.state_for(actor, Act::ReadEverything)?.head, noted);
+        Ok(stream::try_unfold((Some(verifier), Arc::clone(&self.journal)), async |(verifier, journal)| {
+            let Some(mut verifier) = verifier else { return Ok(None) };
+            let goes_on = verifier.step(&journal).await?;
+            Ok(Some(((verifier.found.clone(), !goes_on), (goes_on.then_some(verifier), journal))))
+        }))
+    }
+}

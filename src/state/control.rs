@@ -1,0 +1,323 @@
+//! Decides what admins do to versions: rollbacks, promotions, pins, freezes, revocations and purges.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use super::upload::surprises;
+use super::{Context, Decision, Edit, State, review};
+use crate::catalog::{Freeze, Hold, OwnSkill, Pin, Place, Revision, Scope, SharedSkill, Source, Verdict, not_found};
+use crate::error::{Error, Reason, Result};
+use crate::skill::{DeskName, Digest, SkillName};
+
+/// A shared skill by its name, or one desk's own.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Target {
+    pub desk: Option<DeskName>,
+    pub name: SkillName,
+}
+
+/// What a purge erases.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Purge {
+    pub target: Target,
+    /// The content digest of each version.
+    pub contents: BTreeSet<Digest>,
+    /// The blobs that nothing else refers to.
+    pub erased: Vec<Digest>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Purges {
+    /// The revision of the last one.
+    pub revision: Revision,
+    /// Each version of a target from before its revision is erased.
+    pub by_target: BTreeMap<Target, Revision>,
+    /// Shared versions, which a scan must not bring back.
+    pub shared_contents: Arc<BTreeSet<Digest>>,
+}
+
+impl Purges {
+    /// Whether what was written of this skill at this revision is erased.
+    pub fn covers(&self, desk: Option<&DeskName>, name: &SkillName, written: Revision) -> bool {
+        !self.by_target.is_empty()
+            && self
+                .by_target
+                .get(&Target { desk: desk.cloned(), name: name.clone() })
+                .is_some_and(|purged| written <= *purged)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Control {
+    /// The uploaded skills that had this name.
+    Rollback {
+        name: SkillName,
+        skills: Vec<Arc<SharedSkill>>,
+    },
+    Promote {
+        desk: DeskName,
+        name: SkillName,
+        replace: bool,
+        expected: Option<Digest>,
+    },
+    Pin {
+        scope: Scope,
+        name: SkillName,
+        pin: Option<Pin>,
+    },
+    Freeze {
+        scope: Scope,
+        frozen: bool,
+    },
+    Revoke {
+        name: SkillName,
+        digest: Option<Digest>,
+    },
+    Reinstate {
+        name: SkillName,
+        digest: Option<Digest>,
+        force: bool,
+    },
+}
+
+impl Control {
+    pub(super) fn action(&self) -> &'static str {
+        match self {
+            Self::Rollback { .. } => "rollback",
+            Self::Promote { .. } => "promote",
+            Self::Pin { pin: Some(_), .. } => "pin",
+            Self::Pin { .. } => "unpin",
+            Self::Freeze { frozen: true, .. } => "freeze",
+            Self::Freeze { .. } => "thaw",
+            Self::Revoke { .. } => "revoke",
+            Self::Reinstate { .. } => "reinstate",
+        }
+    }
+
+    pub(super) fn decide(&self, state: &State) -> Result<Decision> {
+        if let Self::Pin { scope: Scope::Desk(desk), .. } | Self::Freeze { scope: Scope::Desk(desk), .. } = self {
+            state.known(desk)?;
+        }
+        match self {
+            Self::Rollback { name, skills } => Ok(put_uploaded(state, name, skills, Vec::new())),
+            Self::Promote { desk, name, replace, expected } => promote(state, desk, name, *replace, *expected),
+            Self::Pin { scope, name, pin } if state.scope(scope).pins.get(name) == pin.as_ref() => {
+                Ok(Decision::default().warning(pin.is_none().then(|| format!("{scope} has no pin of {name}"))))
+            }
+            Self::Pin { scope, name, pin } => {
+                let is_revoked = pin.as_ref().is_some_and(|pin| state.revoked.covers(&pin.skill.skill));
+                let edit = Edit::Pin { scope: scope.clone(), name: name.clone(), pin: pin.clone() };
+                Ok(Decision::of([edit])
+                    .warning(is_revoked.then(|| format!("that version of {name} is revoked, and stays hidden"))))
+            }
+            Self::Freeze { scope, frozen } => Ok(match (&state.scope(scope).freeze, frozen) {
+                (Some(freeze), true) => Decision::default().warning(Some(format!(
+                    "{scope} stays frozen at revision {}; thaw it first to move on",
+                    freeze.revision
+                ))),
+                (None, false) => Decision::default().warning(Some(format!("{scope} has no freeze of its own"))),
+                _ => {
+                    let freeze =
+                        frozen.then(|| Freeze { revision: state.head.revision, layer: Arc::clone(&state.shared) });
+                    Decision::of([Edit::Freeze { scope: scope.clone(), freeze }])
+                }
+            }),
+            Self::Revoke { name, digest } => Ok(revoke(state, name, *digest)),
+            Self::Reinstate { name, digest, force } => reinstate(state, name, *digest, *force),
+        }
+    }
+}
+
+/// Puts these uploaded skills in place of those that their sources have under the name.
+fn put_uploaded(state: &State, name: &SkillName, skills: &[Arc<SharedSkill>], mut edits: Vec<Edit>) -> Decision {
+    let now = state.shared.candidates(name);
+    for skill in skills.iter().filter(|skill| !now.contains(skill)) {
+        let moved = now.iter().filter(|old| old.place.source == skill.place.source && old.place != skill.place);
+        edits.extend(moved.map(|old| Edit::remove_shared(old)).chain([Edit::put_shared(Arc::clone(skill))]));
+    }
+    Decision { warnings: surprises(&state.with(&edits), &edits), ..Decision::of(edits) }
+}
+
+fn promote(
+    state: &State,
+    desk: &DeskName,
+    name: &SkillName,
+    replace: bool,
+    expected: Option<Digest>,
+) -> Result<Decision> {
+    let skills = &state.desk(desk).own;
+    let OwnSkill { skill, archived } = skills.get(name).ok_or_else(|| not_found(name, skills.keys()))?;
+    let installed = || state.shared.candidates(name).iter().filter(|shared| shared.entry.package.is_none());
+    if *archived {
+        return Err(Error::new(Reason::SkillArchived, format!("{name} is archived; restore it first")));
+    } else if expected.is_some_and(|expected| expected != skill.content_digest) {
+        let message =
+            format!("{name} has changed, and its content digest is now {}; read it again", skill.content_digest);
+        return Err(Error::new(Reason::DigestMismatch, message).with("content_digest", skill.content_digest));
+    } else if let Some(on_disk) = installed().find(|shared| !shared.place.source.is_uploaded()) {
+        return Err(Error::new(
+            Reason::SkillOnDisk,
+            format!("{} would shadow it; use --out to write it as files", on_disk.location()),
+        ));
+    } else if !replace && installed().next().is_some() {
+        return Err(Error::new(
+            Reason::SkillExists,
+            format!("a skill named {name} is installed already; use --replace to replace it"),
+        ));
+    }
+    let shared = SharedSkill::new(Place { source: Source::Uploaded, path: name.to_string() }, None, Arc::clone(skill));
+    let shared = SharedSkill { origin: format!("desk {desk} at revision {}", state.head.revision).into(), ..shared };
+    let archive = Edit::Own {
+        desk: desk.clone(),
+        name: name.clone(),
+        skill: Some(OwnSkill { skill: Arc::clone(skill), archived: true }),
+    };
+    let is_held = state.lineage(&Scope::Desk(desk.clone())).iter().any(|scope| state.scope(scope).freeze.is_some());
+    let decision = put_uploaded(state, name, &[Arc::new(shared)], vec![archive]);
+    let lacks = is_held || state.with(&decision.edits).view(desk).find(name).is_err();
+    Ok(decision.warning(lacks.then(|| format!("desk {desk} does not get the installed {name}; `explain` says why"))))
+}
+
+/// A mistyped name must not pass for a revocation, so one that matches nothing is warned of.
+fn revoke(state: &State, name: &SkillName, digest: Option<Digest>) -> Decision {
+    let own = state.scopes.values().filter_map(|data| Some(data.own.get(name)?.skill.content_digest));
+    let shared = state.shared.candidates(name).iter().chain(state.held_versions(name).map(|(_, shared)| shared));
+    let matches = shared
+        .map(|shared| shared.skill.content_digest)
+        .chain(own)
+        .any(|version| digest.is_none_or(|digest| digest == version));
+    let doubt =
+        (!matches).then(|| format!("no desk has such a version of {name} at present; check the name and the digest"));
+    let is_new = !state.revoked.by_name.get(name).is_some_and(|revoked| revoked.contains(&digest));
+    Decision::of(is_new.then(|| Edit::Revocation { name: name.clone(), digest, revoked: true })).warning(doubt)
+}
+
+fn reinstate(state: &State, name: &SkillName, only: Option<Digest>, force: bool) -> Result<Decision> {
+    let revoked =
+        state.revoked.by_name.get(name).into_iter().flatten().filter(|digest| only.is_none() || **digest == only);
+    let edits =
+        revoked.map(|digest| Edit::Revocation { name: name.clone(), digest: *digest, revoked: false }).collect_vec();
+    if edits.is_empty() {
+        return Err(Error::new(
+            Reason::SkillNotFound,
+            format!("there is no such revocation of {name}; `status` lists them"),
+        ));
+    }
+    let (after, newest) = (state.with(&edits), state.shared.winner(name).map(|shared| shared.skill.content_digest));
+    let returns = |old: &SharedSkill| {
+        Some(old.skill.content_digest) != newest
+            && !old.skill.is_purged()
+            && state.revoked.covers(&old.skill)
+            && !after.revoked.covers(&old.skill)
+    };
+    let holders =
+        state.held_versions(name).filter(|(_, old)| returns(old)).map(|(scope, _)| scope).dedup().take(10).join(", ");
+    if !holders.is_empty() && !force {
+        let message = format!(
+            "a pin or a freeze of {holders} would bring back an older version of {name}; unpin or thaw first, or use --force"
+        );
+        return Err(Error::new(Reason::HeldBack, message));
+    }
+    Ok(Decision::of(edits)
+        .warning((!holders.is_empty()).then(|| format!("an older version of {name} is back for {holders}"))))
+}
+
+/// Removes what is live of the target. Whatever else refers to it is hidden as purged.
+pub(super) fn purge(state: &State, context: &Context<'_>, purge: &Arc<Purge>) -> Decision {
+    let (Target { desk, name }, mut edits) = (&purge.target, Vec::new());
+    for (scope, data) in
+        state.scopes.iter().filter(|(scope, _)| desk.as_ref().is_none_or(|desk| **scope == Scope::Desk(desk.clone())))
+    {
+        edits.extend(data.overlays.get(name).map(|_| Edit::Overlay {
+            scope: scope.clone(),
+            name: name.clone(),
+            overlay: None,
+        }));
+        if let Some(desk) = desk {
+            edits.extend(data.own.get(name).map(|_| Edit::Own { desk: desk.clone(), name: name.clone(), skill: None }));
+            let waiting = data.proposals.values().filter(|proposed| proposed.info.name == *name);
+            edits.extend(waiting.map(|proposed| review::close(&proposed.purged(), Verdict::Rejected, context)));
+        } else {
+            edits.extend(data.pins.get(name).map(|_| Edit::Pin {
+                scope: scope.clone(),
+                name: name.clone(),
+                pin: None,
+            }));
+        }
+    }
+    let shared = state.shared.candidates(name).iter().filter(|_| desk.is_none());
+    edits.extend(shared.clone().map(|shared| Edit::remove_shared(shared)).chain([Edit::Purge(Arc::clone(purge))]));
+    let on_disk = shared.filter(|shared| !shared.place.source.is_uploaded()).map(|shared| {
+        format!("{} is still on disk, and is skipped until it changes; clean it there", shared.location())
+    });
+    let beyond = "backups, exports and the copies that desks have fetched are out of reach; change the secret itself";
+    Decision { warnings: on_disk.chain([beyond.into()]).collect(), ..Decision::of(edits) }
+}
+
+impl State {
+    /// The versions of a shared skill that pins and freezes hold, each with its scope.
+    fn held_versions<'a>(
+        &'a self,
+        name: &'a SkillName,
+    ) -> impl Iterator<Item = (&'a Scope, &'a Arc<SharedSkill>)> + Clone {
+        let held = self.scopes.iter().flat_map(|(scope, data)| {
+            let frozen = data.freeze.as_ref().and_then(|freeze| freeze.layer.winner(name));
+            data.pins.get(name).map(|pin| &pin.skill).into_iter().chain(frozen).map(move |shared| (scope, shared))
+        });
+        held.collect_vec().into_iter()
+    }
+
+    /// Every revocation, freeze and pin that is in force.
+    pub fn holds(&self) -> Vec<Hold> {
+        let hold = |kind: &str, scope: &Scope, name: Option<&SkillName>, detail| Hold {
+            kind: kind.into(),
+            scope: scope.clone(),
+            name: name.cloned(),
+            detail,
+        };
+        let mut holds = Vec::new();
+        for (name, digest) in
+            self.revoked.by_name.iter().flat_map(|(name, all)| all.iter().map(move |digest| (name, digest)))
+        {
+            let which = digest.map_or("every version".into(), |digest| format!("version {digest}"));
+            holds.push(hold("revocation", &Scope::Firm, Some(name), format!("{which} of {name} is revoked")));
+        }
+        for (scope, data) in &self.scopes {
+            holds.extend(
+                data.freeze
+                    .iter()
+                    .map(|freeze| hold("freeze", scope, None, freeze.in_words(&scope.to_string(), &self.shared))),
+            );
+            holds.extend(
+                data.pins
+                    .iter()
+                    .map(|(name, pin)| hold("pin", scope, Some(name), pin.in_words(&scope.to_string(), &self.shared))),
+            );
+        }
+        holds
+    }
+
+    pub(super) fn apply_purge(&mut self, revision: Revision, Purge { target, contents, .. }: &Purge) {
+        let purges = Arc::make_mut(&mut self.purges);
+        purges.revision = purges.revision.max(revision);
+        purges.by_target.insert(target.clone(), revision);
+        if target.desk.is_some() {
+            return;
+        }
+        Arc::make_mut(&mut purges.shared_contents).extend(contents);
+        let frozen =
+            self.scopes.iter().filter(|(_, data)| data.freeze.is_some()).map(|(scope, _)| scope.clone()).collect_vec();
+        for scope in frozen {
+            let Some(Freeze { layer, .. }) =
+                self.scopes.get_mut(&scope).and_then(|data| Arc::make_mut(data).freeze.as_mut())
+            else {
+                continue;
+            };
+            for old in layer.candidates(&target.name).to_vec() {
+                Arc::make_mut(layer).insert(Arc::new(old.purged()));
+            }
+        }
+    }
+}

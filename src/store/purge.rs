@@ -1,0 +1,122 @@
+//! Works out which blobs are one skill's alone, and erases them.
+//!
+//! A purge's record, which lists them, is durable before any is erased. Nothing else is written
+//! until they all are, so after a crash it is enough to look at the last record.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use itertools::Itertools;
+
+use super::pb::row::Thing;
+use super::row_codec::references;
+use super::{Journal, blob_codec, control_codec, decode, digest_from, pb};
+use crate::catalog::{Revision, Scope, Touch};
+use crate::error::Result;
+use crate::skill::Digest;
+use crate::state::{Purge, Target};
+
+const RECORDS_AT_ONCE: usize = 1024;
+
+/// Who refers to which blobs, as far as the log has been read.
+#[derive(Debug)]
+pub(crate) struct Census {
+    target: Target,
+    read: Revision,
+    contents: BTreeSet<Digest>,
+    /// The target's blobs, each with its file's path if it is a file.
+    ours: BTreeMap<Digest, Option<String>>,
+    others: HashSet<Digest>,
+}
+
+impl Census {
+    pub fn new(target: Target) -> Self {
+        Self { target, read: Revision(0), contents: BTreeSet::new(), ours: BTreeMap::new(), others: HashSet::new() }
+    }
+
+    fn owns(&self, Touch { kind, name, scope, .. }: &Touch) -> bool {
+        name.as_ref() == Some(&self.target.name)
+            && match &self.target.desk {
+                Some(desk) => {
+                    *scope == Some(Scope::Desk(desk.clone())) && ["own", "proposal", "overlay"].contains(&kind.as_str())
+                }
+                None => ["shared", "pin", "overlay"].contains(&kind.as_str()),
+            }
+    }
+
+    /// Reads on to `head`. Most of the log is read beside the writer, and only the rest by it.
+    pub async fn read_to(&mut self, journal: &Journal, head: Revision) -> Result<()> {
+        while self.read < head {
+            let (most, mut skills) = (((head.0 - self.read.0) as usize).min(RECORDS_AT_ONCE), Vec::new());
+            let records = journal.store.records(Revision(self.read.0 + 1), most).await?;
+            self.read.0 += most as u64;
+            for bytes in records {
+                let (record, mut all_ours) = (decode::<pb::Record>(&bytes)?, true);
+                for row in &record.rows {
+                    let touch = control_codec::touch(row)?;
+                    let is_ours = self.owns(&touch);
+                    all_ours &= is_ours;
+                    self.contents.extend(touch.content_digest.filter(|_| is_ours));
+                    for (digest, is_skill) in references(row) {
+                        skills.extend((self.add(digest, None, is_ours) && is_skill).then_some((digest, is_ours)));
+                    }
+                }
+                self.add(digest_from(&record.reason)?, None, all_ours);
+            }
+            for some in skills.chunks(RECORDS_AT_ONCE) {
+                let blobs = journal.blobs(some.iter().map(|(digest, _)| *digest).collect()).await?;
+                for (bytes, is_ours) in some.iter().filter_map(|(digest, is_ours)| Some((blobs.get(digest)?, *is_ours)))
+                {
+                    blob_codec::parts(bytes)?
+                        .into_iter()
+                        .for_each(|(digest, path)| _ = self.add(digest, Some(path), is_ours));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether it is new.
+    fn add(&mut self, digest: Digest, path: Option<String>, is_ours: bool) -> bool {
+        if is_ours { self.ours.insert(digest, path).is_none() } else { self.others.insert(digest) }
+    }
+
+    /// The purge, unless the target never was, and a warning about the files that stay.
+    /// `reason` is the purge's own, which its record will refer to.
+    pub fn purge(&mut self, reason: &str) -> Option<(Purge, Option<String>)> {
+        self.others.insert(Digest::of(reason));
+        let (kept, erased): (Vec<_>, Vec<_>) = self.ours.iter().partition(|(digest, _)| self.others.contains(digest));
+        let kept = kept.into_iter().filter_map(|(_, path)| path.as_deref()).sorted().dedup().take(50).join(", ");
+        let warning = (!kept.is_empty())
+            .then(|| format!("another skill has the same bytes, so these are kept: {kept}; purge that one too"));
+        let purge = Purge {
+            target: self.target.clone(),
+            contents: self.contents.clone(),
+            erased: erased.into_iter().map(|(digest, _)| *digest).collect(),
+        };
+        (!self.contents.is_empty()).then_some((purge, warning))
+    }
+}
+
+impl Journal {
+    /// Erases what the last record says to, if it is a purge. It does no harm to do that twice.
+    pub async fn finish_purge(&self, head: Revision) -> Result<()> {
+        let Some(bytes) = self.store.records(head, 1).await?.pop() else { return Ok(()) };
+        for row in decode::<pb::Record>(&bytes)?.rows {
+            if let Some(Thing::Purge(purge)) = row.thing {
+                self.store.erase(control_codec::decode_purge(&purge)?.erased).await?;
+                self.forget();
+            }
+        }
+        Ok(())
+    }
+
+    /// Erases the blobs that nothing refers to, such as those of an install that was refused. A
+    /// leaked secret may be among them. The census must have read the whole log.
+    pub async fn erase_strays(&self, census: &Census) -> Result<()> {
+        let in_side_tables = self.side_blobs().await?;
+        let is_wanted = |digest: &Digest| {
+            census.others.contains(digest) || census.ours.contains_key(digest) || in_side_tables.contains(digest)
+        };
+        self.store.erase(self.store.digests().await?.into_iter().filter(|digest| !is_wanted(digest)).collect()).await
+    }
+}

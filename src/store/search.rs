@@ -1,0 +1,151 @@
+//! Finding changes in the log without reading all of it.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::journal::time_of;
+use super::key::{self, Index};
+use super::pb::row::Thing;
+use super::row_codec::{Decoder, PURGED, wanted};
+use super::{Journal, control_codec, damaged, decode, digest_from, pb};
+use crate::catalog::{LogEntry, LogQuery, Proposed, Revision, Scope};
+use crate::error::Result;
+use crate::skill::DeskName;
+use crate::state::State;
+
+impl Journal {
+    async fn record(&self, revision: Revision) -> Result<pb::Record> {
+        let record: Option<pb::Record> =
+            self.store.records(revision, 1).await?.pop().map(|bytes| decode(&bytes)).transpose()?;
+        record
+            .filter(|record| record.revision == revision.0)
+            .ok_or_else(|| damaged(format!("its log lacks revision {revision}")))
+    }
+
+    /// The last revision that was made at or before a time. Records' times never fall.
+    pub async fn revision_at(&self, now: &State, time: Timestamp) -> Result<Revision> {
+        let (mut low, mut high) = (0, now.head.revision.0);
+        while low < high {
+            let middle = low.midpoint(high + 1);
+            (low, high) = if time_of(&self.record(Revision(middle)).await?)? <= time {
+                (middle, high)
+            } else {
+                (low, middle - 1)
+            };
+        }
+        Ok(Revision(low))
+    }
+
+    /// One revision with all that it touched.
+    pub async fn entry(&self, revision: Revision) -> Result<LogEntry> {
+        let record = self.record(revision).await?;
+        let reason = self.blobs(vec![digest_from(&record.reason)?]).await?.into_values().next();
+        Ok(LogEntry {
+            revision,
+            time: time_of(&record)?,
+            touched: record.rows.iter().map(control_codec::touch).collect::<Result<_>>()?,
+            actor: record.actor,
+            action: record.action,
+            reason: reason.map_or(PURGED.into(), |bytes| String::from_utf8_lossy(&bytes).into()),
+            offered: None,
+            commits: record.commits.into_iter().map(|commit| commit.id).collect(),
+        })
+    }
+
+    /// Up to `most` of the revisions in a range that may match, newest first. The narrowest filter
+    /// chooses them, and the caller applies the rest.
+    pub async fn candidates(
+        &self,
+        query: &LogQuery,
+        range: RangeInclusive<Revision>,
+        most: usize,
+    ) -> Result<Vec<Revision>> {
+        let prefixes = match (&query.desk, &query.skill, &query.actor) {
+            (None, None, None) => {
+                return Ok((range.start().0..=range.end().0).rev().take(most).map(Revision).collect());
+            }
+            (None, Some(name), _) => {
+                key::shared_name(name).into_iter().chain([key::index(Index::Name, name.as_str())]).collect()
+            }
+            (_, None, Some(actor)) => vec![key::index(Index::Actor, actor)],
+            (Some(desk), name, _) => {
+                let own = Scope::Desk(desk.clone());
+                let mut prefixes = vec![
+                    key::scope(&Scope::Firm),
+                    key::GROUPS.into(),
+                    key::SHARED_MARK.into(),
+                    key::REVOCATIONS.into(),
+                ];
+                match name {
+                    None => prefixes.extend([key::scope(&own), key::index(Index::Desk, desk.as_str())]),
+                    Some(name) => prefixes.extend(
+                        key::scoped_name(&own, name)
+                            .into_iter()
+                            .chain(key::rules(&own))
+                            .chain([key::index(Index::DeskAndName, &format!("{desk}/{name}"))]),
+                    ),
+                }
+                prefixes
+            }
+        };
+        self.store.revisions(prefixes, range, most).await
+    }
+
+    /// Like [`Self::candidates`], for the things that have the name itself, in these scopes.
+    pub async fn named(
+        &self,
+        name: &crate::skill::SkillName,
+        scopes: &[Scope],
+        range: RangeInclusive<Revision>,
+        most: usize,
+    ) -> Result<Vec<Revision>> {
+        let mut prefixes = Vec::from(key::shared_name(name));
+        prefixes.push(key::index(Index::DeskAndName, &format!("/{name}")));
+        for scope in scopes {
+            prefixes.extend(key::scoped_name(scope, name));
+            if let Scope::Desk(desk) = scope {
+                prefixes.push(key::index(Index::DeskAndName, &format!("{desk}/{name}")));
+            }
+        }
+        self.store.revisions(prefixes, range, most).await
+    }
+
+    async fn proposals_in(&self, now: &State, revision: Revision) -> Result<Vec<Arc<Proposed>>> {
+        let rows =
+            self.record(revision).await?.rows.into_iter().filter(|row| matches!(row.thing, Some(Thing::Proposal(_))));
+        let rows: Vec<_> = rows.collect();
+        let blobs = self.blobs(rows.iter().flat_map(wanted).collect()).await?;
+        let decoder = Decoder { blobs: &blobs, purges: &now.purges, written: revision };
+        let proposals =
+            rows.into_iter().filter_map(|row| if let Thing::Proposal(row) = row.thing? { Some(row) } else { None });
+        proposals.map(|row| decoder.proposal(row)).collect()
+    }
+
+    /// A proposal as it stands, if that revision made one.
+    pub async fn proposal(&self, now: &State, id: u64) -> Result<Option<Arc<Proposed>>> {
+        if !(1..=now.head.revision.0).contains(&id) {
+            return Ok(None);
+        }
+        let decided = self
+            .store
+            .revisions(vec![key::index(Index::Verdict, &id.to_string())], Revision(id)..=now.head.revision, 1)
+            .await?;
+        let proposals = self.proposals_in(now, decided.first().copied().unwrap_or(Revision(id))).await?;
+        Ok(proposals.into_iter().find(|proposed| proposed.info.id == id))
+    }
+
+    /// A desk's proposals as its last `most` changes to them left each, newest first.
+    pub async fn proposals_of(&self, now: &State, desk: &DeskName, most: usize) -> Result<Vec<Arc<Proposed>>> {
+        let mut all = Vec::new();
+        for revision in self
+            .store
+            .revisions(vec![key::proposals(&Scope::Desk(desk.clone()))], Revision(1)..=now.head.revision, most)
+            .await?
+        {
+            all.extend(self.proposals_in(now, revision).await?);
+        }
+        Ok(itertools::Itertools::unique_by(all.into_iter(), |proposed| proposed.info.id).collect())
+    }
+}
