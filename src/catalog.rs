@@ -79,6 +79,8 @@ pub(crate) struct View {
     /// The newest layer, or that of the narrowest freeze.
     pub shared: Arc<SharedLayer>,
     pub revoked: Arc<Revocations>,
+    /// Lets what is left of a purged version stand for it, to tell what a desk was offered then.
+    pub shows_purged: bool,
     pub firm: Arc<ScopeData>,
     pub group: Option<Arc<ScopeData>>,
     pub desk: Arc<ScopeData>,
@@ -116,6 +118,7 @@ impl View {
         View {
             shared: Arc::clone(&self.shared),
             revoked: Arc::clone(&now.revoked),
+            shows_purged: false,
             firm: ruled(&self.firm, &now.firm),
             group: Some(ruled(&self.group.clone().unwrap_or_default(), now.scopes()[1])),
             desk: ruled(&self.desk, &now.desk),

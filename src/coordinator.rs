@@ -113,7 +113,10 @@ impl Coordinator {
     pub async fn purge(&self, write: Write) -> Result<Written> {
         let (state, mut census) = (self.state_for(&write.actor, write.command.act())?, None);
         if let Command::Purge(target) = &write.command {
-            census.insert(Box::new(Census::new(target.clone()))).read_to(&self.journal, state.head.revision).await?;
+            census
+                .insert(Box::new(Census::new(target.clone(), Arc::clone(&state.purges))))
+                .read_to(&self.journal, state.head.revision)
+                .await?;
         }
         self.submit(write, census).await
     }

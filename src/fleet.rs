@@ -31,6 +31,8 @@ pub(crate) struct Fleet {
     linger: Duration,
     ack_retention: Duration,
     roll: Mutex<Roll>,
+    /// Held for the whole of a save, so that saves land in order and those who wait share one.
+    saving: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -68,7 +70,7 @@ impl Fleet {
             }
             roll.members.insert(key, Member { info, stream: None });
         }
-        Ok(Arc::new(Self { journal, linger, ack_retention, roll: Mutex::new(roll) }))
+        Ok(Arc::new(Self { journal, linger, ack_retention, roll: Mutex::new(roll), saving: Default::default() }))
     }
 
     /// Registers a stream. The receiver ends when a newer stream takes its place.
@@ -166,6 +168,11 @@ impl Fleet {
 
     /// Forgets those that dropped off long ago, and stores what has changed.
     pub async fn save(&self) -> Result<()> {
+        let _saving = self.saving.lock().await;
+        self.save_now().await
+    }
+
+    async fn save_now(&self) -> Result<()> {
         let (dirty, changed, gone, acks) = {
             let mut roll = self.roll.lock();
             let Roll { members, dirty, acks, .. } = &mut *roll;
@@ -190,6 +197,19 @@ fn ago(duration: Duration) -> Timestamp {
 }
 
 impl Membership {
+    /// Stores the subscriber before it is sent anything, so that a revocation waits for it even after a crash.
+    pub async fn register(&self) {
+        let (fleet, key) = (Arc::clone(&self.fleet), self.key.clone());
+        // A task of its own: a save that is dropped half way would lose what it had taken.
+        let saved = tokio::spawn(async move {
+            let _saving = fleet.saving.lock().await;
+            let is_unsaved = fleet.roll.lock().dirty.contains(&key);
+            if is_unsaved { fleet.save_now().await } else { Ok(()) }
+        });
+        // A store that takes no writes still serves watches, and the next save tries again.
+        let _ = saved.await;
+    }
+
     fn update(&self, change: impl FnOnce(&mut Roll)) {
         let mut roll = self.fleet.roll.lock();
         let stream = roll.members.get(&self.key).and_then(|member| member.stream.as_ref());

@@ -101,7 +101,7 @@ impl State {
         let freeze =
             [Some(&desk), group.as_ref(), Some(&firm)].into_iter().flatten().find_map(|scope| scope.freeze.as_ref());
         let shared = Arc::clone(freeze.map_or(&self.shared, |freeze| &freeze.layer));
-        View { shared, revoked: Arc::clone(&self.revoked), firm, group, desk }
+        View { shared, revoked: Arc::clone(&self.revoked), shows_purged: false, firm, group, desk }
     }
 
     /// Whether a group has any settings, overlays or desks.

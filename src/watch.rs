@@ -169,6 +169,9 @@ impl<'a> Session<'a> {
         let Watches { coordinator, gate, heartbeat, .. } = self.watches;
         let mut wakeup = coordinator.wakeup(self.desk.clone());
         let expiry = coordinator.expiry(&self.actor);
+        if let Some(membership) = &self.membership {
+            Box::pin(membership.register()).await;
+        }
         let permit = gate.acquire().await.map_err(|_| stopping())?;
         // What is boxed here is large and short-lived, and an idle stream should not pay for it.
         let (mut held, kind) = Box::pin(self.starting_point(cursor)).await?;

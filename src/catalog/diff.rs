@@ -31,6 +31,9 @@ pub(crate) fn changes<'a>(old: &'a View, new: &'a View) -> impl Iterator<Item = 
 
 /// The only names that can resolve differently, or `None` if any can.
 fn suspects<'a>(old: &'a View, new: &'a View) -> Option<BTreeSet<&'a SkillName>> {
+    if old.shows_purged != new.shows_purged {
+        return None;
+    }
     let mut names = BTreeSet::new();
     for (before, after) in old.scopes().into_iter().zip(new.scopes()).filter(|(a, b)| !std::ptr::eq(*a, *b)) {
         if before.settings != after.settings {

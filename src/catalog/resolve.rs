@@ -99,7 +99,7 @@ impl View {
 
     /// What hides a skill, its dependencies aside, if anything does.
     pub(super) fn ruling(&self, winner: Winner<'_>) -> Option<(HiddenReason, String)> {
-        if winner.skill.is_purged() {
+        if winner.skill.is_purged() && !self.shows_purged {
             Some((
                 HiddenReason::Purged,
                 format!("it was purged; its content digest was {}", winner.skill.content_digest),

@@ -78,7 +78,10 @@ impl Incident {
                 let admin = common.client()?.admin();
                 let written = admin.revoke(&name, digest, why).await?;
                 let Some(patience) = wait else { return output::written(&written, common.json) };
-                output::tell(&format!("{name} is revoked at revision {}; waiting for confirmations", written.revision));
+                output::tell(&format!(
+                    "{name} is revoked as of revision {}; waiting for confirmations",
+                    written.revision
+                ));
                 let tally = admin
                     .confirmations(written.revision, patience, |one| output::tell(&format!("confirmed: {}", who(&one))))
                     .await?;

@@ -73,7 +73,7 @@ fn print_table(page: &LogPage) -> Done {
             output::time(one.time),
             one.subscriber.clone(),
             "confirmed".into(),
-            "in use by this subscriber".into(),
+            "this subscriber applied the revision".into(),
             String::new(),
         ]
     };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::{Stream, stream};
 
 use super::Coordinator;
-use crate::catalog::{DeskEffect, LogEntry, LogPage, LogQuery, Revision, Scope, Touch, Verification};
+use crate::catalog::{DeskEffect, LogEntry, LogPage, LogQuery, Revision, Scope, Touch, Verification, View};
 use crate::error::{Error, Result};
 use crate::skill::{DeskName, Digest};
 use crate::state::{Act, Actor, State, effect};
@@ -109,7 +109,7 @@ impl Coordinator {
             entry.touched.retain(|touch| is_named(touch.name.as_ref()));
             return Ok(!entry.touched.is_empty());
         };
-        let mut offered = self.offered(state, desk, entry.revision).await?;
+        let mut offered = self.offered(state, desk, entry).await?;
         for names in [&mut offered.gained, &mut offered.lost, &mut offered.changed] {
             names.retain(|name| is_named(Some(name)));
         }
@@ -128,9 +128,14 @@ impl Coordinator {
         Ok(is_listed)
     }
 
-    async fn offered(&self, state: &State, desk: &DeskName, revision: Revision) -> Result<DeskEffect> {
-        let before = self.journal.view_at(state, desk, Revision(revision.0 - 1)).await?;
-        let after = self.journal.view_at(state, desk, revision).await?;
+    async fn offered(
+        &self,
+        state: &State,
+        desk: &DeskName,
+        LogEntry { revision, action, .. }: &LogEntry,
+    ) -> Result<DeskEffect> {
+        let before = View { shows_purged: true, ..self.journal.view_at(state, desk, Revision(revision.0 - 1)).await? };
+        let after = View { shows_purged: action != "purge", ..self.journal.view_at(state, desk, *revision).await? };
         Ok(effect(Some(before), Some(after), None)
             .map_or_else(DeskEffect::default, |effect| DeskEffect { desk: Some(desk.clone()), ..effect }))
     }

@@ -97,11 +97,11 @@ impl Coordinator {
 
     /// One of a desk's own skills as written, however it stands in the catalog.
     pub fn own(&self, actor: &Actor, desk: &DeskName, name: &SkillName) -> Result<(Arc<Entry>, Arc<Skill>)> {
-        let view = self.state_for(actor, Act::ReadOwn(desk))?.view(desk);
-        let found = view.own_entry(name).zip(view.desk.own.get(name));
-        found
-            .map(|(own, stored)| (own.entry, Arc::clone(&stored.skill)))
-            .ok_or_else(|| not_found(name, view.desk.own.keys()))
+        let state = self.state_for(actor, Act::ReadOwn(desk))?;
+        let view = state.view(desk);
+        let (own, stored) =
+            view.own_entry(name).zip(view.desk.own.get(name)).ok_or_else(|| not_found(name, view.desk.own.keys()))?;
+        Ok((own.entry, self.disclose(&state, actor, &stored.skill)?))
     }
 
     pub async fn load(&self, entry: Arc<Entry>, skill: &Skill) -> Result<LoadedSkill> {

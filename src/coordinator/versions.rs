@@ -46,7 +46,7 @@ impl Coordinator {
     }
 
     /// A revoked version's bytes are for admins and auditors alone.
-    fn disclose(&self, state: &State, actor: &Actor, skill: &Arc<Skill>) -> Result<Arc<Skill>> {
+    pub(super) fn disclose(&self, state: &State, actor: &Actor, skill: &Arc<Skill>) -> Result<Arc<Skill>> {
         if state.revoked.covers(skill) && state.permit(actor, jiff::Timestamp::now(), Act::ReadEverything).is_err() {
             return Err(Error::new(
                 Reason::SkillHidden,

@@ -73,7 +73,10 @@ impl Allowance {
         let next = (*paid_until).max(now) + Duration::from_secs(1) / rate;
         match next.duration_since(now).checked_sub(Duration::from_secs(1)).filter(|wait| !wait.is_zero()) {
             Some(wait) => Err(refusal(format!("{rate} writes a second"), wait)),
-            None => Ok(*paid_until = next),
+            None => {
+                *paid_until = next;
+                Ok(())
+            }
         }
     }
 }

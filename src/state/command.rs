@@ -97,7 +97,10 @@ impl Command {
             Self::Own(command) => matches!(command.write, OwnWrite::Rollback(_)),
             other => matches!(
                 other,
-                Self::Upload(_) | Self::Scan { .. } | Self::Control(Control::Rollback { .. } | Control::Pin { .. })
+                Self::Purge(_)
+                    | Self::Upload(_)
+                    | Self::Scan { .. }
+                    | Self::Control(Control::Rollback { .. } | Control::Pin { .. })
             ),
         }
     }

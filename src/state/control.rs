@@ -24,6 +24,8 @@ pub(crate) struct Purge {
     pub target: Target,
     /// The content digest of each version.
     pub contents: BTreeSet<Digest>,
+    /// Those of them that a root still had.
+    pub on_disk: BTreeSet<Digest>,
     /// The blobs that nothing else refers to.
     pub erased: Vec<Digest>,
 }
@@ -34,7 +36,7 @@ pub(crate) struct Purges {
     pub revision: Revision,
     /// Each version of a target from before its revision is erased.
     pub by_target: BTreeMap<Target, Revision>,
-    /// Shared versions, which a scan must not bring back.
+    /// The versions that were left in roots, which a scan must not bring back.
     pub shared_contents: Arc<BTreeSet<Digest>>,
 }
 
@@ -248,7 +250,12 @@ pub(super) fn purge(state: &State, context: &Context<'_>, purge: &Arc<Purge>) ->
         }
     }
     let shared = state.shared.candidates(name).iter().filter(|_| desk.is_none());
-    edits.extend(shared.clone().map(|shared| Edit::remove_shared(shared)).chain([Edit::Purge(Arc::clone(purge))]));
+    // This row takes the place of any earlier purge's, whose file may be there still.
+    let earlier = purge.contents.intersection(&state.purges.shared_contents).copied().filter(|_| desk.is_none());
+    let in_roots =
+        shared.clone().filter(|shared| !shared.place.source.is_uploaded()).map(|shared| shared.skill.content_digest);
+    let recorded = Purge { on_disk: in_roots.chain(earlier).collect(), ..Purge::clone(purge) };
+    edits.extend(shared.clone().map(|shared| Edit::remove_shared(shared)).chain([Edit::Purge(Arc::new(recorded))]));
     let on_disk = shared.filter(|shared| !shared.place.source.is_uploaded()).map(|shared| {
         format!("{} is still on disk, and is skipped until it changes; clean it there", shared.location())
     });
@@ -299,14 +306,14 @@ impl State {
         holds
     }
 
-    pub(super) fn apply_purge(&mut self, revision: Revision, Purge { target, contents, .. }: &Purge) {
+    pub(super) fn apply_purge(&mut self, revision: Revision, Purge { target, on_disk, .. }: &Purge) {
         let purges = Arc::make_mut(&mut self.purges);
         purges.revision = purges.revision.max(revision);
         purges.by_target.insert(target.clone(), revision);
         if target.desk.is_some() {
             return;
         }
-        Arc::make_mut(&mut purges.shared_contents).extend(contents);
+        Arc::make_mut(&mut purges.shared_contents).extend(on_disk);
         let frozen =
             self.scopes.iter().filter(|(_, data)| data.freeze.is_some()).map(|(scope, _)| scope.clone()).collect_vec();
         for scope in frozen {

@@ -44,11 +44,12 @@ pub(super) fn encode_proposal(
     }
 }
 
-pub(super) fn encode_purge(Purge { target, contents, erased }: &Purge) -> pb::PurgeRow {
+pub(super) fn encode_purge(Purge { target, contents, on_disk, erased }: &Purge) -> pb::PurgeRow {
     pb::PurgeRow {
         desk: target.desk.as_ref().map(ToString::to_string),
         name: target.name.to_string(),
         content_digests: contents.iter().map(|digest| digest.0.into()).collect(),
+        on_disk: on_disk.iter().map(|digest| digest.0.into()).collect(),
         erased: erased.iter().map(|digest| digest.0.into()).collect(),
     }
 }
@@ -57,6 +58,7 @@ pub(super) fn decode_purge(row: &pb::PurgeRow) -> Result<Purge> {
     Ok(Purge {
         target: Target { desk: row.desk.as_deref().map(parse).transpose()?, name: SkillName::trusted(&row.name) },
         contents: row.content_digests.iter().map(|digest| digest_from(digest)).collect::<Result<_>>()?,
+        on_disk: row.on_disk.iter().map(|digest| digest_from(digest)).collect::<Result<_>>()?,
         erased: row.erased.iter().map(|digest| digest_from(digest)).collect::<Result<_>>()?,
     })
 }

@@ -4,6 +4,7 @@
 //! until they all are, so after a crash it is enough to look at the last record.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
 
 use itertools::Itertools;
 
@@ -13,34 +14,61 @@ use super::{Journal, blob_codec, control_codec, decode, digest_from, pb};
 use crate::catalog::{Revision, Scope, Touch};
 use crate::error::Result;
 use crate::skill::Digest;
-use crate::state::{Purge, Target};
+use crate::state::{Purge, Purges, Target};
 
 const RECORDS_AT_ONCE: usize = 1024;
+
+/// Whose a row is, to a purge. For a record with several, the first of these counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Claim {
+    Ours,
+    /// An earlier purge's. It keeps no bytes from being erased, or two skills with the same would each keep the other's.
+    Spent,
+    Others,
+}
 
 /// Who refers to which blobs, as far as the log has been read.
 #[derive(Debug)]
 pub(crate) struct Census {
     target: Target,
+    earlier: Arc<Purges>,
     read: Revision,
     contents: BTreeSet<Digest>,
     /// The target's blobs, each with its file's path if it is a file.
     ours: BTreeMap<Digest, Option<String>>,
+    spent: HashSet<Digest>,
     others: HashSet<Digest>,
 }
 
 impl Census {
-    pub fn new(target: Target) -> Self {
-        Self { target, read: Revision(0), contents: BTreeSet::new(), ours: BTreeMap::new(), others: HashSet::new() }
+    pub fn new(target: Target, earlier: Arc<Purges>) -> Self {
+        Self {
+            target,
+            earlier,
+            read: Revision(0),
+            contents: BTreeSet::new(),
+            ours: BTreeMap::new(),
+            spent: HashSet::new(),
+            others: HashSet::new(),
+        }
     }
 
-    fn owns(&self, Touch { kind, name, scope, .. }: &Touch) -> bool {
-        name.as_ref() == Some(&self.target.name)
-            && match &self.target.desk {
-                Some(desk) => {
-                    *scope == Some(Scope::Desk(desk.clone())) && ["own", "proposal", "overlay"].contains(&kind.as_str())
-                }
-                None => ["shared", "pin", "overlay"].contains(&kind.as_str()),
-            }
+    fn claim(&self, Touch { kind, name, scope, .. }: &Touch, written: Revision) -> Claim {
+        let desk = if let Some(Scope::Desk(desk)) = scope { Some(desk) } else { None };
+        // An overlay goes with the desk's own skill of its name, and with the shared one.
+        let owners = match kind.as_str() {
+            "own" | "proposal" => [desk, desk],
+            "shared" | "pin" => [None, None],
+            "overlay" => [None, desk],
+            // Its reason may quote what leaked.
+            "revocation" => [None, self.target.desk.as_ref()],
+            _ => return Claim::Others,
+        };
+        match name {
+            Some(name) if *name == self.target.name && owners.contains(&self.target.desk.as_ref()) => Claim::Ours,
+            Some(name) if owners.iter().any(|owner| self.earlier.covers(*owner, name, written)) => Claim::Spent,
+            _ => Claim::Others,
+        }
     }
 
     /// Reads on to `head`. Most of the log is read beside the writer, and only the rest by it.
@@ -50,25 +78,29 @@ impl Census {
             let records = journal.store.records(Revision(self.read.0 + 1), most).await?;
             self.read.0 += most as u64;
             for bytes in records {
-                let (record, mut all_ours) = (decode::<pb::Record>(&bytes)?, true);
+                let (record, mut of_reason) = (decode::<pb::Record>(&bytes)?, Claim::Others);
                 for row in &record.rows {
                     let touch = control_codec::touch(row)?;
-                    let is_ours = self.owns(&touch);
-                    all_ours &= is_ours;
-                    self.contents.extend(touch.content_digest.filter(|_| is_ours));
+                    let claim = self.claim(&touch, Revision(record.revision));
+                    of_reason = of_reason.min(claim);
+                    self.contents
+                        .extend(touch.content_digest.filter(|_| claim == Claim::Ours && touch.kind != "revocation"));
                     for (digest, is_skill) in references(row) {
-                        skills.extend((self.add(digest, None, is_ours) && is_skill).then_some((digest, is_ours)));
+                        skills.extend((self.add(digest, None, claim) && is_skill).then_some((digest, claim)));
                     }
                 }
-                self.add(digest_from(&record.reason)?, None, all_ours);
+                self.add(
+                    digest_from(&record.reason)?,
+                    None,
+                    if record.action == "purge" { Claim::Others } else { of_reason },
+                );
             }
             for some in skills.chunks(RECORDS_AT_ONCE) {
                 let blobs = journal.blobs(some.iter().map(|(digest, _)| *digest).collect()).await?;
-                for (bytes, is_ours) in some.iter().filter_map(|(digest, is_ours)| Some((blobs.get(digest)?, *is_ours)))
-                {
+                for (bytes, claim) in some.iter().filter_map(|(digest, claim)| Some((blobs.get(digest)?, *claim))) {
                     blob_codec::parts(bytes)?
                         .into_iter()
-                        .for_each(|(digest, path)| _ = self.add(digest, Some(path), is_ours));
+                        .for_each(|(digest, path)| _ = self.add(digest, Some(path), claim));
                 }
             }
         }
@@ -76,8 +108,12 @@ impl Census {
     }
 
     /// Whether it is new.
-    fn add(&mut self, digest: Digest, path: Option<String>, is_ours: bool) -> bool {
-        if is_ours { self.ours.insert(digest, path).is_none() } else { self.others.insert(digest) }
+    fn add(&mut self, digest: Digest, path: Option<String>, claim: Claim) -> bool {
+        match claim {
+            Claim::Ours => self.ours.insert(digest, path).is_none(),
+            Claim::Spent => self.spent.insert(digest),
+            Claim::Others => self.others.insert(digest),
+        }
     }
 
     /// The purge, unless the target never was, and a warning about the files that stay.
@@ -87,10 +123,11 @@ impl Census {
         let (kept, erased): (Vec<_>, Vec<_>) = self.ours.iter().partition(|(digest, _)| self.others.contains(digest));
         let kept = kept.into_iter().filter_map(|(_, path)| path.as_deref()).sorted().dedup().take(50).join(", ");
         let warning = (!kept.is_empty())
-            .then(|| format!("another skill has the same bytes, so these are kept: {kept}; purge that one too"));
+            .then(|| format!("another skill has the same bytes, so these are kept: {kept}; purge that one too (`history` finds a promoted copy)"));
         let purge = Purge {
             target: self.target.clone(),
             contents: self.contents.clone(),
+            on_disk: BTreeSet::new(),
             erased: erased.into_iter().map(|(digest, _)| *digest).collect(),
         };
         (!self.contents.is_empty()).then_some((purge, warning))
@@ -115,7 +152,10 @@ impl Journal {
     pub async fn erase_strays(&self, census: &Census) -> Result<()> {
         let in_side_tables = self.side_blobs().await?;
         let is_wanted = |digest: &Digest| {
-            census.others.contains(digest) || census.ours.contains_key(digest) || in_side_tables.contains(digest)
+            census.others.contains(digest)
+                || census.spent.contains(digest)
+                || census.ours.contains_key(digest)
+                || in_side_tables.contains(digest)
         };
         self.store.erase(self.store.digests().await?.into_iter().filter(|digest| !is_wanted(digest)).collect()).await
     }

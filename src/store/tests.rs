@@ -185,7 +185,8 @@ async fn durable_a_purge_that_was_cut_short_is_finished_at_the_next_start() {
     rig.write(create("fx", "leak", "swordfish")).await.unwrap();
     rig.write(create("fx", "other", "Kept.")).await.unwrap();
     let target = Target { desk: Some("fx".parse().unwrap()), name: "leak".parse().unwrap() };
-    let (mut census, mut pending) = (Census::new(target.clone()), Pending::on(State::clone(&rig.coordinator.state())));
+    let (mut census, mut pending) =
+        (Census::new(target.clone(), Default::default()), Pending::on(State::clone(&rig.coordinator.state())));
     let journal = std::sync::Arc::clone(&rig.journal);
     rig.close().await;
     census.read_to(&journal, Revision(2)).await.unwrap();

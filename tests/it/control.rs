@@ -200,3 +200,15 @@ fn promotion_is_one_revision_or_a_folder() {
     );
     assert_eq!(firm.json("show roll --desk rates")["content_digest"], digest);
 }
+
+#[test]
+fn a_subscriber_that_joined_just_before_a_crash_is_waited_for_and_a_desk_cannot_read_its_revoked_skill() {
+    let mut firm = Firm::guarded(&[], &[]);
+    firm.ok(CREATE);
+    let mut watch = firm.spawn("watch --desk fx --id new");
+    watch.lines().next().unwrap();
+    drop(watch);
+    firm.serve(&["--admin-token-file", "token"]);
+    firm.fails(1, "revoke roll --wait=100ms", "new of desk fx");
+    firm.fails(1, &format!("agent show roll --desk fx --token {}", firm.issue("desk --desk fx")), "is revoked");
+}

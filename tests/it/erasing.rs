@@ -169,3 +169,26 @@ fn a_noted_head_is_found_in_its_own_log_and_in_no_other() {
     firm.serve(&["--data", "another"]);
     firm.fails(1, &noted, "not the one that it was noted from");
 }
+
+#[test]
+fn a_promoted_skill_is_erased_once_both_copies_are_purged_and_the_audit_still_says_what_was_offered() {
+    let mut firm = Firm::serving(&["clean"]);
+    create(&firm, "fx", "roll", "swordfish-1");
+    firm.ok("promote roll --desk fx --reason swordfish-2");
+    firm.ok("revoke roll --reason swordfish-3");
+    assert!(firm.json("purge roll --yes")["warnings"].to_string().contains("SKILL.md"));
+    firm.ok("purge roll --desk fx --yes");
+    firm.serve(&[]);
+    assert!(!holds(&firm.path("data"), "swordfish"));
+    let audit = firm.ok("audit --desk rates");
+    assert!(audit.contains("offered: +roll") && audit.contains("offered: -roll"), "{audit}");
+
+    // Going back to a version from before the leak is a cure.
+    put_skill(firm.installed(), "clean", "swordfish-4");
+    firm.ok("rescan");
+    firm.ok("purge clean --yes");
+    put_skill(firm.installed(), "clean", "A skill.");
+    firm.ok("rescan");
+    assert_eq!((firm.names("fx"), holds(&firm.path("data"), "swordfish")), (vec!["clean".into()], false));
+    firm.ok("audit --verify");
+}
