@@ -11,7 +11,7 @@ use tokio::time::{sleep, sleep_until};
 use super::{Coordinator, Stager, Write, stopping};
 use crate::catalog::{Revision, Written};
 use crate::error::Result;
-use crate::skill::{DeskName, SkillName, code};
+use crate::skill::{DeskName, SkillName, SkipReason, code};
 use crate::state::{Actor, Command, abridged};
 use crate::workspace::{Events, Hints, Plan, Roots, RootsReport, Scan, Scanner, plan};
 
@@ -56,6 +56,8 @@ pub(crate) struct Importer {
     hints: Arc<Hints>,
     rescans: mpsc::Receiver<Rescan>,
     scan_interval: Duration,
+    /// Whether the last scan read everything, and was stored.
+    settled: bool,
 }
 
 impl Importer {
@@ -70,7 +72,8 @@ impl Importer {
         let (asker, rescans) = mpsc::channel(16);
         coordinator.rescans.get_or_init(|| asker);
         let hints = Arc::clone(&eyes.events.hints);
-        let mut importer = Self { coordinator, eyes: Some(eyes), hints, rescans, scan_interval: config.scan_interval };
+        let mut importer =
+            Self { coordinator, eyes: Some(eyes), hints, rescans, scan_interval: config.scan_interval, settled: false };
         let is_empty = importer.coordinator.state().head.revision == Revision(0);
         let imported = async {
             let (scan, plan) = importer.look(true, false).await?;
@@ -99,6 +102,18 @@ impl Importer {
             let full = Instant::now() >= next_full;
             let due = full || self.hints.last().is_some();
             if !due && self.with_eyes(|eyes| eyes.events.roots_moved(&eyes.scanner)).await != Ok(true) {
+                continue;
+            }
+            // The periodic scan seldom finds anything, and most of its cost is in what follows the listing.
+            let purged = self.coordinator.state().purges.revision;
+            if full
+                && self.settled
+                && self.hints.last().is_none()
+                && self.with_eyes(move |eyes| eyes.purged == purged && eyes.events.nothing_changed(&eyes.scanner)).await
+                    == Ok(true)
+            {
+                Arc::make_mut(&mut self.coordinator.roots.write()).scanned = Some(jiff::Timestamp::now());
+                next_full = Instant::now() + self.scan_interval;
                 continue;
             }
             let imported = async {
@@ -148,6 +163,7 @@ impl Importer {
 
     /// Scans until the roots hold still, or patience runs out.
     async fn look(&mut self, full: bool, accept_removals: bool) -> Result<(Scan, Plan)> {
+        self.settled = false;
         let deadline = Instant::now() + PATIENCE;
         let mut seen_gone = None::<BTreeSet<_>>;
         loop {
@@ -210,6 +226,9 @@ impl Importer {
         let command = Command::Scan { edits, commits: scan.commits };
         let written =
             self.coordinator.write(Write { actor, reason, request: None, command, prepared: based_on }).await?;
+        // A file that could not be read may be readable next time, with no change to its listing.
+        self.settled =
+            scan.failed.is_empty() && !scan.skipped.iter().any(|skipped| skipped.skip.reason == SkipReason::Unreadable);
         if changed > 0 {
             tracing::info!(revision = %written.revision, changed, skills = scan.found.len(), "imported the roots");
         }

@@ -9,8 +9,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use crate::skill::limits::FOLDER_DEPTH;
+use crate::skill::path::is_ignored;
+
 /// File times can be this coarse, so a file this new can change again and keep its stamp.
 const TIME_GRAIN: Duration = Duration::from_secs(2);
+
+/// Below this many, a second thread costs more than it saves.
+const MANY_FOLDERS: usize = 256;
 
 /// Reports changes to the folders that it is told of.
 pub(super) trait Watcher: Send {
@@ -27,7 +33,7 @@ pub(super) struct Stamp {
     pub version: u64,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     Folder,
     File(Stamp),
@@ -68,28 +74,42 @@ impl Disk {
         known.used = self.scan;
         // The watch comes first. Each file is then in the listing or in an event, even in a new folder.
         known.watched = known.watched || self.watcher.as_mut().is_some_and(|watcher| watcher.watch(folder));
-        let now = SystemTime::now();
-        let mut entries = Vec::new();
-        for entry in fs::read_dir(folder)? {
-            let entry = entry?;
-            let kind = match entry.file_type()? {
-                kind if kind.is_dir() => Kind::Folder,
-                kind if kind.is_symlink() => Kind::Link,
-                kind if kind.is_file() => match entry.metadata() {
-                    Ok(metadata) => {
-                        let named = !self.named.is_empty() && self.named.contains(&entry.path());
-                        Kind::File(stamp(&metadata, now, named, self.scan))
-                    }
-                    Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                    Err(error) => return Err(error),
-                },
-                _ => Kind::Special,
-            };
-            entries.push((entry.file_name(), kind));
-        }
-        entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        let entries = read_folder(folder, &self.named, self.scan)?;
         (known.listing, known.fresh) = (entries.into(), true);
         Ok(Arc::clone(&known.listing))
+    }
+
+    /// Lists these folders and all below them on two threads, ahead of a walk that will ask for them.
+    /// Where folders are watched it does nothing, since each watch must come before its listing.
+    pub fn list_ahead(&mut self, folders: Vec<PathBuf>) {
+        let is_listed = |folder: &PathBuf| self.folders.get(folder.as_os_str()).is_some_and(|known| known.fresh);
+        if self.watcher.is_some() || folders.len() < MANY_FOLDERS || folders.first().is_some_and(is_listed) {
+            return;
+        }
+        let (named, scan) = (&self.named, self.scan);
+        let list_all = |tops: &[PathBuf]| {
+            let (mut waiting, mut listed): (Vec<_>, Vec<_>) =
+                (tops.iter().map(|top| (top.clone(), 0)).collect(), Vec::new());
+            while let Some((folder, depth)) = waiting.pop() {
+                // The walk will meet the error itself, and report it.
+                let Ok(entries) = read_folder(&folder, named, scan) else { continue };
+                let below = entries.iter().filter(|(name, kind)| {
+                    *kind == Kind::Folder && depth < FOLDER_DEPTH && name.to_str().is_some_and(|name| !is_ignored(name))
+                });
+                waiting.extend(below.map(|(name, _)| (folder.join(name), depth + 1)));
+                listed.push((
+                    folder.into_os_string(),
+                    Known { listing: entries.into(), fresh: true, watched: false, used: scan },
+                ));
+            }
+            listed
+        };
+        let (first, second) = folders.split_at(folders.len() / 2);
+        let halves = std::thread::scope(|scope| {
+            let other = std::thread::Builder::new().spawn_scoped(scope, || list_all(first));
+            [list_all(second), other.ok().and_then(|other| other.join().ok()).unwrap_or_default()]
+        });
+        self.folders.extend(halves.into_iter().flatten());
     }
 
     /// Makes the next scan list every folder again.
@@ -135,10 +155,46 @@ impl Disk {
         self.named.insert(path);
     }
 
+    /// Whether every folder lists just as it did, so that a scan would find nothing new. A listing
+    /// does not say where a link leads, so with any link in it the answer is no.
+    pub fn is_unchanged(&self) -> bool {
+        let is_same = |(folder, known): (&OsString, &Known)| {
+            let has_link = known.listing.iter().any(|(_, kind)| *kind == Kind::Link);
+            known.fresh
+                && !has_link
+                && read_folder(folder.as_ref(), &self.named, self.scan).is_ok_and(|now| now[..] == known.listing[..])
+        };
+        self.folders.iter().all(is_same)
+    }
+
     /// How many readable folders only a periodic scan will notice changes in.
     pub fn unwatched(&self) -> usize {
         self.folders.values().filter(|known| known.fresh && !known.watched).count()
     }
+}
+
+fn read_folder(folder: &Path, named: &HashSet<PathBuf>, scan: u64) -> io::Result<Vec<(OsString, Kind)>> {
+    let now = SystemTime::now();
+    let mut entries = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let kind = match entry.file_type()? {
+            kind if kind.is_dir() => Kind::Folder,
+            kind if kind.is_symlink() => Kind::Link,
+            kind if kind.is_file() => match entry.metadata() {
+                Ok(metadata) => {
+                    let named = !named.is_empty() && named.contains(&entry.path());
+                    Kind::File(stamp(&metadata, now, named, scan))
+                }
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                Err(error) => return Err(error),
+            },
+            _ => Kind::Special,
+        };
+        entries.push((entry.file_name(), kind));
+    }
+    entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    Ok(entries)
 }
 
 fn stamp(metadata: &Metadata, now: SystemTime, named: bool, scan: u64) -> Stamp {

@@ -116,6 +116,11 @@ impl Events {
         self.anchors.as_ref() != Some(&anchors(&scanner.roots))
     }
 
+    /// Whether the roots are just as the last scan found them, going by the disk and not by events.
+    pub fn nothing_changed(&self, scanner: &Scanner) -> bool {
+        !self.roots_moved(scanner) && self.unwatched(scanner) == 0 && scanner.disk.is_unchanged()
+    }
+
     /// Hands the scanner all that has been reported. Call it before each scan.
     pub fn brief(&mut self, scanner: &mut Scanner) {
         let reported = std::mem::take(&mut *self.hints.reported.lock());

@@ -1,7 +1,7 @@
 //! Walks a root: which folders are skills, which files are each one's, and which links may be followed.
 
 use std::collections::{HashSet, VecDeque};
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -158,7 +158,7 @@ impl<'a> Walker<'a> {
     }
 
     fn child(&mut self, folder: &Path, name: &OsStr, kind: Kind) -> Option<Child> {
-        let text = name.to_string_lossy();
+        let text = name.to_str().map_or_else(|| name.to_string_lossy(), Into::into);
         if path::is_ignored(&text) {
             return None;
         }
@@ -204,12 +204,12 @@ impl<'a> Walker<'a> {
     ///
     /// A folder in `seen` is passed over, and links wait their turn until no plain folder is left,
     /// so a folder that can be reached twice is found once, by its own path.
-    pub fn sites(&mut self, start: &Path, path: &str, name: &str, seen: &mut HashSet<PathBuf>) -> Vec<Site> {
+    pub fn sites(&mut self, start: &Path, path: &str, name: &str, seen: &mut HashSet<OsString>) -> Vec<Site> {
         let mut sites = Vec::new();
         let mut plain = VecDeque::from([(start.to_owned(), path.to_owned(), 0, false)]);
         let mut linked = VecDeque::new();
         while let Some((real, path, depth, mut in_skill)) = plain.pop_front().or_else(|| linked.pop_front()) {
-            if !seen.insert(real.clone()) {
+            if !seen.insert(real.clone().into_os_string()) {
                 continue;
             }
             let children =
@@ -231,6 +231,12 @@ impl<'a> Walker<'a> {
                     self.gather(&real, depth, &children).map(|files| Files { folder: Some(name.into()), ..files });
                 sites.push(Site { path: path.clone(), manifests, files, opaque: false });
                 in_skill = true;
+            }
+            if depth == 0 {
+                let plain_folder = |child: &Child| {
+                    if let Target::Folder { real, linked: false } = &child.target { Some(real.clone()) } else { None }
+                };
+                self.disk.list_ahead(children.iter().filter_map(plain_folder).collect());
             }
             for Child { name, target } in children {
                 let is_flat = depth == 0 && is_flat_toml(&name);
@@ -295,7 +301,9 @@ impl<'a> Walker<'a> {
             }
             let unlisted = |error| Fault::unreadable(format!("{}: {}", quoted(&path), cannot_list(error)));
             let children = self.children(&real).map_err(unlisted)?;
-            if seen.insert(real) && !children.iter().any(|child| path::manifest_name(&child.name).is_some()) {
+            if seen.insert(real.into_os_string())
+                && !children.iter().any(|child| path::manifest_name(&child.name).is_some())
+            {
                 take(&path, depth, &children, &mut waiting)?;
             }
         }

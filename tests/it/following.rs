@@ -246,3 +246,19 @@ fn a_folder_that_is_spelled_another_way_leaves_no_held_copies_behind() {
     firm.serve(&[]);
     assert!(firm.ok("explain s2 --desk fx").contains("its removal is held"));
 }
+
+#[tokio::test]
+async fn the_periodic_scan_finds_a_change_to_roots_that_had_long_been_still() {
+    let mut firm = Firm::new();
+    fill(firm.installed(), 300, "D");
+    firm.serve(&["--no-events", "--scan-interval", "100ms"]);
+    let (_subscription, mut updates) = follow(&firm).await;
+    // Until its files are two seconds old, each scan reads them again whatever their times say.
+    let still = jiff::Timestamp::now() + std::time::Duration::from_secs(3);
+    until("a later scan", async || {
+        firm.client().admin().status().await.unwrap().scanned.filter(|scanned| *scanned > still)
+    })
+    .await;
+    put_skill(firm.installed(), "s299", "E");
+    assert_eq!(summary(&next(&mut updates).await), "+s299");
+}
