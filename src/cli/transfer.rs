@@ -140,7 +140,7 @@ impl Remove {
 #[command(after_help = "The scope is for OpenJarvis overlay files that are under no desk's folder.\n\n\
                         Examples:\n  skilldesk import old-workspace\n  skilldesk import learning/skills --desk fx")]
 pub(super) struct Import {
-    /// An export, a folder with desks/<desk>/skills/agent/, or one with <skill>/optimized.toml
+    /// An export, a folder with desks/DESK/skills/agent/, or one with SKILL/optimized.toml
     #[arg(value_name = "DIR")]
     folder: PathBuf,
     /// Replaces what the store has, where the two differ
