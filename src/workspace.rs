@@ -21,6 +21,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 pub use check::check;
+pub(crate) use check::check_with;
 pub(crate) use desks::{ARCHIVE, DESKS, OWN_SKILLS, desk_folders, not_imported, subfolders};
 #[cfg(feature = "server")]
 pub(crate) use events::{Events, Hints};
@@ -29,7 +30,7 @@ pub(crate) use load::{create_file, read_file};
 pub(crate) use plan::{Plan, RootsReport, plan};
 #[cfg(feature = "server")]
 pub(crate) use removal::{delete_package, delete_skill};
-pub(crate) use scanner::{Scanner, unreadable};
+pub(crate) use scanner::{Keep, Scanner, unreadable};
 
 use crate::catalog::{Package, Place, SharedSkill, Source};
 use crate::error::{Error, Result};

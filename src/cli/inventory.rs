@@ -1,5 +1,6 @@
 //! `check`, `inventory`, `locate` and `rescan`: what is in the folders, and what went wrong there.
 
+use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Args};
@@ -11,7 +12,7 @@ use crate::catalog::{Inventory, InventorySkill, Standing, not_found};
 use crate::flags::Flag;
 use crate::skill::path::manifest_name;
 use crate::skill::{SkillName, Skip, Warning};
-use crate::workspace::{Roots, check};
+use crate::workspace::{Keep, Roots, Scanner, check, check_with};
 
 /// Reads skills as a server would, and reports each problem with its file and line. It needs no server
 #[derive(Args)]
@@ -47,7 +48,8 @@ impl Check {
         let installed = self.folders.into_iter().map(folder_of).collect();
         let roots = Roots { workspace: self.workspace, installed, allow_links: self.allow_links, ..Roots::default() };
         // The process is about to end, and freeing ten thousand skills one by one takes a while.
-        report(&std::mem::ManuallyDrop::new(check(&roots)?), self.json, self.strict)
+        let mut scanner = ManuallyDrop::new(Scanner::new(roots, if self.json { Keep::All } else { Keep::Flags }));
+        report(&ManuallyDrop::new(check_with(&mut scanner)?), self.json, self.strict)
     }
 }
 

@@ -12,7 +12,7 @@ use crate::wire::pb::part::Part;
 use crate::wire::pb::skill_start::Owner;
 use crate::wire::{file_parts, pb};
 use crate::workspace::{
-    ARCHIVE, DESKS, Found, OWN_SKILLS, Roots, Scanner, desk_folders, read_file, subfolders, unreadable,
+    ARCHIVE, DESKS, Found, Keep, OWN_SKILLS, Roots, Scanner, desk_folders, read_file, subfolders, unreadable,
 };
 
 /// Where an export keeps what is not a desk's. It is not `shared/`, so that importing a whole
@@ -93,7 +93,7 @@ impl Bundle {
                     archived,
                 )?;
             }
-            let all = Scanner::new(Roots::default().installed(&folder), false).scan_all()?.found;
+            let all = Scanner::new(Roots::default().installed(&folder), Keep::Nothing).scan_all()?.found;
             for found in all.iter().filter(|found| !Path::new(&found.shared.place.path).starts_with(OWN_SKILLS)) {
                 let detail =
                     format!("{} is not imported: a desk's skills must be in its {OWN_SKILLS}/ folder", found.location);
@@ -160,7 +160,7 @@ impl Bundle {
     }
 
     fn add(&mut self, roots: Roots, owner: impl Fn(&Found) -> Option<Owner>, archived: bool) -> Result<()> {
-        let scan = Scanner::new(roots, true).scan_all()?;
+        let scan = Scanner::new(roots, Keep::All).scan_all()?;
         self.skipped.extend(scan.skipped.into_iter().map(|skipped| skipped.skip));
         self.warnings.extend(scan.warnings);
         for found in scan.found {

@@ -16,7 +16,7 @@ use crate::catalog::{
 };
 use crate::error::{Error, Reason, Result};
 use crate::skill::{Digest, Draft, Host, Skill, SkillName};
-use crate::workspace::{Found, Roots, Scan, Scanner, read_file};
+use crate::workspace::{Found, Keep, Roots, Scan, Scanner, read_file};
 
 /// One desk's skills with no coordinator. The tiers, lists and overlays are the same, and the
 /// folders are read afresh at each call.
@@ -65,7 +65,7 @@ impl Default for Local {
 impl Local {
     /// Reads installed skills and packages from these folders. One that is missing is an error at each call.
     pub fn new(roots: Roots) -> Self {
-        let shared = Arc::new(Mutex::new(Scanner::new(roots, true)));
+        let shared = Arc::new(Mutex::new(Scanner::new(roots, Keep::All)));
         Self { shared, agent: None, in_code: Arc::default(), scope: ScopeData::default(), host: Arc::new(SystemHost) }
     }
 
@@ -73,7 +73,7 @@ impl Local {
     pub fn agent_folder(mut self, folder: impl Into<PathBuf>) -> Self {
         let folder = folder.into();
         self.agent =
-            Some((folder.clone(), Arc::new(Mutex::new(Scanner::new(Roots::default().installed(folder), true)))));
+            Some((folder.clone(), Arc::new(Mutex::new(Scanner::new(Roots::default().installed(folder), Keep::All)))));
         self
     }
 

@@ -13,7 +13,7 @@ use crate::catalog::{Revision, Written};
 use crate::error::Result;
 use crate::skill::{DeskName, SkillName, SkipReason, code};
 use crate::state::{Actor, Command, abridged};
-use crate::workspace::{Events, Hints, Plan, Roots, RootsReport, Scan, Scanner, plan};
+use crate::workspace::{Events, Hints, Keep, Plan, Roots, RootsReport, Scan, Scanner, plan};
 
 /// A scan waits for events to pause this long.
 const QUIET: Duration = Duration::from_millis(40);
@@ -64,7 +64,7 @@ impl Importer {
     /// Imports the roots once. On an empty store, a root that cannot be read is an error.
     pub async fn start(coordinator: Arc<Coordinator>, config: ImporterConfig) -> Result<Self> {
         let eyes = Eyes {
-            scanner: Scanner::new(config.roots, false),
+            scanner: Scanner::new(config.roots, Keep::Nothing),
             events: Events::new(config.use_events),
             desk_skills: None,
             purged: Revision(0),

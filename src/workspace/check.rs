@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{Found, Roots, Scan, Scanner, not_imported};
+use super::{Found, Keep, Roots, Scan, Scanner, not_imported};
 use crate::catalog::{Inventory, InventorySkill, SharedLayer, Source};
 use crate::error::Result;
 use crate::skill::{Warning, code};
@@ -14,10 +14,11 @@ use crate::skill::{Warning, code};
 /// Between the [`Roots::installed`] folders the first wins, and a later skill of the same name is
 /// skipped. A folder that is missing is an error.
 pub fn check(roots: &Roots) -> Result<Inventory> {
-    let mut scanner = Scanner::new(roots.clone(), true);
-    let mut scan = scanner.scan_all()?;
-    // Its listings take as long to free as the rest of this takes to do.
-    let _ = std::thread::Builder::new().spawn(move || drop(scanner));
+    check_with(&mut Scanner::new(roots.clone(), Keep::All))
+}
+
+pub(crate) fn check_with(scanner: &mut Scanner) -> Result<Inventory> {
+    let (mut scan, roots) = (scanner.scan_all()?, &scanner.roots);
     scan.merge_folders();
     let mut inventory = scan.inventory(SharedLayer::default());
     inventory.warnings.extend(not_imported(roots, roots.desk_skills().len()));

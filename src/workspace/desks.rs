@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::{Roots, Scanner, unreadable};
+use super::{Keep, Roots, Scanner, unreadable};
 use crate::error::Result;
 use crate::skill::{DeskName, SkillName, Warning, code, normalise};
 
@@ -35,7 +35,8 @@ impl Roots {
     pub(crate) fn desk_skills(&self) -> Vec<(Option<DeskName>, SkillName)> {
         let mut skills = Vec::new();
         for (desk, folder) in self.workspace.iter().flat_map(|workspace| desk_folders(workspace)).flatten() {
-            let Ok(scan) = Scanner::new(Roots::default().installed(folder.join(OWN_SKILLS)), false).scan_all() else {
+            let Ok(scan) = Scanner::new(Roots::default().installed(folder.join(OWN_SKILLS)), Keep::Nothing).scan_all()
+            else {
                 continue;
             };
             let unread = scan.skipped.iter().map(|skipped| SkillName::trusted(&normalise(skipped.place.folder())));

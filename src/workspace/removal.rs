@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use itertools::Itertools;
 
-use super::{ARCHIVE, Roots, Scan, Scanner};
+use super::{ARCHIVE, Keep, Roots, Scan, Scanner};
 use crate::catalog::{Place, Source, not_found};
 use crate::error::{Error, Reason, Result, quoted};
 use crate::skill::path::manifest_name;
@@ -15,7 +15,7 @@ use crate::skill::{SkillName, Skip, SkipReason, normalise};
 type Deleted<'a> = dyn FnMut(&Path) + 'a;
 
 fn scan(workspace: &Path) -> Result<Scan> {
-    Scanner::new(Roots::default().workspace(workspace), false).scan_all()
+    Scanner::new(Roots::default().workspace(workspace), Keep::Nothing).scan_all()
 }
 
 /// Deletes every skill of this name, or else those in folders of this name, even if they do not load.

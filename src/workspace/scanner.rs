@@ -20,13 +20,21 @@ use crate::skill::{Digest, Fault, Reading, SkipReason, Warning, code};
 /// How often a scan starts again because a link moved under it, before it gives up.
 const ATTEMPTS: usize = 8;
 
+/// How much of its [`Detail`] each skill keeps.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Keep {
+    Nothing,
+    /// All but its instructions and its header, which are most of the memory.
+    Flags,
+    All,
+}
+
 pub(crate) struct Scanner {
     pub roots: Roots,
     pub(super) disk: Disk,
     /// The content digests of versions that were purged, whose bytes must not reach the sink again.
     pub banned: Arc<BTreeSet<Digest>>,
-    /// Whether each skill keeps its [`Detail`].
-    detailed: bool,
+    keep: Keep,
     /// What the last scan read at each place, and the signature of the files that it read.
     known: HashMap<Place, (u64, Found)>,
 }
@@ -49,8 +57,8 @@ impl Root {
 }
 
 impl Scanner {
-    pub fn new(roots: Roots, detailed: bool) -> Self {
-        Self { roots, disk: Disk::default(), banned: Arc::default(), detailed, known: HashMap::new() }
+    pub fn new(roots: Roots, keep: Keep) -> Self {
+        Self { roots, disk: Disk::default(), banned: Arc::default(), keep, known: HashMap::new() }
     }
 
     /// Makes the next scan list every folder again, as it must when no events have been followed.
@@ -72,7 +80,7 @@ impl Scanner {
             survey.all(&self.roots);
             let Survey { walker, mut scan, roots } = survey;
             let mut known = HashMap::with_capacity(self.known.len());
-            let reader = Reader { detailed: self.detailed, before: &self.known, banned: &self.banned };
+            let reader = Reader { keep: self.keep, before: &self.known, banned: &self.banned };
             let read = roots.into_iter().try_for_each(|root| reader.root(root, &mut scan, &mut known, sink));
             let swapped = walker.saw_a_swap();
             self.disk.end_scan();
@@ -262,7 +270,7 @@ impl Survey<'_> {
 
 /// The second half of a scan: reading the sites.
 struct Reader<'a> {
-    detailed: bool,
+    keep: Keep,
     before: &'a HashMap<Place, (u64, Found)>,
     banned: &'a BTreeSet<Digest>,
 }
@@ -294,7 +302,7 @@ impl Reader<'_> {
         }
         load_all(
             &stale.iter().map(|(_, files, _)| *files).collect::<Vec<_>>(),
-            self.detailed,
+            self.keep != Keep::Nothing,
             |index, loaded, blobs| {
                 let (site, files, signature) = stale[index];
                 match loaded {
@@ -332,10 +340,11 @@ impl Reader<'_> {
         Reading { skill, body, frontmatter }: Reading,
         flags: Vec<Flag>,
     ) -> Found {
-        let detail = self.detailed.then(|| {
+        let detail = (self.keep != Keep::Nothing).then(|| {
+            let (body, frontmatter) = (self.keep == Keep::All).then_some((body.bytes, frontmatter)).unwrap_or_default();
             let sorted = itertools::Itertools::sorted_by_key(files.files.iter(), |(path, ..)| path);
             let paths = sorted.map(|(_, real, _)| real.clone()).collect();
-            Arc::new(Detail { folder: files.folder.clone(), body: body.bytes, frontmatter, paths, flags })
+            Arc::new(Detail { folder: files.folder.clone(), body, frontmatter, paths, flags })
         });
         let place = Place { source: root.source.clone(), path: site.path.clone() };
         let shared = SharedSkill::new(place, root.package.as_deref(), Arc::new(skill));
