@@ -50,7 +50,10 @@ async fn main() {
         query.actor = actor.map(String::from);
         query
     };
-    assert_eq!(time("history", admin.history(&query(true, true, None))).await.unwrap().entries.len(), 100);
+    assert_eq!(
+        time("history", admin.history(&query(true, true, None))).await.unwrap().entries.len() as u64,
+        100.min(changes / DESKS)
+    );
     time("list --at a revision", desk.as_of(Moment::Revision(Revision(changes / 2))).catalog()).await.unwrap();
     time("list --at a time", desk.as_of(Moment::Time(middle)).catalog()).await.unwrap();
     for (what, query) in [

@@ -8,31 +8,26 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use crate::skill::Blob;
+use bytes::Bytes;
+
+use crate::skill::{Blob, Digest};
 
 const MAGIC: &[u8] = b"skilldesk pack 1\n";
 /// The length of a pack that has no frames.
 pub(super) const EMPTY: u64 = MAGIC.len() as u64;
+/// A frame's digest and length.
+const HEADER: usize = 40;
 /// Smaller frames are gathered into one write.
 const GATHER: usize = 256 << 10;
 
 /// Where a blob's bytes are.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Span {
-    offset: u64,
-    length: u64,
+    pub offset: u64,
+    pub length: u64,
 }
 
 impl Span {
-    pub fn to_bytes(self) -> Vec<u8> {
-        [self.offset.to_be_bytes(), self.length.to_be_bytes()].concat()
-    }
-
-    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        let (offset, length) = bytes.split_first_chunk()?;
-        Some(Self { offset: u64::from_be_bytes(*offset), length: u64::from_be_bytes(length.try_into().ok()?) })
-    }
-
     pub fn end(self) -> u64 {
         self.offset.saturating_add(self.length)
     }
@@ -89,9 +84,11 @@ impl Pack {
         self.0.sync_data()
     }
 
-    pub fn read(&self, span: Span) -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0; span.length as usize];
-        self.0.read_exact_at(&mut bytes, span.offset)?;
-        Ok(bytes)
+    /// A frame's bytes, or `None` if they are not those of the digest before them.
+    pub fn read(&self, span: Span) -> io::Result<Option<Blob>> {
+        let mut frame = vec![0; HEADER + span.length as usize];
+        self.0.read_exact_at(&mut frame, span.offset.saturating_sub(HEADER as u64))?;
+        let frame = Bytes::from(frame);
+        Ok(Some(Blob::new(frame.slice(HEADER..))).filter(|blob| frame[..size_of::<Digest>()] == blob.digest.0))
     }
 }

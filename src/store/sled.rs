@@ -1,9 +1,11 @@
-//! The embedded engine: sled for keys and small values, and a pack beside it for the rest.
+//! The embedded engine: an index in sled for keys and small values, and a pack beside it for the rest.
 //!
 //! The pack is always synced before sled is told of it, so sled never points at bytes that a power
 //! cut could lose. Lock order: `tail`, then `index`.
 
+mod block;
 mod folder;
+mod index;
 
 use std::collections::{BTreeSet, HashSet};
 use std::ops::{Range, RangeInclusive};
@@ -14,7 +16,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 
-use self::folder::{Folder, Index};
+use self::block::{put_number, take_number};
+use self::folder::Folder;
+use self::index::{Index, Writes};
 use super::pack::{self, Pack, Span};
 use super::{Appended, Batch, Row, SideRow, SideWrite, Store, Table, damaged, digest_from, unavailable};
 use crate::catalog::Revision;
@@ -22,18 +26,18 @@ use crate::error::Result;
 use crate::skill::{Blob, Digest};
 use crate::state::Position;
 
-// One tree, with a prefix for each kind of key.
+// The first byte of each kind of key.
 const LOG: u8 = b'l';
 const ROWS: u8 = b'h';
 const BLOBS: u8 = b'b';
-/// Like `BLOBS`, for long values. They hold no free text, and are never erased.
-const LONG: u8 = b'o';
 const SIDE: u8 = b't';
-const PACK_END: &[u8] = b"p";
+/// Holds the head's revision and the pack's length.
+const TAIL: &[u8] = b"p";
 
-/// sled puts a page of over 128 KiB in a file that it never syncs, and a page holds up to 17
-/// values. So a longer value goes to the pack, and its digest takes its place.
-const INLINE_BYTES: usize = 2 << 10;
+/// A longer record or row goes to the pack, since sled takes as long to open as it has bytes.
+const INLINE_BYTES: usize = 16;
+/// Side rows are dropped in time, and the pack gives nothing back, so they stay out of it if they can.
+const INLINE_SIDE_BYTES: usize = 2 << 10;
 const INLINE: u8 = 0;
 const IN_PACK: u8 = 1;
 
@@ -68,6 +72,12 @@ impl SledStore {
         tokio::task::spawn_blocking(open).await.map_err(unavailable)?
     }
 
+    /// Takes a record out of the index, as no call can.
+    #[cfg(test)]
+    pub fn lose(&self, revision: Revision) -> Result<()> {
+        self.0.with_index(|index| index.write([(log_key(revision), None)].into()))
+    }
+
     async fn run<T: Send + 'static>(&self, work: impl FnOnce(&Engine) -> Result<T> + Send + 'static) -> Result<T> {
         let engine = Arc::clone(&self.0);
         tokio::task::spawn_blocking(move || work(&engine)).await.map_err(unavailable)?
@@ -83,15 +93,27 @@ fn row_key(thing: &[u8], revision: Revision) -> Vec<u8> {
     key(ROWS, &[thing, &(!revision.0).to_be_bytes()])
 }
 
-fn number(bytes: &[u8]) -> Result<u64> {
-    bytes.try_into().map(u64::from_be_bytes).map_err(|_| damaged("a number is not 8 bytes long"))
+fn log_key(revision: Revision) -> Vec<u8> {
+    key(LOG, &[&revision.0.to_be_bytes()])
 }
 
-fn span_of(index: &Index, kind: u8, digest: &Digest) -> Result<Option<Span>> {
-    let entry = index.db.get(key(kind, &[&digest.0])).map_err(unavailable)?;
-    entry
-        .map(|entry| Span::from_bytes(&entry).ok_or_else(|| damaged("an entry of the pack's index is cut short")))
-        .transpose()
+/// The first key past all that have this prefix.
+fn past(prefix: &[u8]) -> Vec<u8> {
+    let kept = prefix.iter().rposition(|byte| *byte != u8::MAX).unwrap_or_default();
+    [&prefix[..kept], &[prefix[kept].saturating_add(1)]].concat()
+}
+
+fn two_numbers(mut bytes: Vec<u8>, numbers: [u64; 2]) -> Vec<u8> {
+    numbers.into_iter().for_each(|number| put_number(&mut bytes, number as usize));
+    bytes
+}
+
+fn span_from(mut bytes: &[u8]) -> Result<Span> {
+    Ok(Span { offset: take_number(&mut bytes)? as u64, length: take_number(&mut bytes)? as u64 })
+}
+
+fn span_of(index: &Index, digest: &Digest) -> Result<Option<Span>> {
+    index.get(&key(BLOBS, &[&digest.0]))?.as_deref().map(span_from).transpose()
 }
 
 /// A row's thing and revision, from its key.
@@ -109,16 +131,16 @@ fn revisions(
 ) -> Result<Vec<Revision>> {
     let mut newest = BTreeSet::new();
     for prefix in prefixes.iter().map(|prefix| key(ROWS, &[prefix])) {
-        let mut keys = index.db.range(prefix.as_slice()..).keys();
-        while let Some(found) = keys.next().transpose().map_err(unavailable)?.filter(|found| found.starts_with(&prefix))
-        {
+        let from = |key| index.scan(key, past(&prefix));
+        let mut keys = from(prefix.clone());
+        while let Some((found, _)) = keys.next().transpose()? {
             let (thing, revision) = split_row_key(&found)?;
             if revision > *range.end() {
-                keys = index.db.range(row_key(thing, *range.end())..).keys();
+                keys = from(row_key(thing, *range.end()));
             } else if revision < *range.start()
                 || (newest.len() >= most && newest.first().is_none_or(|oldest| revision < *oldest))
             {
-                keys = index.db.range(row_key(thing, Revision(0))..).keys();
+                keys = from(row_key(thing, Revision(0)));
             } else if newest.insert(revision) && newest.len() > most {
                 newest.pop_first();
             }
@@ -133,13 +155,13 @@ impl Engine {
         let mut slot = self.tail.lock();
         let tail = slot.take().ok_or_else(|| unavailable("a write failed, and it has not been reopened yet"))?;
         self.with_index(|index| {
-            let (mut spans, mut removals) = (Vec::new(), sled::Batch::default());
+            let (mut spans, mut removals) = (Vec::new(), Writes::new());
             for digest in digests {
-                spans.extend(span_of(index, BLOBS, digest)?);
-                removals.remove(key(BLOBS, &[&digest.0]));
+                spans.extend(span_of(index, digest)?);
+                removals.insert(key(BLOBS, &[&digest.0]), None);
             }
             self.pack.blank(&spans).map_err(unavailable)?;
-            index.db.apply_batch(removals).and_then(|()| index.sync()).map_err(unavailable)
+            index.write(removals)
         })?;
         *slot = Some(tail);
         Ok(())
@@ -151,16 +173,17 @@ impl Engine {
 
     fn read_tail(&self) -> Result<Tail> {
         self.with_index(|index| {
-            let pack_end = index.db.get(PACK_END).map_err(unavailable)?.map_or(Ok(pack::EMPTY), |end| number(&end))?;
+            let stored = index.get(TAIL)?.unwrap_or_else(|| two_numbers(Vec::new(), [0, pack::EMPTY]));
+            let mut stored = stored.as_slice();
+            let (revision, pack_end) = (Revision(take_number(&mut stored)? as u64), take_number(&mut stored)? as u64);
             if self.pack.len().map_err(unavailable)? < pack_end {
                 return Err(damaged("its pack is shorter than its index says; bring it back from a backup"));
             }
             self.pack.cut(pack_end).map_err(unavailable)?;
-            let head = match index.db.scan_prefix([LOG]).next_back().transpose().map_err(unavailable)? {
-                Some((key, value)) => {
-                    Position { revision: Revision(number(&key[1..])?), hash: Digest::of(self.value(index, &value)?) }
-                }
-                None => Position::default(),
+            let head = match index.get(&log_key(revision))? {
+                Some(value) => Position { revision, hash: Digest::of(self.value(&log_key(revision), &value)?) },
+                None if revision == Revision(0) => Position::default(),
+                None => return Err(damaged(format!("revision {revision} is missing"))),
             };
             Ok(Tail { head, pack_end })
         })
@@ -171,25 +194,29 @@ impl Engine {
         self.folder.probe().map_err(unavailable)?;
         let mut index = self.index.write();
         *index = None;
-        *index = Some(self.folder.open_index().map_err(unavailable)?);
+        *index = Some(self.folder.open_index()?);
         drop(index);
         self.read_tail()
     }
 
-    fn blob(&self, index: &Index, kind: u8, digest: &Digest) -> Result<Option<Bytes>> {
-        let Some(span) = span_of(index, kind, digest)? else { return Ok(None) };
-        let bytes = self.pack.read(span).map_err(unavailable)?;
-        if Digest::of(&bytes) != *digest {
-            return Err(damaged(format!("the bytes stored for {digest} have another digest")));
+    fn blob(&self, index: &Index, digest: &Digest) -> Result<Option<Bytes>> {
+        let Some(span) = span_of(index, digest)? else { return Ok(None) };
+        match self.pack.read(span).map_err(unavailable)? {
+            Some(blob) if blob.digest == *digest => Ok(Some(blob.bytes)),
+            _ => Err(damaged(format!("the bytes stored for {digest} have another digest"))),
         }
-        Ok(Some(bytes.into()))
     }
 
-    fn value(&self, index: &Index, stored: &[u8]) -> Result<Bytes> {
+    fn value(&self, key: &[u8], stored: &[u8]) -> Result<Bytes> {
+        let altered = || match (key[0], key[1..].try_into()) {
+            (LOG, Ok(revision)) => format!("revision {} was altered", u64::from_be_bytes(revision)),
+            (ROWS, _) => format!("a row of revision {} was altered", split_row_key(key).unwrap_or_default().1),
+            _ => "a row of a side table was altered".into(),
+        };
         match stored.split_first() {
             Some((&INLINE, value)) => Ok(Bytes::copy_from_slice(value)),
-            Some((&IN_PACK, digest)) => {
-                self.blob(index, LONG, &digest_from(digest)?)?.ok_or_else(|| damaged("a long value is missing"))
+            Some((&IN_PACK, span)) => {
+                Ok(self.pack.read(span_from(span)?).map_err(unavailable)?.ok_or_else(|| damaged(altered()))?.bytes)
             }
             _ => Err(damaged("a value has no known form")),
         }
@@ -202,74 +229,70 @@ impl Engine {
             return Ok(Appended::Conflict);
         }
         let Batch { records, rows, blobs, side } = batch;
-        let mut blobs: Vec<_> = blobs.into_iter().map(|blob| (BLOBS, blob)).collect();
-        let mut writes = sled::Batch::default();
-        let mut put = |key: Vec<u8>, value: Option<Bytes>| match value {
-            None => writes.remove(key),
-            Some(value) if value.len() <= INLINE_BYTES => writes.insert(key, [&[INLINE][..], &value].concat()),
-            Some(value) => {
-                let blob = Blob::new(value);
-                writes.insert(key, [&[IN_PACK][..], &blob.digest.0].concat());
-                blobs.push((LONG, blob));
-            }
+        // Each frame comes with its key, and the start of the value that will say where it is.
+        let (mut writes, mut frames) = (Writes::new(), Vec::new());
+        let mut put = |key: Vec<u8>, value: Option<Bytes>, inline: usize| match value {
+            Some(value) if value.len() > inline => frames.push((key, vec![IN_PACK], Blob::new(value))),
+            value => drop(writes.insert(key, value.map(|value| [&[INLINE][..], &value].concat()))),
         };
-        for record in records {
-            tail.head = Position { revision: Revision(tail.head.revision.0 + 1), hash: Digest::of(&record) };
-            put(key(LOG, &[&tail.head.revision.0.to_be_bytes()]), Some(record));
+        let (before, last) = (tail.head.revision.0, records.last().map(Digest::of));
+        tail.head =
+            Position { revision: Revision(before + records.len() as u64), hash: last.unwrap_or(tail.head.hash) };
+        for (revision, record) in (before + 1..).zip(records) {
+            put(log_key(Revision(revision)), Some(record), INLINE_BYTES);
         }
-        rows.into_iter().for_each(|row| put(row_key(&row.key, row.revision), Some(row.value)));
-        side.into_iter().for_each(|write| put(key(SIDE, &[&[write.table as u8], &write.key]), write.value));
+        rows.into_iter().for_each(|row| put(row_key(&row.key, row.revision), Some(row.value), INLINE_BYTES));
+        for SideWrite { table, key: inside, value } in side {
+            put(key(SIDE, &[&[table as u8], &inside]), value, INLINE_SIDE_BYTES);
+        }
 
         self.with_index(|index| {
             let mut seen = HashSet::new();
-            let (mut keys, mut fresh) = (Vec::new(), Vec::new());
-            for (key, blob) in blobs.iter().map(|(kind, blob)| (key(*kind, &[&blob.digest.0]), blob)) {
-                if seen.insert(key.clone()) && !index.db.contains_key(&key).map_err(unavailable)? {
-                    keys.push(key);
-                    fresh.push(blob);
+            for blob in blobs.into_iter().filter(|blob| seen.insert(blob.digest)) {
+                if span_of(index, &blob.digest)?.is_none() {
+                    frames.push((key(BLOBS, &[&blob.digest.0]), Vec::new(), blob));
                 }
             }
-            if !fresh.is_empty() {
-                let spans = self.pack.append(tail.pack_end, &fresh).map_err(|error| {
+            if !frames.is_empty() {
+                let blobs: Vec<_> = frames.iter().map(|(.., blob)| blob).collect();
+                let spans = self.pack.append(tail.pack_end, &blobs).map_err(|error| {
                     // Gives back the room of a part that was written, which a full disk needs.
                     let _ = self.pack.cut(tail.pack_end);
                     unavailable(error)
                 })?;
-                for (key, span) in keys.into_iter().zip(spans) {
-                    writes.insert(key, span.to_bytes());
+                for ((key, start, _), span) in frames.into_iter().zip(spans) {
+                    writes.insert(key, Some(two_numbers(start, [span.offset, span.length])));
                     tail.pack_end = span.end();
                 }
-                writes.insert(PACK_END, &tail.pack_end.to_be_bytes());
             }
-            *slot = None;
-            index.db.apply_batch(writes).map_err(unavailable)?;
-            index.sync().map_err(unavailable)?;
-            *slot = Some(tail);
+            if !writes.is_empty() {
+                writes.insert(TAIL.into(), Some(two_numbers(Vec::new(), [tail.head.revision.0, tail.pack_end])));
+                *slot = None;
+                index.write(writes)?;
+                *slot = Some(tail);
+            }
             Ok(Appended::Done)
         })
     }
 
     fn scan(&self, index: &Index, range: Range<Vec<u8>>, most: usize) -> Result<Vec<SideRow>> {
-        let read = |found: sled::Result<(sled::IVec, sled::IVec)>| {
-            let (key, value) = found.map_err(unavailable)?;
-            Ok((key.to_vec(), self.value(index, &value)?))
+        let read = |found: Result<(Vec<u8>, Vec<u8>)>| {
+            let (key, stored) = found?;
+            self.value(&key, &stored).map(|value| (key, value))
         };
-        index.db.range(range).take(most).map(read).collect()
+        index.scan(range.start, range.end).take(most).map(read).collect()
     }
 
     /// Seeks from key to key, so the cost follows the number of things and not of revisions.
     fn rows(&self, index: &Index, prefix: &[u8], at: Revision) -> Result<Vec<Row>> {
         let prefix = key(ROWS, &[prefix]);
         let (mut from, mut rows) = (prefix.clone(), Vec::new());
-        while let Some((found, value)) = index.db.range(from.as_slice()..).next().transpose().map_err(unavailable)? {
-            if !found.starts_with(&prefix) {
-                break;
-            }
+        while let Some((found, value)) = index.scan(from, past(&prefix)).next().transpose()? {
             let (thing, revision) = split_row_key(&found)?;
             if revision > at {
                 from = row_key(thing, at);
             } else {
-                rows.push(Row { key: thing.into(), revision, value: self.value(index, &value)? });
+                rows.push(Row { key: thing.into(), revision, value: self.value(&found, &value)? });
                 // No row has revision 0, so this is past the key's oldest.
                 from = row_key(thing, Revision(0));
             }
@@ -294,7 +317,7 @@ impl Store for SledStore {
     }
 
     async fn records(&self, first: Revision, most: usize) -> Result<Vec<Bytes>> {
-        let range = key(LOG, &[&first.0.to_be_bytes()])..vec![LOG + 1];
+        let range = log_key(first)..log_key(Revision(first.0.saturating_add(most as u64)));
         let found = self.run(move |engine| engine.with_index(|index| engine.scan(index, range, most))).await?;
         Ok(found.into_iter().map(|(_, record)| record).collect())
     }
@@ -305,12 +328,8 @@ impl Store for SledStore {
 
     async fn rows_at(&self, keys: Vec<(Vec<u8>, Revision)>) -> Result<Vec<Option<Bytes>>> {
         let read = |engine: &Engine, index: &Index, (thing, revision): &(Vec<u8>, _)| {
-            index
-                .db
-                .get(row_key(thing, *revision))
-                .map_err(unavailable)?
-                .map(|stored| engine.value(index, &stored))
-                .transpose()
+            let key = row_key(thing, *revision);
+            index.get(&key)?.map(|stored| engine.value(&key, &stored)).transpose()
         };
         self.run(move |engine| engine.with_index(|index| keys.iter().map(|key| read(engine, index, key)).collect()))
             .await
@@ -326,9 +345,8 @@ impl Store for SledStore {
     }
 
     async fn digests(&self) -> Result<Vec<Digest>> {
-        let all = |index: &Index| {
-            index.db.scan_prefix([BLOBS]).keys().map(|key| digest_from(&key.map_err(unavailable)?[1..])).collect()
-        };
+        let all =
+            |index: &Index| index.scan(vec![BLOBS], past(&[BLOBS])).map(|found| digest_from(&found?.0[1..])).collect();
         self.run(move |engine| engine.with_index(all)).await
     }
 
@@ -342,7 +360,7 @@ impl Store for SledStore {
 
     async fn blobs(&self, digests: Vec<Digest>) -> Result<Vec<Option<Bytes>>> {
         self.run(move |engine| {
-            engine.with_index(|index| digests.iter().map(|digest| engine.blob(index, BLOBS, digest)).collect())
+            engine.with_index(|index| digests.iter().map(|digest| engine.blob(index, digest)).collect())
         })
         .await
     }

@@ -202,3 +202,19 @@ async fn durable_a_purge_that_was_cut_short_is_finished_at_the_next_start() {
     let rig = Rig::open(dir.path()).await;
     assert_eq!((has("swordfish"), has("Kept."), rig.verify().await), (false, true, vec![]));
 }
+
+#[tokio::test]
+async fn accountable_a_record_that_is_dropped_from_the_index_is_named() {
+    let dir = tempfile::tempdir().unwrap();
+    let rig = Rig::open(dir.path()).await;
+    for name in ["a", "b", "c"] {
+        rig.write(create("fx", name, "Steps.")).await.unwrap();
+    }
+    rig.close().await;
+    SledStore::open(dir.path()).await.unwrap().lose(Revision(2)).unwrap();
+    let rig = Rig::open(dir.path()).await;
+    assert!(rig.verify().await[0].starts_with("revision 2 is missing"));
+    rig.close().await;
+    SledStore::open(dir.path()).await.unwrap().lose(Revision(3)).unwrap();
+    assert!(refusal(dir.path()).await.contains("revision 3 is missing"));
+}

@@ -34,7 +34,8 @@ impl Verifier {
     /// Checks some more records. `false` once the check is over.
     pub async fn step(&mut self, journal: &Journal) -> Result<bool> {
         let left = (self.end.revision.0 - self.found.revision.0).min(RECORDS_AT_ONCE as u64) as usize;
-        let records = journal.store.records(Revision(self.found.revision.0 + 1), left).await?;
+        let records = self.fault_or(journal.store.records(Revision(self.found.revision.0 + 1), left).await)?;
+        let Some(records) = records else { return Ok(false) };
         let (mut rows, mut blobs, mut erased) = (Vec::new(), Vec::new(), Vec::new());
         let mut broken =
             (left > 0 && records.is_empty()).then(|| format!("revision {} is missing", self.found.revision.0 + 1));
@@ -77,8 +78,8 @@ impl Verifier {
                 }
             }
         }
-        let stored =
-            journal.store.rows_at(rows.iter().map(|(key, revision, _)| (key.clone(), *revision)).collect()).await?;
+        let keys = rows.iter().map(|(key, revision, _)| (key.clone(), *revision)).collect();
+        let stored = self.fault_or(journal.store.rows_at(keys).await)?.unwrap_or_default();
         let differing = rows.iter().zip(stored).filter(|((.., bytes), stored)| stored.as_deref() != Some(bytes));
         self.found.faults.extend(differing.map(|((_, revision, _), _)| {
             format!("a row that is served for revision {revision} is not the one in its record")
@@ -95,6 +96,15 @@ impl Verifier {
             self.finish(journal, broken).await?;
         }
         Ok(goes_on)
+    }
+
+    /// Damage that the store itself finds is a fault of the log, and no failure of the check.
+    fn fault_or<T>(&mut self, read: Result<T>) -> Result<Option<T>> {
+        match read {
+            Err(error) if error.reason() == crate::Reason::DataDamaged => self.found.faults.push(error.to_string()),
+            read => return read.map(Some),
+        }
+        Ok(None)
     }
 
     async fn check_blobs(&mut self, journal: &Journal, mut waiting: Vec<(Digest, bool, String)>) -> Result<()> {

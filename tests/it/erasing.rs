@@ -1,6 +1,7 @@
 //! `purge`, and `audit --verify` against a store that has been tampered with.
 
 use std::fs;
+use std::ops::Range;
 use std::path::Path;
 
 use serde_json::json;
@@ -120,29 +121,32 @@ fn durable_a_kill_during_a_purge_loses_nothing_else_and_leaves_it_whole_or_absen
 }
 
 #[test]
-fn accountable_verify_names_the_place_of_an_altered_dropped_or_swapped_record_or_file() {
-    let key = |revision: u64| [&b"l"[..], &revision.to_be_bytes()].concat();
-    let replaced = |bytes: &[u8], old: &[u8], new: &[u8]| {
+fn accountable_verify_names_the_place_of_an_altered_blanked_or_swapped_record_or_file() {
+    fn replace(bytes: &mut [u8], old: &[u8], new: &[u8]) {
         let at = bytes.windows(old.len()).position(|window| window == old).unwrap();
-        [&bytes[..at], new, &bytes[at + old.len()..]].concat()
-    };
-    let alter = |db: &sled::Db, revision| {
-        drop(db.insert(key(revision), replaced(&db.get(key(revision)).unwrap().unwrap(), b"anonymous", b"somebody!")))
-    };
-    type Tamper<'a> = &'a dyn Fn(&sled::Db, &Path);
-    let cases: [(Tamper<'_>, &str); 6] = [
-        (&|db, _| alter(db, 2), "revision 2 was altered"),
-        (&|db, _| alter(db, 4), "revision 4 was altered"),
-        (&|db, _| drop(db.remove(key(2))), "revision 2 is missing"),
-        (&|db, _| drop(db.remove(key(4))), "revision 4 is missing"),
+        bytes[at..at + old.len()].copy_from_slice(new);
+    }
+    // One who knows the format gives the frame its new digest too.
+    fn forge(frame: &mut [u8]) {
+        replace(frame, b"anonymous", b"somebody!");
+        let digest = skilldesk::Digest::of(&frame[40..]).to_string();
+        hex::decode_to_slice(digest, &mut frame[..32]).unwrap();
+    }
+    type Tamper = fn(&mut [u8], &[Range<usize>]);
+    let cases: [(Tamper, &str); 6] = [
+        (|pack, records| replace(&mut pack[records[1].clone()], b"anonymous", b"somebody!"), "revision 2 was altered"),
+        (|pack, records| forge(&mut pack[records[1].clone()]), "revision 2 was altered"),
+        (|pack, records| forge(&mut pack[records[3].clone()]), "revision 4 was altered"),
+        (|pack, records| pack[records[2].clone()].fill(0), "revision 3 was altered"),
         (
-            &|db, _| drop(db.insert(key(2), db.insert(key(3), db.get(key(2)).unwrap().unwrap()).unwrap().unwrap())),
+            |pack, records| {
+                let [second, third] = pack.get_disjoint_mut([records[1].clone(), records[2].clone()]).unwrap();
+                second.swap_with_slice(third);
+            },
             "revision 2 is missing or out of place",
         ),
         (
-            &|_, pack| {
-                fs::write(pack, replaced(&fs::read(pack).unwrap(), b"description: Dc", b"description: Dx")).unwrap()
-            },
+            |pack, _| replace(pack, b"description: Dc", b"description: Dx"),
             "the bytes of SKILL.md of c at revision 3 were altered",
         ),
     ];
@@ -151,10 +155,16 @@ fn accountable_verify_names_the_place_of_an_altered_dropped_or_swapped_record_or
         ["a", "b", "c", "d"].iter().for_each(|name| create(&firm, "fx", name, &format!("D{name}")));
         firm.ok("audit --verify");
         firm.server = None;
-        let db = eventually("the store", || sled::open(firm.path("data/sled")).ok());
-        tamper(&db, &firm.path("data/pack"));
-        db.flush().unwrap();
-        drop(db);
+        let mut pack = fs::read(firm.path("data/pack")).unwrap();
+        let frame = |before: &Range<usize>| {
+            let length = u64::from_be_bytes(pack.get(before.end + 32..before.end + 40)?.try_into().unwrap());
+            Some(before.end..before.end + 40 + length as usize)
+        };
+        let frames = std::iter::successors(Some(0..b"skilldesk pack 1\n".len()), frame);
+        let records: Vec<_> =
+            frames.filter(|frame| String::from_utf8_lossy(&pack[frame.clone()]).contains("agent-create")).collect();
+        tamper(&mut pack, &records);
+        fs::write(firm.path("data/pack"), pack).unwrap();
         firm.serve(&[]);
         firm.fails(1, "audit --verify", words);
     }

@@ -7,32 +7,21 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::super::pack::{self, Pack};
+use super::super::unavailable;
+use super::index::Index;
 use crate::error::{Error, Reason, Result};
 
 /// The newest format that this release reads, and the one that it writes.
 const FORMAT: u32 = 1;
 const MARKER: &str = "skilldesk store format ";
-/// sled's default is 1 GiB. Served state is in memory already, so this is for look-ups alone.
-const CACHE_BYTES: u64 = 4 << 20;
+/// sled's default is 1 GiB. Served state is in memory already, so this is for look-ups alone. With
+/// much less, each leaf that is read pushes out the pages above it.
+const CACHE_BYTES: u64 = 16 << 20;
 
 /// A data folder that this process alone may use.
 pub(super) struct Folder {
     path: PathBuf,
     _lock: File,
-}
-
-/// An open sled database, and a handle to the file that it does not sync by itself.
-pub(super) struct Index {
-    pub db: sled::Db,
-    file: File,
-}
-
-impl Index {
-    /// sled's `flush` only starts the write-back on Linux, so a real sync follows it.
-    pub fn sync(&self) -> sled::Result<()> {
-        self.db.flush()?;
-        Ok(self.file.sync_data()?)
-    }
 }
 
 impl Folder {
@@ -75,7 +64,7 @@ impl Folder {
         Ok((folder, index, pack))
     }
 
-    pub fn open_index(&self) -> sled::Result<Index> {
+    pub fn open_index(&self) -> Result<Index> {
         let path = self.path.join("sled");
         let open = || sled::Config::new().path(&path).cache_capacity(CACHE_BYTES).open();
         let mut opened = open();
@@ -87,14 +76,15 @@ impl Folder {
             std::thread::sleep(Duration::from_millis(20));
             opened = open();
         }
-        let index = Index { db: opened?, file: File::open(path.join("db"))? };
-        // What an earlier process wrote without a sync must be durable before it is served.
-        index.sync()?;
-        for entry in fs::read_dir(&path)? {
-            File::open(entry?.path())?.sync_all()?;
-        }
-        File::open(&path)?.sync_all()?;
-        Ok(index)
+        let db = opened.map_err(unavailable)?;
+        let sync_all = || {
+            for entry in fs::read_dir(&path)? {
+                File::open(entry?.path())?.sync_all()?;
+            }
+            File::open(&path)?.sync_all()?;
+            File::open(path.join("db"))
+        };
+        Index::open(db, sync_all().map_err(unavailable)?)
     }
 
     /// The last step of making a store, so a folder with a marker has all its files.
