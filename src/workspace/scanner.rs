@@ -341,7 +341,8 @@ impl Reader<'_> {
         flags: Vec<Flag>,
     ) -> Found {
         let detail = (self.keep != Keep::Nothing).then(|| {
-            let (body, frontmatter) = (self.keep == Keep::All).then_some((body.bytes, frontmatter)).unwrap_or_default();
+            let (body, frontmatter) =
+                if self.keep == Keep::All { (body.bytes, frontmatter) } else { Default::default() };
             let sorted = itertools::Itertools::sorted_by_key(files.files.iter(), |(path, ..)| path);
             let paths = sorted.map(|(_, real, _)| real.clone()).collect();
             Arc::new(Detail { folder: files.folder.clone(), body, frontmatter, paths, flags })
