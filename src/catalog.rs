@@ -1,6 +1,7 @@
 //! What a desk sees: resolving a view to a catalog, the difference between two, and the reasons. Pure.
 
 mod access;
+mod activity;
 mod diff;
 mod entry;
 mod explain;
@@ -19,6 +20,7 @@ use std::fmt;
 use std::sync::{Arc, LazyLock};
 
 pub use access::{Role, TokenInfo};
+pub use activity::{Event, EventKind, SkillUsage, UsageCounts, UsageQuery};
 pub(crate) use diff::{Change, changes};
 pub use entry::{Entry, Hidden, HiddenReason, LoadedSkill, Tier};
 pub(crate) use entry::{Resolved, not_found};

@@ -1,5 +1,6 @@
 //! The command line: arguments, output and exit codes. Each family of commands has a file.
 
+mod activity;
 mod agent;
 mod apply;
 mod args;
@@ -11,9 +12,11 @@ mod inventory;
 mod log;
 mod output;
 mod overlay;
+mod prompt;
 mod review;
 mod serve;
 mod status;
+mod subscriber;
 mod token;
 mod transfer;
 mod versions;
@@ -46,6 +49,8 @@ enum Command {
     Watch(catalog::Watch),
     Show(catalog::Show),
     Explain(catalog::Explain),
+    Prompt(prompt::Prompt),
+    Search(prompt::Search),
     #[command(subcommand)]
     Agent(agent::Agent),
     #[command(subcommand)]
@@ -67,6 +72,7 @@ enum Command {
     History(log::History),
     Diff(log::Diff),
     Audit(log::Audit),
+    Usage(activity::Usage),
     #[command(subcommand)]
     Review(review::Review),
     #[command(flatten)]
@@ -83,6 +89,9 @@ impl Command {
             Self::Watch(command) => command.run().await,
             Self::Show(command) => command.run().await,
             Self::Explain(command) => command.run().await,
+            Self::Prompt(command) => command.run().await,
+            Self::Search(command) => command.run().await,
+            Self::Usage(command) => command.run().await,
             Self::Agent(command) => command.run().await,
             Self::Overlay(command) => command.run().await,
             Self::Desk(command) => command.run().await,

@@ -2,8 +2,10 @@
 //!
 //! The edges meet the state only here, and every call takes the actor that it is for.
 
+mod activity;
 mod audit;
 mod importer;
+mod prompts;
 mod published;
 mod reads;
 mod shared;
@@ -23,10 +25,12 @@ pub(crate) use reads::{ReadPoint, Sight};
 pub(crate) use shared::Stager;
 pub(crate) use versions::FilePair;
 
+use self::activity::Ledger;
 use self::published::Published;
 use self::writer::{Job, Writer};
 use crate::catalog::{Revision, Written};
 use crate::error::{Error, Reason, Result};
+use crate::search::{TermsCache, terms_cache};
 use crate::skill::{DeskName, Digest};
 use crate::state::{Act, Actor, Command, Quota, State};
 use crate::store::{Census, Journal};
@@ -51,6 +55,8 @@ pub(crate) struct Coordinator {
     journal: Arc<Journal>,
     published: Arc<Published>,
     jobs: mpsc::Sender<Job>,
+    ledger: Arc<Ledger>,
+    terms: TermsCache,
     roots: RwLock<Arc<RootsReport>>,
     /// The hash of the token in the admin token file.
     first_admin: Option<Digest>,
@@ -72,6 +78,8 @@ impl Coordinator {
         let writer = Writer::new(Arc::clone(&journal), Arc::clone(&published), quota);
         Ok((
             Arc::new(Self {
+                ledger: Ledger::new(Arc::clone(&journal)),
+                terms: terms_cache(),
                 journal,
                 published,
                 jobs,

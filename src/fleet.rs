@@ -29,7 +29,7 @@ pub(crate) struct Fleet {
     journal: Arc<Journal>,
     /// How long a subscriber that dropped off is still waited for.
     linger: Duration,
-    ack_retention: Duration,
+    retention: Duration,
     roll: Mutex<Roll>,
     /// Held for the whole of a save, so that saves land in order and those who wait share one.
     saving: tokio::sync::Mutex<()>,
@@ -59,7 +59,7 @@ pub(crate) struct Membership {
 }
 
 impl Fleet {
-    pub async fn open(journal: Arc<Journal>, linger: Duration, ack_retention: Duration) -> Result<Arc<Self>> {
+    pub async fn open(journal: Arc<Journal>, linger: Duration, retention: Duration) -> Result<Arc<Self>> {
         let mut roll = Roll::default();
         for mut info in journal.subscribers().await? {
             let key = (info.desk.clone(), info.id.clone());
@@ -70,7 +70,7 @@ impl Fleet {
             }
             roll.members.insert(key, Member { info, stream: None });
         }
-        Ok(Arc::new(Self { journal, linger, ack_retention, roll: Mutex::new(roll), saving: Default::default() }))
+        Ok(Arc::new(Self { journal, linger, retention, roll: Mutex::new(roll), saving: Default::default() }))
     }
 
     /// Registers a stream. The receiver ends when a newer stream takes its place.
@@ -159,7 +159,7 @@ impl Fleet {
             let mut outcome = self.save().await;
             if outcome.is_ok() && next_sweep <= Instant::now() {
                 next_sweep += SWEEP_EVERY;
-                outcome = self.journal.sweep(Timestamp::now(), ago(self.ack_retention)).await;
+                outcome = self.journal.sweep(Timestamp::now(), ago(self.retention)).await;
             }
             // The writer reports a store that fails, once.
             outcome.unwrap_or_else(|error| tracing::debug!(%error, "cannot save the subscribers yet"));

@@ -4,19 +4,18 @@
 //!
 //! ```no_run
 //! # async fn example() -> skilldesk::Result<()> {
-//! use skilldesk::{Client, Skills};
+//! use skilldesk::{Client, PromptOptions, Skills};
 //!
 //! let skills = Client::new("http://127.0.0.1:7420")?.desk("fx")?.subscribe().await?;
-//! for entry in skills.catalog().await?.skills {
-//!     println!("{}: {}", entry.name(), entry.description());
-//! }
-//! let hedge = skills.load("hedge").await?;
+//! let turn = skills.turn().await?;
+//! println!("{}", turn.prompt(&PromptOptions::default().budget(8000)).await?);
+//! let hedge = turn.load("hedge").await?;
 //! println!("{}", skilldesk::prompt::loaded(&hedge, 10));
 //! # Ok(())
 //! # }
 //! ```
 //!
-//! [`Local`] answers the same calls with no coordinator. The default feature `server` holds the
+//! A [`Toolbox`] lets the model do the loading. [`Local`] answers the same calls with no coordinator. The default feature `server` holds the
 //! coordinator and the command line; a desk that only links the client turns it off.
 
 // The pure layers are shared, and some of what they offer is for the server alone.
@@ -26,7 +25,10 @@ mod catalog;
 mod client;
 mod error;
 mod flags;
+#[allow(dead_code)]
+mod portable;
 pub mod prompt;
+mod search;
 mod skill;
 mod tls;
 mod wire;
@@ -53,18 +55,22 @@ mod store;
 mod watch;
 
 pub use catalog::{
-    Awaited, Candidate, Confirmation, Confirmations, Cursor, DeskEffect, DeskState, DeskSummary, Entry, Explanation,
-    FieldChange, FileDiff, Hidden, HiddenReason, Hold, Inventory, InventorySkill, LoadedSkill, LogEntry, LogPage,
-    LogQuery, Moment, Outcome, Overlay, OverlayChange, OwnEntry, Package, Proposal, Revision, Role, RootStatus, Rule,
-    Scope, ScopeOverlay, Selector, Settings, SettingsChange, Setup, SetupPlan, Standing, Status, Subscriber,
-    SubscriberPage, SubscriberQuery, Tier, TokenInfo, Touch, Verdict, Verification, Written,
+    Awaited, Candidate, Confirmation, Confirmations, Cursor, DeskEffect, DeskState, DeskSummary, Entry, Event,
+    EventKind, Explanation, FieldChange, FileDiff, Hidden, HiddenReason, Hold, Inventory, InventorySkill, LoadedSkill,
+    LogEntry, LogPage, LogQuery, Moment, Outcome, Overlay, OverlayChange, OwnEntry, Package, Proposal, Revision, Role,
+    RootStatus, Rule, Scope, ScopeOverlay, Selector, Settings, SettingsChange, Setup, SetupPlan, SkillUsage, Standing,
+    Status, Subscriber, SubscriberPage, SubscriberQuery, Tier, TokenInfo, Touch, UsageCounts, UsageQuery, Verdict,
+    Verification, Written,
 };
 pub use client::{
-    Admin, Bundle, Catalog, Client, ClientBuilder, Desk, Exported, Local, NewToken, Review, Skills, SubscribeOptions,
-    Subscription, SystemHost, Update, Updates, WriteOptions,
+    Admin, Bundle, Catalog, Client, ClientBuilder, Desk, Exported, Local, NewToken, Review, SkillTools, Skills,
+    SubscribeOptions, Subscription, SystemHost, Tool, ToolResult, ToolSpec, Toolbox, Turn, Update, Updates,
+    WriteOptions,
 };
 pub use error::{Error, Reason, Result};
 pub use flags::Flag;
+pub use prompt::{PromptFormat, PromptOptions};
+pub use search::Hit;
 pub use skill::{
     Call, DeskName, Digest, Draft, Example, FileInfo, GroupName, Host, HostFacts, Manifest, Need, NeedKind, SkillName,
     Skip, SkipReason, Step, Warning, limits,

@@ -58,13 +58,14 @@ impl Server {
             workers.spawn(Arc::clone(certificate).run(Arc::clone(&coordinator)));
         }
         workers.spawn(writer);
+        workers.spawn(Arc::clone(&coordinator).keep_events());
         if !config.roots.is_empty() {
             let roots = Roots { store: config.data.canonicalize().ok(), ..config.roots.clone() };
             let following =
                 ImporterConfig { roots, scan_interval: config.scan_interval, use_events: config.use_events };
             workers.spawn(Importer::start(Arc::clone(&coordinator), following).await?.run());
         }
-        let fleet = Fleet::open(journal, config.subscriber_linger, config.ack_retention).await?;
+        let fleet = Fleet::open(journal, config.subscriber_linger, config.retention).await?;
         workers.spawn(Arc::clone(&fleet).run());
         let watches = Arc::new(Watches {
             coordinator,
@@ -121,8 +122,8 @@ impl Server {
         let _ = tokio::time::timeout(DRAIN, self.listener.join_next()).await;
         self.listener.shutdown().await;
         self.workers.shutdown().await;
-        if let Err(error) = self.watches.fleet.save().await {
-            tracing::warn!(%error, "the last acks could not be stored");
+        if let Err(error) = self.watches.fleet.save().await.and(self.watches.coordinator.save_events().await) {
+            tracing::warn!(%error, "the last acks and loads could not be stored");
         }
         outcome.map_err(|died| {
             let cause = died.err().map_or("it ended".into(), |error| error.to_string());

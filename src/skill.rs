@@ -176,10 +176,7 @@ impl Skill {
     }
 
     pub fn file_or_error(&self, path: &str) -> crate::Result<&FileInfo> {
-        self.file(path).ok_or_else(|| {
-            let message = format!("skill {} has no file {}", self.name(), crate::error::quoted(path));
-            crate::Error::new(crate::Reason::FileNotFound, message)
-        })
+        self.file(path).ok_or_else(|| no_such_file(self.name(), path))
     }
 
     pub fn size(&self) -> u64 {
@@ -189,6 +186,10 @@ impl Skill {
     pub fn warns_of(&self, code: &str) -> bool {
         self.warnings.iter().any(|warning| warning.code == code)
     }
+}
+
+pub(crate) fn no_such_file(name: &SkillName, path: &str) -> crate::Error {
+    crate::Error::new(crate::Reason::FileNotFound, format!("skill {name} has no file {}", crate::error::quoted(path)))
 }
 
 /// The digest of a skill's paths, bytes and execute bits. `files` must be sorted by path.

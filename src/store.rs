@@ -2,6 +2,7 @@
 //!
 //! docs/storage.md describes the format.
 
+mod activity;
 mod blob_codec;
 mod control_codec;
 mod journal;
@@ -20,6 +21,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 pub(crate) use self::sled::SledStore;
+pub(crate) use activity::EventKey;
 pub(crate) use journal::{Journal, Pending, Provenance};
 pub(crate) use purge::Census;
 pub(crate) use side::Receipt;
@@ -117,6 +119,14 @@ pub(crate) enum Table {
     Acks = b'a',
     /// The keys of the acks, by time.
     AckTimes = b't',
+    /// By time, newest first.
+    Events = b'e',
+    /// The same, by desk.
+    DeskEvents = b'd',
+    /// The keys of the events, by the time that they were stored.
+    Arrivals = b'v',
+    /// Counts by day, desk and skill.
+    Usage = b'u',
     /// One row: the head's revision and hash.
     Seal = b'h',
 }

@@ -3,6 +3,7 @@
 //! They stay private, so that a new field or a new prost breaks no program.
 
 mod access;
+mod activity;
 mod admin;
 mod control;
 mod shared;

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{DeskEffect, Hidden, Revision, Scope};
+use super::{DeskEffect, Event, Hidden, Revision, Scope};
 use crate::skill::{DeskName, Digest, SkillName};
 
 /// A point in the past.
@@ -82,6 +82,8 @@ pub struct LogQuery {
     pub since: Option<Timestamp>,
     /// Only those up to this time.
     pub until: Option<Timestamp>,
+    /// In an audit with no actor: lists desks' loads too, over the same span of time as each page's changes.
+    pub loads: bool,
     /// The most to give: up to 1,000, and 100 if this is 0.
     pub page_size: u32,
     /// Where to go on from: the [`LogPage::next_page`] of the page before.
@@ -96,6 +98,8 @@ pub struct LogPage {
     pub entries: Vec<LogEntry>,
     /// In an audit of one desk: what its subscribers confirmed, over the same revisions.
     pub confirmations: Vec<Confirmation>,
+    /// In an audit that asks for them: the skills that desks loaded.
+    pub loads: Vec<Event>,
     /// Set if there may be more.
     pub next_page: Option<String>,
 }

@@ -24,6 +24,11 @@ pub fn draft(name: &str) -> Draft {
     Draft::new(name, "A skill.", "Do it.")
 }
 
+pub fn entry(name: &str, description: &str) -> Entry {
+    let overlay = Overlay { description: Some(description.into()), ..Overlay::default() };
+    Entry::new(&read(&draft(name)).0, Tier::Installed, None, overlay, Vec::new())
+}
+
 pub fn shared(source: Source, skill: Arc<Skill>) -> Arc<SharedSkill> {
     let package =
         if let Source::Package(name) | Source::UploadedPackage(name) = &source { Some(name.to_string()) } else { None };

@@ -7,8 +7,9 @@ use serde_json::json;
 use super::args::{At, ForDesk};
 use super::interrupted;
 use super::output::{self, Done, entry_json};
+use super::subscriber::ForSubscriber;
 use crate::catalog::{Explanation, LoadedSkill};
-use crate::client::{Skills, SubscribeOptions, Subscription, Update};
+use crate::client::{Skills, Subscription, Update};
 use crate::prompt;
 
 /// Lists a desk's skills, with needs checked against this machine
@@ -61,22 +62,19 @@ impl List {
 #[derive(Args)]
 #[command(after_help = "Example:\n  skilldesk watch --desk fx --json")]
 pub(super) struct Watch {
-    /// The name under which the coordinator knows this subscriber [default: a new one]
-    #[arg(long)]
-    id: Option<String>,
     #[command(flatten)]
-    target: ForDesk,
+    subscriber: ForSubscriber,
 }
 
 impl Watch {
     pub async fn run(self) -> Done {
-        let (desk, mut stop) = (self.target.desk()?, std::pin::pin!(interrupted()?));
+        let mut stop = std::pin::pin!(interrupted()?);
         let subscription = tokio::select! {
-            opened = desk.subscribe_with(SubscribeOptions { id: self.id, manual_ack: true }) => opened?,
+            opened = self.subscriber.subscribe(true) => opened?,
             () = &mut stop => return Ok(()),
         };
         let outcome = tokio::select! {
-            outcome = print_updates(&subscription, self.target.common.json) => outcome,
+            outcome = print_updates(&subscription, self.subscriber.target.common.json) => outcome,
             () = stop => Ok(()),
         };
         subscription.close().await;
@@ -100,7 +98,7 @@ fn print_update(update: &Update, as_json: bool) -> Done {
     if as_json {
         let upserted = upserted.iter().map(|entry| entry_json(entry)).collect_vec();
         return output::json(
-            &json!({"revision": revision, "snapshot": snapshot, "reset": reset, "upserted": upserted, "removed": removed}),
+            &json!({"revision": revision, "snapshot": snapshot, "reset": reset, "stale": catalog.stale, "upserted": upserted, "removed": removed}),
         );
     }
     let changes =
@@ -115,7 +113,7 @@ fn print_update(update: &Update, as_json: bool) -> Done {
         changes if changes.is_empty() => "no usable skill changed".into(),
         changes => changes.join(" "),
     };
-    output::line(&format!("revision {revision}: {what}"))
+    output::line(&format!("revision {revision}: {what}{}", if catalog.stale { " (stale)" } else { "" }))
 }
 
 /// Which part of a skill to print.

@@ -5,9 +5,10 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::activity::event_json;
 use super::args::{Common, Whose, past_time};
 use super::output::{self, Done, Failure};
-use crate::catalog::{Confirmation, FileDiff, LogEntry, LogPage, LogQuery, Revision, Touch};
+use crate::catalog::{Confirmation, Event, FileDiff, LogEntry, LogPage, LogQuery, Revision, Touch};
 use crate::skill::{DeskName, Digest, SkillName};
 
 #[derive(Args)]
@@ -77,11 +78,13 @@ fn print_table(page: &LogPage) -> Done {
             String::new(),
         ]
     };
-    let rows = page
-        .confirmations
-        .iter()
-        .map(|one| (one.revision, confirmed(one)))
-        .chain(page.entries.iter().map(|entry| (entry.revision, entry_row(entry))));
+    let loaded = |Event { revision, time, desk, subscriber, skill, content_digest, .. }: &Event| {
+        let what = format!("desk {}: {skill} ({content_digest:.12})", desk.iter().join(""));
+        [revision.to_string(), output::time(*time), subscriber.clone(), "load".into(), what, String::new()]
+    };
+    let rows = page.loads.iter().map(|load| (load.revision, loaded(load)));
+    let rows = rows.chain(page.confirmations.iter().map(|one| (one.revision, confirmed(one))));
+    let rows = rows.chain(page.entries.iter().map(|entry| (entry.revision, entry_row(entry))));
     output::table(
         ["REVISION", "TIME", "ACTOR", "ACTION", "WHAT", "REASON"],
         rows.sorted_by_key(|(revision, _)| std::cmp::Reverse(*revision)).map(|(_, row)| row),
@@ -179,7 +182,7 @@ impl Diff {
 /// Lists the log, newest first, or checks it
 #[derive(Args)]
 #[command(
-    after_help = "--json prints a line for each change and each confirmation.\n\nExamples:\n  skilldesk audit --desk fx --since 2h\n  skilldesk audit --verify"
+    after_help = "--json prints a line for each change, confirmation and load.\n\nExamples:\n  skilldesk audit --desk fx --since 2h\n  skilldesk audit --verify"
 )]
 pub(super) struct Audit {
     /// Only what is this desk's or changed its catalog, with what its subscribers confirmed
@@ -197,6 +200,9 @@ pub(super) struct Audit {
     /// Up to this time
     #[arg(long, value_name = "TIME", value_parser = past_time)]
     until: Option<Timestamp>,
+    /// Leaves out the skills that desks loaded
+    #[arg(long)]
+    no_loads: bool,
     #[command(flatten)]
     paging: Paging,
     /// Checks the hash chain and the stored bytes, and prints the head's hash
@@ -211,7 +217,8 @@ pub(super) struct Audit {
 
 impl Audit {
     pub async fn run(self) -> Done {
-        let Self { desk, skill, actor, since, until, paging: Paging { limit, page }, verify, head, common } = self;
+        let Self { desk, skill, actor, since, until, no_loads, paging: Paging { limit, page }, verify, head, common } =
+            self;
         let admin = common.client()?.admin();
         if verify {
             let found = admin.verify(head).await?;
@@ -228,15 +235,18 @@ impl Audit {
                 .first()
                 .map_or(printed, |fault| Err(Failure::refused(format!("the log does not verify: {fault}"))));
         }
-        let (mut query, mut page) =
-            (LogQuery { desk, skill, actor, since, until, page_size: limit, page }, LogPage::default());
+        let (mut query, mut page) = (
+            LogQuery { desk, skill, actor, since, until, loads: !no_loads, page_size: limit, page },
+            LogPage::default(),
+        );
         // The server ends a page early when it has passed over many changes.
         loop {
             let more = admin.audit(&query).await?;
             page.entries.extend(more.entries);
             page.confirmations.extend(more.confirmations);
+            page.loads.extend(more.loads);
             (query.page, query.page_size, page.next_page) =
-                (more.next_page.clone(), limit - page.entries.len() as u32, more.next_page);
+                (more.next_page.clone(), limit - page.entries.len().max(page.loads.len()) as u32, more.next_page);
             if query.page.is_none() || query.page_size == 0 {
                 break;
             }
@@ -246,7 +256,12 @@ impl Audit {
             return print_table(&page);
         }
         let confirmed = |Confirmation { desk, subscriber, revision, time, hidden }: &Confirmation| json!({"kind": "confirmed", "revision": revision, "time": time.to_string(), "desk": desk, "subscriber": subscriber, "hidden": hidden});
-        let lines = page.confirmations.iter().map(confirmed).chain(page.entries.iter().map(entry_json));
+        let lines = page
+            .loads
+            .iter()
+            .map(event_json)
+            .chain(page.confirmations.iter().map(confirmed))
+            .chain(page.entries.iter().map(entry_json));
         lines
             .sorted_by_key(|line| std::cmp::Reverse(line["revision"].as_u64()))
             .try_for_each(|line| output::json(&line))

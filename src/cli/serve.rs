@@ -95,9 +95,9 @@ struct Tuning {
     /// How long a subscriber that dropped off is still waited for
     #[arg(long, value_name = "TIME", env = "SKILLDESK_SUBSCRIBER_LINGER", default_value = "10m", value_parser = duration)]
     subscriber_linger: Duration,
-    /// How long acks are kept
-    #[arg(long, value_name = "TIME", env = "SKILLDESK_ACK_RETENTION", default_value = "90d", value_parser = duration)]
-    ack_retention: Duration,
+    /// How long acks and events are kept
+    #[arg(long, value_name = "TIME", env = "SKILLDESK_RETENTION", default_value = "90d", value_parser = duration)]
+    retention: Duration,
     /// How many skills of its own a desk may have
     #[arg(long, value_name = "N", env = "SKILLDESK_MAX_OWN_SKILLS", default_value_t = 1000)]
     max_own_skills: usize,
@@ -148,7 +148,7 @@ impl Serve {
             stall_timeout: tuning.stall_timeout,
             first_syncs: tuning.first_syncs,
             subscriber_linger: tuning.subscriber_linger,
-            ack_retention: tuning.ack_retention,
+            retention: tuning.retention,
             max_own_skills: tuning.max_own_skills,
             max_own_bytes: u64::from(tuning.max_own_mib) << 20,
         })

@@ -5,9 +5,12 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 
+use super::Turn;
 use super::host::Remembering;
 use crate::catalog::{Cursor, Entry, Explanation, Hidden, LoadedSkill, Resolved, Revision};
 use crate::error::Result;
+use crate::prompt::PromptOptions;
+use crate::search::Hit;
 use crate::skill::{Host, SkillName};
 
 /// What one desk sees, with needs checked against its machine.
@@ -55,18 +58,40 @@ pub(super) mod sealed {
 /// time, a [`Subscription`](super::Subscription) is kept up to date by it, and a
 /// [`Local`](super::Local) needs none.
 ///
-/// Names are normalised. Needs are checked against the host afresh at each call.
+/// Names are normalised. Needs are checked against the host afresh at each call, except on a [`Turn`].
 #[async_trait]
 pub trait Skills: sealed::Sealed + Send + Sync {
-    /// The usable skills, and the hidden ones with their reasons.
-    async fn catalog(&self) -> Result<Catalog>;
+    /// A fixed view for one turn of an agent.
+    async fn turn(&self) -> Result<Turn>;
 
-    /// A usable skill with its instructions. The error says why one is hidden, or offers the nearest names.
-    async fn load(&self, name: &str) -> Result<LoadedSkill>;
+    /// The usable skills, and the hidden ones with their reasons.
+    async fn catalog(&self) -> Result<Catalog> {
+        Ok(self.turn().await?.first_catalog().clone())
+    }
+
+    /// A usable skill with its instructions, which counts as a use. The error says why one is
+    /// hidden, or offers the nearest names.
+    async fn load(&self, name: &str) -> Result<LoadedSkill> {
+        self.turn().await?.load(name).await
+    }
 
     /// One file of a usable skill, checked against its digest.
-    async fn read_file(&self, name: &str, path: &str) -> Result<Bytes>;
+    async fn read_file(&self, name: &str, path: &str) -> Result<Bytes> {
+        self.turn().await?.read_file(name, path).await
+    }
 
     /// Why the desk has, or lacks, a skill.
-    async fn explain(&self, name: &str) -> Result<Explanation>;
+    async fn explain(&self, name: &str) -> Result<Explanation> {
+        self.turn().await?.explain(name).await
+    }
+
+    /// The skills that a model may be told of, as text for its system prompt.
+    async fn prompt(&self, options: &PromptOptions) -> Result<String> {
+        self.turn().await?.prompt(options).await
+    }
+
+    /// Those of them that fit some words, best first. The limit is at most 100, and 0 stands for 10.
+    async fn search(&self, words: &str, limit: usize) -> Result<Vec<Hit>> {
+        self.turn().await?.search(words, limit).await
+    }
 }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::{Admin, WriteOptions};
 use crate::catalog::{
-    Awaited, Confirmations, FileDiff, LogPage, LogQuery, Proposal, Revision, Scope, Verification, Written,
+    Awaited, Confirmations, FileDiff, LogPage, LogQuery, Proposal, Revision, Scope, SkillUsage, UsageQuery,
+    Verification, Written,
 };
 use crate::error::{Error, Reason, Result};
 use crate::flags::Flag;
@@ -44,8 +45,8 @@ impl Admin {
         let next_page = chunks.first().and_then(|first| given(first.next_page_token.clone()));
         Ok(LogPage {
             entries: each(chunks.into_iter().flat_map(|chunk| chunk.entries).collect())?,
-            confirmations: Vec::new(),
             next_page,
+            ..LogPage::default()
         })
     }
 
@@ -56,8 +57,15 @@ impl Admin {
             page.next_page = page.next_page.or(given(chunk.next_page_token));
             page.entries.extend(each(chunk.entries)?);
             page.confirmations.extend(each(chunk.confirmations)?);
+            page.loads.extend(each(chunk.loads)?);
         }
         Ok(page)
+    }
+
+    /// By name, how much each skill was used and by whom. One that was never used has no desks.
+    pub async fn usage(&self, query: &UsageQuery) -> Result<Vec<SkillUsage>> {
+        let chunks = call!(self.0, all, control_service.list_usage(pb::ListUsageRequest::from(query.clone())))?;
+        each(chunks.into_iter().flat_map(|chunk| chunk.skills).collect())
     }
 
     /// Checks the hash chain and the stored bytes, and that the log has a head that was noted earlier.

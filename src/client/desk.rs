@@ -1,17 +1,18 @@
 //! One desk's calls: reads of its catalog, and writes of its own skills.
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream;
 
 use super::catalog::sealed::Sealed;
-use super::{Catalog, Client, Skills, SubscribeOptions, Subscription, WriteOptions};
+use super::turn::Origin;
+use super::{Catalog, Client, Skills, SubscribeOptions, Subscription, Turn, WriteOptions};
 use crate::catalog::{Cursor, Explanation, LoadedSkill, Moment, OwnEntry, Resolved, Revision, Written};
 use crate::error::{Error, Reason, Result};
+use crate::prompt::PromptOptions;
+use crate::search::Hit;
 use crate::skill::limits::Tally;
-use crate::skill::{DeskName, Digest, FileInfo, Host};
+use crate::skill::{DeskName, Digest, FileInfo, Host, HostFacts, NeedKind};
 use crate::wire::pb::read_point::Point;
 use crate::wire::{each, pb, pieces, required, timestamp};
 
@@ -171,18 +172,68 @@ impl Desk {
         self.at.clone().map(|point| pb::ReadPoint { point: Some(point) })
     }
 
-    /// A skill that this host can use, and the cursor of the catalog that it is from.
-    async fn usable(&self, name: &str) -> Result<(LoadedSkill, Cursor)> {
-        let request = || pb::GetSkillRequest {
-            desk: self.name.to_string(),
-            name: name.into(),
-            read: self.read_point(),
-            host: None,
+    /// A skill, and the cursor of the catalog that it is from, with no check of its needs.
+    pub(super) async fn get(&self, name: &str, is_load: bool) -> Result<(LoadedSkill, Cursor)> {
+        let (desk, read) = (self.name.to_string(), self.read_point());
+        let request = pb::GetSkillRequest { desk, name: name.into(), read, peek: !is_load, ..Default::default() };
+        let response = call!(self.client, one, desk_service.get_skill(request.clone()))?;
+        Ok((required(response.skill, "skill")?.try_into()?, response.cursor.into()))
+    }
+
+    /// The desk, held at the catalog in which this host can use the skill.
+    async fn having(&self, name: &str) -> Result<Self> {
+        let Some(host) = self.host() else { return Ok(self.clone()) };
+        let (skill, cursor) = self.get(name, false).await?;
+        Resolved::Usable(skill.entry).on(Some(host)).usable().map(|_| self.at(cursor))
+    }
+
+    pub(super) async fn listed(&self, host: Option<&dyn Host>) -> Result<Catalog> {
+        let request = || pb::ListSkillsRequest { desk: self.name.to_string(), read: self.read_point(), host: None };
+        let chunks = call!(self.client, all, desk_service.list_skills(request()))?;
+        let first = required(chunks.first(), "revision")?;
+        let (revision, cursor) = (Revision(first.revision), Some(first.cursor.clone().into()));
+        let mut resolved = Vec::new();
+        for chunk in chunks {
+            resolved.extend(each(chunk.skills)?.into_iter().map(Resolved::Usable));
+            resolved.extend(each(chunk.hidden)?.into_iter().map(Resolved::Hidden));
+        }
+        Ok(Catalog { revision, cursor, ..Catalog::checked(resolved, host) })
+    }
+
+    /// Of what this machine has, only the names that the usable skills need. Those give the same catalog.
+    fn facts(&self, catalog: &Catalog) -> Option<pb::Host> {
+        let host = self.host()?;
+        let mut facts = HostFacts { os: host.os().into(), ..HostFacts::default() };
+        for need in catalog.skills.iter().flat_map(|entry| &entry.manifest.needs) {
+            let names = need.any_of.iter().cloned();
+            match need.kind {
+                NeedKind::Program => facts.programs.extend(names.filter(|name| host.has_program(name))),
+                NeedKind::Variable => facts.variables.extend(names.filter(|name| host.has_variable(name))),
+                _ => {}
+            }
+        }
+        Some(facts.into())
+    }
+
+    pub(super) async fn ask_prompt(&self, catalog: &Catalog, options: &PromptOptions) -> Result<String> {
+        let (desk, read, host) = (self.name.to_string(), self.read_point(), self.facts(catalog));
+        let request = pb::GetPromptRequest { desk, options: Some(options.clone().into()), read, host };
+        Ok(call!(self.client, all, desk_service.get_prompt(request.clone()))?
+            .into_iter()
+            .map(|piece| piece.text)
+            .collect())
+    }
+
+    pub(super) async fn ask_search(&self, catalog: &Catalog, words: &str, limit: usize) -> Result<Vec<Hit>> {
+        let (desk, read, host) = (self.name.to_string(), self.read_point(), self.facts(catalog));
+        let request = pb::SearchSkillsRequest {
+            desk,
+            query: words.into(),
+            limit: limit.try_into().unwrap_or(u32::MAX),
+            read,
+            host,
         };
-        let response = call!(self.client, one, desk_service.get_skill(request()))?;
-        let skill: LoadedSkill = required(response.skill, "skill")?.try_into()?;
-        Resolved::Usable(Arc::clone(&skill.entry)).on(self.host()).usable()?;
-        Ok((skill, response.cursor.into()))
+        each(call!(self.client, one, desk_service.search_skills(request.clone()))?.hits)
     }
 
     /// One file, with no check of the skill's needs.
@@ -216,29 +267,22 @@ impl Sealed for Desk {}
 
 #[async_trait]
 impl Skills for Desk {
-    async fn catalog(&self) -> Result<Catalog> {
-        let request = || pb::ListSkillsRequest { desk: self.name.to_string(), read: self.read_point(), host: None };
-        let chunks = call!(self.client, all, desk_service.list_skills(request()))?;
-        let first = required(chunks.first(), "revision")?;
-        let (revision, cursor) = (Revision(first.revision), Some(first.cursor.clone().into()));
-        let mut resolved = Vec::new();
-        for chunk in chunks {
-            resolved.extend(each(chunk.skills)?.into_iter().map(Resolved::Usable));
-            resolved.extend(each(chunk.hidden)?.into_iter().map(Resolved::Hidden));
-        }
-        Ok(Catalog { revision, cursor, ..Catalog::checked(resolved, self.host()) })
+    async fn turn(&self) -> Result<Turn> {
+        let catalog = self.listed(self.host()).await?;
+        let fixed = match &catalog.cursor {
+            Some(cursor) if self.host().is_some() => self.at(cursor.clone()),
+            _ => self.as_of(Moment::Revision(catalog.revision)),
+        };
+        Ok(Turn::new(catalog, Origin::Asking(fixed)))
     }
 
+    /// The needs are checked first, so that a skill which this host cannot use is not counted as loaded.
     async fn load(&self, name: &str) -> Result<LoadedSkill> {
-        Ok(self.usable(name).await?.0)
+        Ok(self.having(name).await?.get(name, true).await?.0)
     }
 
     async fn read_file(&self, name: &str, path: &str) -> Result<Bytes> {
-        if self.host().is_none() {
-            return self.fetch(name, path).await;
-        }
-        let (_, cursor) = self.usable(name).await?;
-        self.at(cursor).fetch(name, path).await
+        self.having(name).await?.fetch(name, path).await
     }
 
     async fn explain(&self, name: &str) -> Result<Explanation> {

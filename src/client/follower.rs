@@ -3,14 +3,17 @@
 use std::time::Duration;
 
 use imbl::OrdMap;
-use tokio::sync::{mpsc, oneshot, watch};
+use jiff::Timestamp;
+use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_util::sync::CancellationToken;
 use tonic::Streaming;
 
+use super::cache::{DiskCache, News};
 use super::call::Backoff;
 use super::{Catalog, Desk};
-use crate::catalog::{Cursor, HiddenReason, Resolved, Revision};
+use crate::catalog::{Cursor, Entry, HiddenReason, Resolved, Revision};
 use crate::error::{Error, Reason, Result};
 use crate::skill::SkillName;
 use crate::wire::pb::watch_request::Request;
@@ -32,6 +35,12 @@ pub(super) struct Held {
     /// How many updates have been applied, and how many of those were resets.
     pub updates: u64,
     pub resets: u64,
+    /// How many of them may have come of a revocation.
+    pub revocations: u64,
+    /// Set once the server has sent a whole catalog. Until then, any is from the disk cache.
+    pub reached: bool,
+    /// When the server last said that this is the catalog.
+    pub confirmed: Timestamp,
     /// When the server last sent anything.
     pub heard: Option<Instant>,
     /// Why the catalog is stale, if it is.
@@ -43,7 +52,36 @@ pub(super) struct Held {
 impl Held {
     pub fn catalog(&self, desk: &Desk) -> Catalog {
         let checked = Catalog::checked(self.names.values().cloned(), desk.host());
-        Catalog { revision: self.revision, cursor: self.cursor.clone(), stale: self.trouble.is_some(), ..checked }
+        Catalog { revision: self.revision, cursor: self.cursor.clone(), stale: self.is_stale(), ..checked }
+    }
+
+    pub fn is_stale(&self) -> bool {
+        self.trouble.is_some() || !self.reached
+    }
+
+    pub fn has(&self, entry: &Entry) -> bool {
+        matches!(self.names.get(entry.name()), Some(Resolved::Usable(held)) if held.digest == entry.digest)
+    }
+
+    /// The desk, reading this catalog.
+    pub fn desk(&self, desk: &Desk) -> Desk {
+        self.cursor.clone().map_or_else(|| desk.clone(), |cursor| desk.at(cursor))
+    }
+
+    /// Itself, unless the follower has given up.
+    pub fn alive(self) -> Result<Self> {
+        self.trouble.clone().filter(|_| self.ended).map_or(Ok(self), Err)
+    }
+
+    pub fn age(&self) -> Duration {
+        Timestamp::now().duration_since(self.confirmed).try_into().unwrap_or_default()
+    }
+
+    pub fn too_old(&self, trouble: &Error) -> Error {
+        Error::new(
+            Reason::Unreachable,
+            format!("{trouble}; the last catalog, from {:.0}, is too old to use", self.confirmed),
+        )
     }
 }
 
@@ -53,6 +91,7 @@ pub(super) struct Follower {
     pub held: watch::Sender<Held>,
     /// What the program has put to use. `None` if holding an update is using it.
     pub used: Option<watch::Receiver<Held>>,
+    pub disk: Option<DiskCache>,
 }
 
 /// One open stream.
@@ -65,6 +104,8 @@ struct Open {
     interval: Option<Duration>,
     /// Set while a revocation waits for its ack, which is then not put off.
     urgent: bool,
+    /// Set while the disk cache is behind.
+    unsaved: bool,
     /// The last ack on this stream: the number of its update, and what the host hid.
     acked: Option<(u64, Vec<pb::HiddenSkill>)>,
 }
@@ -89,20 +130,19 @@ fn is_final(error: &Error) -> bool {
 }
 
 impl Follower {
-    /// `closing` ends when the subscription is closed or dropped.
-    pub async fn run(mut self, mut closing: oneshot::Receiver<()>) {
+    pub async fn run(mut self, closing: CancellationToken) {
         let mut backoff = Backoff::default();
         loop {
             let opened = tokio::select! {
                 opened = self.connect() => opened,
-                _ = &mut closing => return,
+                () = closing.cancelled() => return,
             };
             let error = match opened {
                 Err(error) => error,
                 Ok(mut open) => {
                     let error = tokio::select! {
                         error = self.follow(&mut open) => error,
-                        _ = &mut closing => return self.say_goodbye(open).await,
+                        () = closing.cancelled() => return self.say_goodbye(open).await,
                     };
                     if open.interval.is_some() {
                         backoff = Backoff::default();
@@ -117,13 +157,22 @@ impl Follower {
                     crate::error::printable(error.message())
                 );
             }
+            // A desk that is turned away must not come back by waiting for an outage. A mistyped token is no such case.
+            let is_turned_away = match error.reason() {
+                Reason::DeskRetired | Reason::DeskUndeclared => true,
+                Reason::Unauthenticated | Reason::PermissionDenied => self.held.borrow().reached,
+                _ => false,
+            };
+            if let Some(disk) = self.disk.as_ref().filter(|_| is_turned_away) {
+                disk.forget().await;
+            }
             self.held.send_modify(|held| (held.trouble, held.ended) = (Some(error), ended));
             if ended {
                 return;
             }
             tokio::select! {
                 () = sleep(pause) => {}
-                _ = &mut closing => return,
+                () = closing.cancelled() => return,
             }
         }
     }
@@ -131,13 +180,15 @@ impl Follower {
     /// Each attempt has a new connection: the last may be hung, and no download should share it.
     async fn connect(&self) -> Result<Open> {
         let client = &self.desk.client;
-        let cursor = self.held.borrow().cursor.clone().map(Into::into).unwrap_or_default();
+        // The disk cache is only for doing without the server, so nothing is built on it.
+        let held = self.held.borrow().clone();
+        let cursor = held.cursor.filter(|_| held.reached).map(Into::into).unwrap_or_default();
         let start = pb::WatchStart { desk: self.desk.name().to_string(), cursor, subscriber_id: self.id.clone() };
         let (requests, queued) = mpsc::unbounded_channel();
         let _ = requests.send(pb::WatchRequest { request: Some(Request::Start(start)) });
         let mut service = client.desk_service_on(client.new_connection());
         let responses = client.one(service.watch(UnboundedReceiverStream::new(queued))).await?;
-        Ok(Open { requests, responses, building: None, interval: None, urgent: false, acked: None })
+        Ok(Open { requests, responses, building: None, interval: None, urgent: false, unsaved: false, acked: None })
     }
 
     /// Follows one stream until it fails.
@@ -161,8 +212,16 @@ impl Follower {
                         Ok(None) => Err(Error::new(Reason::Unreachable, "the server ended the stream")),
                         Err(status) => Err(client.error(status)),
                     };
-                    if let Err(error) = applied {
-                        return error;
+                    let now = self.held.borrow().clone();
+                    match (applied, &self.disk) {
+                        (Err(error), _) => return error,
+                        // Before the ack: a revocation that is confirmed must not come back with a restart.
+                        (Ok(Some(news)), Some(disk)) => {
+                            open.unsaved = true;
+                            disk.save(now, news).await;
+                            (open.unsaved, heard) = (false, Instant::now());
+                        }
+                        _ => {}
                     }
                 }
                 Some(()) = async { self.used.as_mut()?.changed().await.ok() } => {}
@@ -172,9 +231,9 @@ impl Follower {
         }
     }
 
-    fn apply(&self, open: &mut Open, message: pb::WatchResponse) -> Result<()> {
+    fn apply(&self, open: &mut Open, message: pb::WatchResponse) -> Result<Option<News>> {
         let (revision, cursor, update) = match message.response {
-            None => return Ok(()),
+            None => return Ok(None),
             Some(Response::Heartbeat(beat)) => {
                 let interval = beat.interval.and_then(|interval| interval.try_into().ok());
                 open.interval = Some(interval.unwrap_or(Duration::from_secs(10)));
@@ -194,21 +253,26 @@ impl Follower {
                 if !chunk.last {
                     open.building = Some(names);
                     self.held.send_modify(|held| held.heard = Some(Instant::now()));
-                    return Ok(());
+                    return Ok(None);
                 }
-                (chunk.revision, chunk.cursor, Some((names, chunk.reset)))
+                (chunk.revision, chunk.cursor, Some((names, chunk.snapshot, chunk.reset)))
             }
         };
+        let mut news = News::Heartbeat;
         self.held.send_modify(|held| {
             if held.trouble.take().is_some() && held.cursor.is_some() {
                 tracing::info!("reconnected at revision {revision}");
             }
-            (held.revision, held.cursor, held.heard) = (Revision(revision), Some(cursor.into()), Some(Instant::now()));
-            if let Some((names, reset)) = update {
-                (held.names, held.updates, held.resets) = (names, held.updates + 1, held.resets + u64::from(reset));
+            if let Some((names, snapshot, reset)) = update {
+                news = if snapshot { News::Snapshot } else { News::Update };
+                (held.names, held.updates) = (names, held.updates + 1);
+                held.resets += u64::from(reset || revision < held.revision.0);
+                held.revocations += u64::from(open.urgent || snapshot);
             }
+            (held.revision, held.cursor, held.heard) = (Revision(revision), Some(cursor.into()), Some(Instant::now()));
+            (held.reached, held.confirmed) = (true, Timestamp::now());
         });
-        Ok(())
+        Ok(Some(news))
     }
 
     /// Acks what is in use, unless this stream has acked just that.
@@ -228,6 +292,10 @@ impl Follower {
     }
 
     async fn say_goodbye(&self, mut open: Open) {
+        if let Some(disk) = self.disk.as_ref().filter(|_| open.unsaved) {
+            let now = self.held.borrow().clone();
+            disk.save(now, News::Update).await;
+        }
         self.ack(&mut open);
         open.send(Request::Goodbye(pb::WatchGoodbye {}));
         let _ = timeout(GOODBYE_PATIENCE, async { while let Ok(Some(_)) = open.responses.message().await {} }).await;

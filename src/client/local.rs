@@ -9,12 +9,15 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::catalog::sealed::Sealed;
-use super::{Catalog, Skills, SystemHost};
+use super::toolbox::is_builtin;
+use super::turn::Origin;
+use super::{Catalog, Skills, SystemHost, Tool, Turn};
 use crate::catalog::{
-    Entry, Explanation, Inventory, InventorySkill, LoadedSkill, Overlay, OwnSkill, Place, Resolved, ScopeData,
-    Selector, SharedLayer, SharedSkill, Source, Standing, Tier, View, not_found,
+    Entry, Explanation, Inventory, InventorySkill, LoadedSkill, Overlay, OwnSkill, Place, ScopeData, Selector,
+    SharedLayer, SharedSkill, Source, Standing, Tier, View, not_found,
 };
 use crate::error::{Error, Reason, Result};
+use crate::search::{TermsCache, terms_cache};
 use crate::skill::{Digest, Draft, Host, Skill, SkillName};
 use crate::workspace::{Found, Keep, Roots, Scan, Scanner, read_file};
 
@@ -39,6 +42,7 @@ pub struct Local {
     in_code: Arc<Mutex<BTreeMap<SkillName, InCode>>>,
     scope: ScopeData,
     host: Arc<dyn Host>,
+    terms: Arc<TermsCache>,
 }
 
 #[derive(Clone)]
@@ -46,13 +50,16 @@ struct InCode {
     shared: Arc<SharedSkill>,
     blobs: Arc<HashMap<Digest, Bytes>>,
     frontmatter: serde_json::Value,
+    tools: Vec<Tool>,
 }
 
 /// What one reading of the folders found.
-struct Look {
+pub(super) struct Look {
     view: View,
     scans: [Scan; 2],
     in_code: BTreeMap<SkillName, InCode>,
+    host: Arc<dyn Host>,
+    terms: Arc<TermsCache>,
 }
 
 impl Default for Local {
@@ -66,7 +73,14 @@ impl Local {
     /// Reads installed skills and packages from these folders. One that is missing is an error at each call.
     pub fn new(roots: Roots) -> Self {
         let shared = Arc::new(Mutex::new(Scanner::new(roots, Keep::All)));
-        Self { shared, agent: None, in_code: Arc::default(), scope: ScopeData::default(), host: Arc::new(SystemHost) }
+        Self {
+            shared,
+            agent: None,
+            in_code: Arc::default(),
+            scope: ScopeData::default(),
+            host: Arc::new(SystemHost),
+            terms: Arc::new(terms_cache()),
+        }
     }
 
     /// Reads the desk's own skills from this folder, which need not exist yet.
@@ -109,6 +123,15 @@ impl Local {
 
     /// Adds an installed skill, which ranks below those on disk. Its name must be new among those added.
     pub fn add(&self, draft: Draft) -> Result<Arc<Entry>> {
+        self.add_with_tools(draft, Vec::new())
+    }
+
+    /// Like [`Local::add`], for a skill that carries its tools. A [`Toolbox`](super::Toolbox) offers
+    /// them once the skill is loaded.
+    pub fn add_with_tools(&self, draft: Draft, tools: Vec<Tool>) -> Result<Arc<Entry>> {
+        if let Some(tool) = tools.iter().find(|tool| is_builtin(&tool.spec().name)) {
+            return Err(Error::invalid(format!("there is a tool named {} already", tool.spec().name)));
+        }
         let (reading, blobs) = draft.read()?;
         let name = reading.skill.name().clone();
         let place = Place { source: Source::Uploaded, path: name.to_string() };
@@ -121,7 +144,7 @@ impl Local {
             ));
         }
         let blobs = Arc::new(blobs.into_iter().map(|blob| (blob.digest, blob.bytes)).collect());
-        in_code.insert(name, InCode { shared: Arc::clone(&shared), blobs, frontmatter: reading.frontmatter });
+        in_code.insert(name, InCode { shared: Arc::clone(&shared), blobs, frontmatter: reading.frontmatter, tools });
         Ok(Arc::clone(&shared.entry))
     }
 
@@ -138,7 +161,7 @@ impl Local {
 
     /// Every skill in the folders or added in code, shadowed ones too, and every file that gave none.
     pub async fn inventory(&self) -> Result<Inventory> {
-        self.with_look(|Look { view, scans: [shared, agent], in_code }, _| {
+        self.with_look(|Look { view, scans: [shared, agent], in_code, .. }| {
             let mut layer = SharedLayer::default();
             in_code.values().for_each(|skill| layer.insert(Arc::clone(&skill.shared)));
             let mut inventory = shared.inventory(layer);
@@ -178,18 +201,19 @@ impl Local {
             view: View { shared: Arc::new(layer), desk: Arc::new(desk), ..View::default() },
             scans: [shared, agent],
             in_code,
+            host: Arc::clone(&self.host),
+            terms: Arc::clone(&self.terms),
         })
     }
 
-    /// Reads the folders, off the runtime's own threads.
-    async fn with_look<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(Look, &dyn Host) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
+    async fn with_look<T: Send + 'static>(&self, work: impl FnOnce(Look) -> Result<T> + Send + 'static) -> Result<T> {
         let local = self.clone();
-        let done = tokio::task::spawn_blocking(move || work(local.look()?, &*local.host)).await;
-        done.map_err(|error| Error::new(Reason::Internal, error.to_string()))?
+        off_the_runtime(move || work(local.look()?)).await
     }
+}
+
+async fn off_the_runtime<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Error::new(Reason::Internal, error.to_string()))?
 }
 
 fn selectors(items: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<Selector>> {
@@ -207,9 +231,34 @@ impl InCode {
 }
 
 impl Look {
-    fn find(&self, name: &SkillName, host: &dyn Host) -> Result<(Arc<Entry>, Arc<Skill>)> {
+    pub fn terms(&self) -> &TermsCache {
+        &self.terms
+    }
+
+    /// The instructions were read with the folders, so this does not block.
+    pub fn load(&self, name: &SkillName) -> Result<LoadedSkill> {
         let (entry, skill) = self.view.find(name)?;
-        Ok((Resolved::Usable(entry).on(Some(host)).usable()?, skill))
+        Ok(LoadedSkill::new(entry, &skill, &self.blob(&skill, skill.body)?))
+    }
+
+    pub async fn read_file(self: Arc<Self>, name: SkillName, path: String) -> Result<Bytes> {
+        let (_, skill) = self.view.find(&name)?;
+        off_the_runtime(move || self.blob(&skill, skill.file_or_error(&path)?.digest)).await
+    }
+
+    pub fn explain(&self, name: &SkillName) -> Explanation {
+        let mut why = self.view.explain(name);
+        for skipped in self.scans.iter().flat_map(|scan| &scan.skipped).filter(|skipped| skipped.may_be(name)) {
+            why.note("skipped", skipped.did_not_load());
+        }
+        why.on(&*self.host)
+    }
+
+    /// A skill on disk that shadows one given in code does not get that one's tools.
+    pub fn tools_of(&self, entry: &Entry) -> &[Tool] {
+        let given =
+            self.in_code.get(entry.name()).filter(|given| given.shared.entry.content_digest == entry.content_digest);
+        given.map_or(&[], |given| &given.tools)
     }
 
     /// The skill's instructions, or the file that has this digest.
@@ -228,7 +277,7 @@ impl Look {
         if Digest::of(&bytes) == digest {
             Ok(bytes.into())
         } else {
-            Err(unreadable("it is being changed; try again".into()))
+            Err(unreadable("it has changed since the folders were read; try again".into()))
         }
     }
 }
@@ -237,36 +286,9 @@ impl Sealed for Local {}
 
 #[async_trait]
 impl Skills for Local {
-    async fn catalog(&self) -> Result<Catalog> {
-        self.with_look(|look, host| Ok(Catalog::checked(look.view.catalog(), Some(host)))).await
-    }
-
-    async fn load(&self, name: &str) -> Result<LoadedSkill> {
-        let name = name.parse()?;
-        self.with_look(move |look, host| {
-            let (entry, skill) = look.find(&name, host)?;
-            Ok(LoadedSkill::new(entry, &skill, &look.blob(&skill, skill.body)?))
-        })
-        .await
-    }
-
-    async fn read_file(&self, name: &str, path: &str) -> Result<Bytes> {
-        let (name, path) = (name.parse()?, path.to_owned());
-        self.with_look(move |look, host| {
-            let (_, skill) = look.find(&name, host)?;
-            look.blob(&skill, skill.file_or_error(&path)?.digest)
-        })
-        .await
-    }
-
-    async fn explain(&self, name: &str) -> Result<Explanation> {
-        let name = name.parse()?;
-        self.with_look(move |look, host| {
-            let mut why = look.view.explain(&name);
-            for skipped in look.scans.iter().flat_map(|scan| &scan.skipped).filter(|skipped| skipped.may_be(&name)) {
-                why.note("skipped", skipped.did_not_load());
-            }
-            Ok(why.on(host))
+    async fn turn(&self) -> Result<Turn> {
+        self.with_look(|look| {
+            Ok(Turn::new(Catalog::checked(look.view.catalog(), Some(&*look.host)), Origin::Local(Arc::new(look))))
         })
         .await
     }

@@ -1,24 +1,30 @@
 //! A desk's catalog, held in memory and kept up to date by the coordinator.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use parking_lot::Mutex;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::cache::DiskCache;
 use super::catalog::sealed::Sealed;
 use super::follower::{Follower, Held};
-use super::{Catalog, Desk, Skills};
-use crate::catalog::{Entry, Explanation, LoadedSkill, Resolved, Revision, not_found};
-use crate::error::{Error, Reason, Result};
+use super::following::{Feed, closed};
+use super::reporter::Reporter;
+use super::shelf::{Shelf, fetch_ahead};
+use super::{Catalog, Desk, Skills, Turn};
+use crate::catalog::{Entry, LoadedSkill, Revision};
+use crate::error::{Reason, Result};
 use crate::skill::{Digest, SkillName};
 
 /// How to subscribe. Start from the default.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct SubscribeOptions {
     /// The name under which the coordinator knows this subscriber. By default a new one. A second
@@ -27,73 +33,111 @@ pub struct SubscribeOptions {
     /// If set, an update is confirmed only by [`Subscription::ack`], for a program that has work
     /// to do before it is really in use. Otherwise it is confirmed once it is held.
     pub manual_ack: bool,
+    /// A folder in which to keep the catalog, every skill's instructions, the files that were read
+    /// and unsent events, so that the desk can start while the coordinator is down. By default none.
+    pub cache: Option<PathBuf>,
+    /// How long the last catalog is served with no word from the coordinator. Seven days by default.
+    pub max_age: Duration,
+}
+
+impl Default for SubscribeOptions {
+    fn default() -> Self {
+        Self { id: None, manual_ack: false, cache: None, max_age: Duration::from_secs(7 * 24 * 60 * 60) }
+    }
+}
+
+impl SubscribeOptions {
+    /// The cache that the command line uses: `skilldesk` in `$XDG_CACHE_HOME`, or else in `$HOME/.cache`.
+    pub fn default_cache() -> Option<PathBuf> {
+        let folder = |variable| std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+        Some(folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")))?.join("skilldesk"))
+    }
 }
 
 /// A desk's catalog, which the coordinator pushes changes to.
 ///
 /// It reconnects by itself. Meanwhile it serves the last catalog, marked stale, and the skills
-/// that it has loaded before. It stops only if the coordinator refuses it for good; every call
+/// that it has fetched before. It stops only if the coordinator refuses it for good; every call
 /// then gives that error.
 pub struct Subscription {
-    desk: Desk,
-    id: String,
-    held: watch::Receiver<Held>,
+    feed: Arc<Feed>,
     used: watch::Sender<Held>,
-    loaded: Mutex<HashMap<SkillName, LoadedSkill>>,
-    closing: oneshot::Sender<()>,
-    follower: JoinHandle<()>,
+    closing: DropGuard,
+    /// The follower and the reporter, which each have last words.
+    tasks: [JoinHandle<()>; 2],
+}
+
+/// Waits for the first catalog. One from the disk cache will do once the server has failed to answer.
+async fn first_catalog(desk: &Desk, mut live: watch::Receiver<Held>) -> Result<()> {
+    let (began, patience) = (Instant::now(), desk.client.0.timeout);
+    loop {
+        let now = live.borrow_and_update().clone();
+        let is_cached = now.cursor.is_some();
+        match &now.trouble {
+            _ if now.reached => return Ok(()),
+            Some(error) if is_cached && error.reason().is_transient() => return Ok(()),
+            // A server that is not up yet is waited for. One that refuses has answered.
+            Some(error) if !matches!(error.reason(), Reason::Unreachable | Reason::ShuttingDown) => {
+                return Err(error.clone());
+            }
+            _ => {}
+        }
+        if !matches!(timeout_at(now.heard.unwrap_or(began) + patience, live.changed()).await, Ok(Ok(()))) {
+            return if is_cached { Ok(()) } else { Err(now.trouble.unwrap_or_else(|| desk.client.silent(patience))) };
+        }
+    }
 }
 
 impl Subscription {
     pub(super) async fn open(desk: Desk, options: SubscribeOptions) -> Result<Self> {
-        let id = options.id.filter(|id| !id.is_empty()).unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
-        let ((holder, mut held), (used, uses)) = (watch::channel(Held::default()), watch::channel(Held::default()));
-        let (closing, closed) = oneshot::channel();
-        let uses = options.manual_ack.then_some(uses);
-        let follower =
-            tokio::spawn(Follower { desk: desk.clone(), id: id.clone(), held: holder, used: uses }.run(closed));
-        let (began, patience) = (Instant::now(), desk.client.0.timeout);
-        loop {
-            let now = held.borrow_and_update().clone();
-            if now.cursor.is_some() {
-                return Ok(Self { desk, id, held, used, loaded: Mutex::default(), closing, follower });
-            }
-            // A server that is not up yet is waited for. One that refuses has answered.
-            let is_refused = now
-                .trouble
-                .as_ref()
-                .is_some_and(|error| !matches!(error.reason(), Reason::Unreachable | Reason::ShuttingDown));
-            if is_refused
-                || !matches!(timeout_at(now.heard.unwrap_or(began) + patience, held.changed()).await, Ok(Ok(())))
-            {
-                return Err(now.trouble.unwrap_or_else(|| desk.client.silent(patience)));
-            }
+        let SubscribeOptions { id, manual_ack, cache, max_age } = options;
+        let id = id.filter(|id| !id.is_empty()).unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
+        let (mut disk, mut cached) = (None, None);
+        if let Some(root) = cache {
+            cached = disk.insert(DiskCache::open(&root, &desk).await?).catalog().await;
         }
+        let expired = cached.take_if(|held| held.age() > max_age);
+        let ((held, live), (used, uses)) =
+            (watch::channel(cached.unwrap_or_default()), watch::channel(Held::default()));
+        let token = CancellationToken::new();
+        let closing = token.clone().drop_guard();
+        let follower =
+            Follower { desk: desk.clone(), id: id.clone(), held, used: manual_ack.then_some(uses), disk: disk.clone() };
+        let follower = tokio::spawn(follower.run(token.clone()));
+        first_catalog(&desk, live.clone()).await.map_err(|error| match expired {
+            Some(expired) if error.reason() == Reason::Unreachable => expired.too_old(&error),
+            _ => error,
+        })?;
+        let reporter = Reporter { desk: desk.clone(), live: live.clone(), outbox: Arc::default(), disk: disk.clone() };
+        let feed =
+            Arc::new(Feed { desk, id, live, max_age, shelf: Shelf::new(disk), outbox: Arc::clone(&reporter.outbox) });
+        if reporter.disk.is_some() {
+            tokio::spawn(token.clone().run_until_cancelled_owned(fetch_ahead(Arc::clone(&feed))));
+        }
+        Ok(Self { feed, used, closing, tasks: [follower, tokio::spawn(reporter.run(token))] })
     }
 
     /// The id under which the coordinator knows this subscriber.
     pub fn id(&self) -> &str {
-        &self.id
+        &self.feed.id
     }
 
     /// The desk, for writing its own skills.
     pub fn desk(&self) -> &Desk {
-        &self.desk
+        &self.feed.desk
     }
 
     /// The changes to the catalog, beginning with a snapshot of it as it is now.
     pub fn updates(&self) -> Updates {
-        let mut held = self.held.clone();
+        let mut held = self.feed.live.clone();
         held.mark_changed();
-        Updates { desk: self.desk.clone(), held, seen: None, digests: BTreeMap::new() }
+        Updates { feed: Arc::clone(&self.feed), held, seen: None, digests: BTreeMap::new() }
     }
 
     /// Waits until the catalog is at this revision or a later one, as after a write of the desk's own.
     /// A revision that did not change this desk's catalog is known of at the next heartbeat.
     pub async fn wait_for(&self, revision: Revision) -> Result<()> {
-        let mut held = self.held.clone();
-        let held = held.wait_for(|held| held.ended || held.revision >= revision).await.map_err(|_| closed())?;
-        alive(held.clone()).map(drop)
+        self.feed.wait_for(revision).await
     }
 
     /// With [`SubscribeOptions::manual_ack`]: confirms that this update, and all before it, are in use.
@@ -107,64 +151,38 @@ impl Subscription {
         });
     }
 
-    /// Stops, and tells the coordinator not to wait for this subscriber. Dropping it does the same
-    /// in the background, if the runtime lives long enough.
+    /// Stops, reports the last loads, and tells the coordinator not to wait for this subscriber.
+    /// Dropping it does the same in the background, if the runtime lives long enough.
     pub async fn close(self) {
         drop(self.closing);
-        let _ = self.follower.await;
+        for task in self.tasks {
+            let _ = task.await;
+        }
     }
 
-    fn held(&self) -> Result<Held> {
-        alive(self.held.borrow().clone())
+    /// A turn for one call about one name, which spares checking every other skill's needs.
+    fn turn_for(&self, name: &str) -> Result<Turn> {
+        let (held, desk) = (self.feed.held()?, &self.feed.desk);
+        let one = held.names.get(&name.parse::<SkillName>()?).map(|one| Catalog::checked([one.clone()], desk.host()));
+        Ok(self.feed.turn(one.unwrap_or_else(|| held.catalog(desk)), held))
     }
-
-    /// The entry for a name, and the desk as of the catalog that has it.
-    fn find(&self, name: &str) -> Result<(Arc<Entry>, Desk)> {
-        let (held, name) = (self.held()?, name.parse()?);
-        let usable = || held.names.values().filter(|one| matches!(one, Resolved::Usable(_))).map(Resolved::name);
-        let resolved = held.names.get(&name).ok_or_else(|| not_found(&name, usable()))?;
-        Ok((resolved.clone().on(Some(&*self.desk.client.0.host)).usable()?, self.as_of(&held)))
-    }
-
-    fn as_of(&self, held: &Held) -> Desk {
-        held.cursor.clone().map_or_else(|| self.desk.clone(), |cursor| self.desk.at(cursor))
-    }
-}
-
-fn closed() -> Error {
-    Error::new(Reason::Closed, "the subscription is closed")
-}
-
-fn alive(held: Held) -> Result<Held> {
-    held.trouble.clone().filter(|_| held.ended).map_or(Ok(held), Err)
 }
 
 impl Sealed for Subscription {}
 
 #[async_trait]
 impl Skills for Subscription {
-    async fn catalog(&self) -> Result<Catalog> {
-        Ok(self.held()?.catalog(&self.desk))
+    async fn turn(&self) -> Result<Turn> {
+        let held = self.feed.held()?;
+        Ok(self.feed.turn(held.catalog(&self.feed.desk), held))
     }
 
     async fn load(&self, name: &str) -> Result<LoadedSkill> {
-        let (entry, desk) = self.find(name)?;
-        if let Some(skill) = self.loaded.lock().get(entry.name()).filter(|skill| skill.entry.digest == entry.digest) {
-            return Ok(skill.clone());
-        }
-        let skill = desk.load(name).await?;
-        let (names, mut loaded) = (self.held.borrow().names.clone(), self.loaded.lock());
-        loaded.retain(|name, _| names.contains_key(name));
-        loaded.insert(entry.name().clone(), skill.clone());
-        Ok(skill)
+        self.turn_for(name)?.load(name).await
     }
 
     async fn read_file(&self, name: &str, path: &str) -> Result<Bytes> {
-        self.find(name)?.1.fetch(name, path).await
-    }
-
-    async fn explain(&self, name: &str) -> Result<Explanation> {
-        self.as_of(&self.held()?).explain(name).await
+        self.turn_for(name)?.read_file(name, path).await
     }
 }
 
@@ -183,6 +201,14 @@ pub struct Update {
     /// The whole catalog after the change, with its revision.
     pub catalog: Catalog,
     held: Held,
+    feed: Arc<Feed>,
+}
+
+impl Update {
+    /// A view of the catalog after the change, to fetch exactly its skills.
+    pub fn turn(&self) -> Turn {
+        self.feed.turn(self.catalog.clone(), self.held.clone())
+    }
 }
 
 impl std::fmt::Debug for Update {
@@ -196,7 +222,7 @@ impl std::fmt::Debug for Update {
 /// One reader's place in a subscription's changes. Nothing queues: a slow reader gets one update
 /// that takes it to the newest catalog.
 pub struct Updates {
-    desk: Desk,
+    feed: Arc<Feed>,
     held: watch::Receiver<Held>,
     /// The counts of updates and resets at the last update that this reader was given.
     seen: Option<(u64, u64)>,
@@ -209,11 +235,11 @@ impl Updates {
     pub async fn next(&mut self) -> Result<Update> {
         loop {
             let changed = self.held.changed().await;
-            let held = alive(self.held.borrow_and_update().clone())?;
+            let held = self.held.borrow_and_update().clone().alive()?;
             changed.map_err(|_| closed())?;
             let reset = self.seen.is_some_and(|(_, resets)| resets != held.resets);
             let snapshot = reset || self.seen.is_none();
-            let catalog = held.catalog(&self.desk);
+            let catalog = held.catalog(&self.feed.desk);
             let digests: BTreeMap<_, _> =
                 catalog.skills.iter().map(|entry| (entry.name().clone(), entry.digest)).collect();
             let seen = self.seen.replace((held.updates, held.resets));
@@ -228,7 +254,7 @@ impl Updates {
                 .cloned()
                 .collect();
             let removed = before.into_keys().filter(|name| !self.digests.contains_key(name)).collect();
-            return Ok(Update { snapshot, reset, upserted, removed, catalog, held });
+            return Ok(Update { snapshot, reset, upserted, removed, catalog, held, feed: Arc::clone(&self.feed) });
         }
     }
 }

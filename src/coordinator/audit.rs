@@ -6,11 +6,13 @@ use std::sync::Arc;
 use futures_util::{Stream, stream};
 
 use super::Coordinator;
-use crate::catalog::{DeskEffect, LogEntry, LogPage, LogQuery, Revision, Scope, Touch, Verification, View};
+use crate::catalog::{
+    DeskEffect, Event, EventKind, LogEntry, LogPage, LogQuery, Revision, Scope, Touch, Verification, View,
+};
 use crate::error::{Error, Result};
 use crate::skill::{DeskName, Digest};
 use crate::state::{Act, Actor, State, effect};
-use crate::store::Verifier;
+use crate::store::{EventKey, Verifier};
 
 const MOST_TOUCHED: usize = 10_000;
 /// How many revisions one page may look at and pass over, so that each is quick.
@@ -20,15 +22,20 @@ fn page_size(query: &LogQuery) -> usize {
     if query.page_size == 0 { 100 } else { query.page_size.min(1000) as usize }
 }
 
+/// A page's token is its newest revision and, where there are loads, a dot and the key of its newest.
+fn page_start(query: &LogQuery) -> Result<(Revision, EventKey)> {
+    let Some(page) = &query.page else { return Ok((Revision(u64::MAX), EventKey(Vec::new()))) };
+    let (revision, key) = page.split_once('.').unwrap_or((page, ""));
+    let start = revision.parse().ok().zip(hex::decode(key).ok());
+    start
+        .map(|(revision, key)| (Revision(revision), EventKey(key)))
+        .ok_or_else(|| Error::invalid("the page is not one that was given"))
+}
+
 impl Coordinator {
     /// The revisions that a query's times and page leave.
     async fn span(&self, state: &State, query: &LogQuery) -> Result<RangeInclusive<Revision>> {
-        let page = query
-            .page
-            .as_ref()
-            .map(|page| page.parse().map_err(|_| Error::invalid("the page is not one that was given")));
-        let (mut first, mut last) =
-            (Revision(1), state.head.revision.min(Revision(page.transpose()?.unwrap_or(u64::MAX))));
+        let (mut first, mut last) = (Revision(1), state.head.revision.min(page_start(query)?.0));
         if let Some(since) = query.since {
             first.0 += self
                 .journal
@@ -48,7 +55,7 @@ impl Coordinator {
         let name = query.skill.as_ref().ok_or_else(|| Error::invalid("the name is missing"))?;
         let may = |act| state.permit(actor, jiff::Timestamp::now(), act).is_ok();
         if query.desk.is_none() && may(Act::ReadEverything) {
-            return self.audit(actor, query).await;
+            return self.audit(actor, &LogQuery { loads: false, ..query.clone() }).await;
         }
         let (sees_shared, size) = (may(Act::ReadShared), page_size(query));
         let scopes = query.desk.clone().map(|desk| state.lineage(&Scope::Desk(desk))).unwrap_or_default();
@@ -71,35 +78,73 @@ impl Coordinator {
 
     pub async fn audit(&self, actor: &Actor, query: &LogQuery) -> Result<LogPage> {
         let state = self.state_for(actor, Act::ReadEverything)?;
-        let (span, size, mut page) = (self.span(&state, query).await?, page_size(query), LogPage::default());
-        let is_exact = [query.desk.is_some(), query.skill.is_some() && query.actor.is_some()] == [false, false];
-        let most = if is_exact { size } else { BUDGET.max(size) };
-        let mut lowest = *span.start();
-        for (index, revision) in self.journal.candidates(query, span.clone(), most + 1).await?.into_iter().enumerate() {
-            if page.entries.len() == size || index == most {
-                (page.next_page, lowest) = (Some(revision.to_string()), Revision(revision.0 + 1));
-                break;
-            }
-            let mut entry = self.journal.entry(revision).await?;
-            if query.actor.as_ref().is_none_or(|actor| entry.actor == *actor)
-                && self.narrow(&state, query, &mut entry).await?
-            {
-                entry.touched.truncate(MOST_TOUCHED);
-                page.entries.push(entry);
-            }
+        let (span, mut page) = (self.span(&state, query).await?, LogPage::default());
+        let (with_loads, mut next) = (query.loads && query.actor.is_none(), None);
+        // The changes and the loads each fill a page. Whichever reaches back less far ends it for both.
+        if with_loads && let Some(older) = self.loads(query, &mut page.loads).await? {
+            next = Some((self.journal.revision_at(&state, older.time).await?.min(*span.end()), EventKey::of(&older)));
+        }
+        let first = next.as_ref().map_or(*span.start(), |(revision, _)| Revision(revision.0 + 1).max(*span.start()));
+        if let Some(older) = self.changes(&state, query, first..=*span.end(), &mut page.entries).await? {
+            let key =
+                if with_loads { EventKey::at(self.journal.entry(older).await?.time) } else { EventKey(Vec::new()) };
+            page.loads.retain(|load| EventKey::of(load) < key);
+            next = Some((older, key.max(page_start(query)?.1)));
         }
         if let (Some(desk), None) = (&query.desk, &query.actor) {
             // What was confirmed in a span of time may be a revision from before it.
-            let lowest = if page.next_page.is_none() && query.since.is_some() { Revision(0) } else { lowest };
-            page.confirmations = self
-                .journal
-                .confirmations(desk, Revision(if lowest == Revision(1) { 0 } else { lowest.0 })..=*span.end())
-                .await?;
+            let lowest = Revision(next.as_ref().map_or(0, |(older, _)| older.0 + 1));
+            page.confirmations = self.journal.confirmations(desk, lowest..=*span.end()).await?;
             page.confirmations.retain(|one| {
                 query.since.is_none_or(|since| one.time >= since) && query.until.is_none_or(|until| one.time <= until)
             });
         }
+        page.next_page =
+            next.map(|(revision, key)| format!("{revision}.{}", hex::encode(key.0)).trim_end_matches('.').into());
         Ok(page)
+    }
+
+    /// Fills a page with changes, and gives the newest revision that it did not reach.
+    async fn changes(
+        &self,
+        state: &State,
+        query: &LogQuery,
+        span: RangeInclusive<Revision>,
+        entries: &mut Vec<LogEntry>,
+    ) -> Result<Option<Revision>> {
+        let is_exact = [query.desk.is_some(), query.skill.is_some() && query.actor.is_some()] == [false, false];
+        let most = if is_exact { page_size(query) } else { BUDGET };
+        for (index, revision) in self.journal.candidates(query, span, most + 1).await?.into_iter().enumerate() {
+            if entries.len() == page_size(query) || index == most {
+                return Ok(Some(revision));
+            }
+            let mut entry = self.journal.entry(revision).await?;
+            if query.actor.as_ref().is_none_or(|actor| entry.actor == *actor)
+                && self.narrow(state, query, &mut entry).await?
+            {
+                entry.touched.truncate(MOST_TOUCHED);
+                entries.push(entry);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Fills a page with loads, and gives the newest event that it did not reach.
+    async fn loads(&self, query: &LogQuery, loads: &mut Vec<Event>) -> Result<Option<Event>> {
+        // A store that takes no writes still answers, without the last second's loads.
+        let _ = self.save_events().await;
+        let newest = page_start(query)?.1.max(EventKey::at(query.until.unwrap_or(jiff::Timestamp::MAX)));
+        let keys = newest..EventKey::past(query.since.unwrap_or_default());
+        for (index, event) in self.journal.events(query.desk.as_ref(), keys, BUDGET + 1).await?.into_iter().enumerate()
+        {
+            if loads.len() == page_size(query) || index == BUDGET {
+                return Ok(Some(event));
+            }
+            let is_wanted =
+                event.kind == EventKind::Load && query.skill.as_ref().is_none_or(|skill| *skill == event.skill);
+            loads.extend(is_wanted.then_some(event));
+        }
+        Ok(None)
     }
 
     /// Leaves in an entry what the query is about, and adds what its desk was offered. `false` if that is nothing.

@@ -52,6 +52,7 @@ impl Edge {
 impl ControlService for Edge {
     type ListHistoryStream = Out<pb::ListHistoryResponse>;
     type ListAuditStream = Out<pb::ListAuditResponse>;
+    type ListUsageStream = Out<pb::ListUsageResponse>;
     type VerifyLogStream = Out<pb::VerifyLogResponse>;
     type DiffSkillStream = Out<pb::DiffSkillResponse>;
     type ListProposalsStream = Out<pb::ListProposalsResponse>;
@@ -96,7 +97,20 @@ impl ControlService for Edge {
             let confirmations = chunked(page.confirmations.into_iter().map(Into::into), |confirmations| {
                 pb::ListAuditResponse { confirmations, ..Default::default() }
             });
-            self.guarded(call, stream::iter([Ok(first)]).chain(entries).chain(confirmations).boxed())
+            let loads = chunked(page.loads.into_iter().map(Into::into), |loads| pb::ListAuditResponse {
+                loads,
+                ..Default::default()
+            });
+            self.guarded(call, stream::iter([Ok(first)]).chain(entries).chain(confirmations).chain(loads).boxed())
+        })
+        .await
+    }
+
+    async fn list_usage(&self, request: Request<pb::ListUsageRequest>) -> Answer<Self::ListUsageStream> {
+        answer(async {
+            let (call, request) = Call::of(request)?;
+            let skills = self.coordinator.usage(&call.actor, &request.try_into()?).await?;
+            self.guarded(call, chunked(skills.into_iter().map(Into::into), |skills| pb::ListUsageResponse { skills }))
         })
         .await
     }

@@ -10,12 +10,14 @@ use super::{Call, Edge, fingerprint, watch};
 use crate::catalog::{Moment, Resolved, Revision};
 use crate::coordinator::{ReadPoint, Sight};
 use crate::error::{Error, Result};
+use crate::prompt::{self, DEFAULT_FILES};
+use crate::search::Query;
 use crate::skill::limits::Tally;
 use crate::skill::{Blob, DeskName, Digest, Hasher, Host, HostFacts, SkillName, path};
 use crate::state::{Act, Claim, Command, OwnCommand, OwnWrite};
 use crate::watch::{resolved_weight, take_chunk};
 use crate::wire::pb::desk_service_server::DeskService;
-use crate::wire::{given, pb, pieces, required, time};
+use crate::wire::{PIECE_BYTES, each, given, pb, pieces, required, time};
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -48,6 +50,11 @@ impl Edge {
     }
 }
 
+/// No needs are checked in the past.
+fn facts(host: Option<pb::Host>, sight: &Sight) -> Option<HostFacts> {
+    host.filter(|_| !sight.is_past).map(HostFacts::from)
+}
+
 fn as_host(facts: &Option<HostFacts>) -> Option<&dyn Host> {
     facts.as_ref().map(|facts| facts as _)
 }
@@ -57,6 +64,7 @@ impl DeskService for Edge {
     type ListSkillsStream = Out<pb::ListSkillsResponse>;
     type WatchStream = Out<pb::WatchResponse>;
     type ReadFileStream = Out<pb::ReadFileResponse>;
+    type GetPromptStream = Out<pb::GetPromptResponse>;
     type ListOwnSkillsStream = Out<pb::ListOwnSkillsResponse>;
 
     async fn list_skills(&self, request: Request<pb::ListSkillsRequest>) -> Answer<Self::ListSkillsStream> {
@@ -64,7 +72,7 @@ impl DeskService for Edge {
             let (call, request) = Call::of(request)?;
             let pb::ListSkillsRequest { desk, read, host } = request;
             let (desk, sight) = self.sight(&call, &desk, read).await?;
-            let host = host.filter(|_| !sight.is_past).map(HostFacts::from);
+            let host = facts(host, &sight);
             let catalog: Vec<_> = sight.catalog().map(|resolved| resolved.on(as_host(&host))).collect();
             let (mut catalog, position) = (catalog.into_iter(), sight.position);
             let chunks = (0..).map_while(move |index| {
@@ -96,17 +104,63 @@ impl DeskService for Edge {
     async fn get_skill(&self, request: Request<pb::GetSkillRequest>) -> Answer<pb::GetSkillResponse> {
         answer(async {
             let (call, request) = Call::of(request)?;
-            let pb::GetSkillRequest { desk, name, read, host } = request;
+            let pb::GetSkillRequest { desk, name, read, host, peek, form } = request;
             let (desk, sight) = self.sight(&call, &desk, read).await?;
             let (entry, skill) = sight.find(&name.parse()?)?;
-            let entry =
-                Resolved::Usable(entry).on(as_host(&host.filter(|_| !sight.is_past).map(HostFacts::from))).usable()?;
-            let skill = Some(self.coordinator.load(entry, &skill).await?.into());
+            let entry = Resolved::Usable(entry).on(as_host(&facts(host, &sight))).usable()?;
+            let skill = self.coordinator.load(entry, &skill).await?;
+            if !peek && !sight.is_past {
+                self.coordinator.count_load(&call.actor, &desk, &skill.entry, sight.position.revision);
+            }
+            let text =
+                form.map(|form| prompt::loaded(&skill, form.max_files.map_or(DEFAULT_FILES, |most| most as usize)));
             Ok(pb::GetSkillResponse {
-                skill,
+                skill: Some(skill.into()),
+                revision: sight.position.revision.0,
+                cursor: sight.position.cursor(&desk).into(),
+                text: text.unwrap_or_default(),
+            })
+        })
+        .await
+    }
+
+    async fn get_prompt(&self, request: Request<pb::GetPromptRequest>) -> Answer<Self::GetPromptStream> {
+        answer(async {
+            let (call, pb::GetPromptRequest { desk, options, read, host }) = Call::of(request)?;
+            let (desk, sight) = self.sight(&call, &desk, read).await?;
+            let (host, options, mut hold) =
+                (facts(host, &sight), options.unwrap_or_default().try_into()?, call.allowance.buffer());
+            let text = self.coordinator.prompt(&sight, as_host(&host), &options, |bytes| hold.resize(bytes)).await?;
+            let (revision, cursor) = (sight.position.revision.0, String::from(sight.position.cursor(&desk)));
+            let pieces = (0..text.len().max(1)).step_by(PIECE_BYTES).map(move |start| {
+                let piece = &text[text.floor_char_boundary(start)..text.floor_char_boundary(start + PIECE_BYTES)];
+                pb::GetPromptResponse { text: piece.into(), revision, cursor: cursor.clone() }
+            });
+            self.guarded(call, messages(hold.during(pieces)))
+        })
+        .await
+    }
+
+    async fn search_skills(&self, request: Request<pb::SearchSkillsRequest>) -> Answer<pb::SearchSkillsResponse> {
+        answer(async {
+            let (call, pb::SearchSkillsRequest { desk, query, limit, read, host }) = Call::of(request)?;
+            let (desk, sight) = self.sight(&call, &desk, read).await?;
+            let (host, query) = (facts(host, &sight), Query::new(&query, limit as usize)?);
+            let hits = self.coordinator.search(&sight, as_host(&host), &query).await?;
+            Ok(pb::SearchSkillsResponse {
+                hits: hits.into_iter().map(Into::into).collect(),
                 revision: sight.position.revision.0,
                 cursor: sight.position.cursor(&desk).into(),
             })
+        })
+        .await
+    }
+
+    async fn report_events(&self, request: Request<pb::ReportEventsRequest>) -> Answer<pb::ReportEventsResponse> {
+        answer(async {
+            let (call, pb::ReportEventsRequest { desk, events }) = Call::of(request)?;
+            self.coordinator.report(&call.actor, &desk.parse()?, each(events)?).await?;
+            Ok(pb::ReportEventsResponse {})
         })
         .await
     }
@@ -137,12 +191,7 @@ impl DeskService for Edge {
             let (call, request) = Call::of(request)?;
             let pb::ExplainSkillRequest { desk, name, read, host } = request;
             let (_, sight) = self.sight(&call, &desk, read).await?;
-            let why = self.coordinator.explain(
-                &call.actor,
-                &sight,
-                &name.parse()?,
-                as_host(&host.filter(|_| !sight.is_past).map(HostFacts::from)),
-            );
+            let why = self.coordinator.explain(&call.actor, &sight, &name.parse()?, as_host(&facts(host, &sight)));
             Ok((why, sight.position.revision).into())
         })
         .await

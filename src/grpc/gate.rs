@@ -26,9 +26,22 @@ use crate::wire::REQUEST_BYTES;
 
 /// Kubernetes' probes carry no token.
 const OPEN_TO_ALL: &str = "/grpc.health.v1.Health/";
-/// How the names of calls that only read begin. Any other counts against the rate of writes.
-const READS: [&str; 11] =
-    ["Diff", "Verify", "Get", "List", "Read", "Explain", "Export", "Plan", "Watch", "Check", "ServerReflection"];
+/// How the names of calls that make no revision begin. Any other counts against the rate of writes.
+const READS: [&str; 13] = [
+    "Diff",
+    "Verify",
+    "Get",
+    "List",
+    "Read",
+    "Explain",
+    "Export",
+    "Plan",
+    "Watch",
+    "Check",
+    "Search",
+    "Report",
+    "ServerReflection",
+];
 
 /// One connection, as its requests see it.
 #[derive(Default)]

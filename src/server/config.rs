@@ -50,8 +50,8 @@ pub struct Config {
     pub first_syncs: usize,
     /// How long a subscriber that dropped off is still waited for.
     pub subscriber_linger: Duration,
-    /// How long acks are kept.
-    pub ack_retention: Duration,
+    /// How long acks and events are kept.
+    pub retention: Duration,
     /// How many skills of its own a desk may have.
     pub max_own_skills: usize,
     /// How many bytes those skills may have in all.
@@ -78,7 +78,7 @@ impl Default for Config {
             stall_timeout: Duration::from_secs(30),
             first_syncs: 32,
             subscriber_linger: Duration::from_secs(600),
-            ack_retention: 90 * DAY,
+            retention: 90 * DAY,
             max_own_skills: 1000,
             max_own_bytes: 256 << 20,
         }

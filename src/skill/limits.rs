@@ -4,6 +4,8 @@
 pub const NAME_CHARS: usize = 64;
 /// Characters in a description that meets the standard. A longer one on disk loads with a warning.
 pub const DESCRIPTION_CHARS: usize = 1024;
+/// The most events in one report.
+pub(crate) const EVENTS_AT_ONCE: usize = 1000;
 /// Bytes in the header of a `SKILL.md`.
 pub const HEADER_BYTES: usize = 16 << 10;
 /// Levels of nesting in a header or a `skill.toml`.

@@ -141,7 +141,7 @@ pub(crate) fn emit(value: &impl serde::Serialize) -> Result<String, Fault> {
 }
 
 /// Writes a value on one line, as JSON that YAML reads the same.
-pub(super) fn inline(value: &serde_json::Value) -> String {
+pub(crate) fn inline(value: &serde_json::Value) -> String {
     let special =
         |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
     let escape = |c: char| if special(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };

@@ -51,6 +51,8 @@ pub(crate) enum Act<'a> {
     WriteOwn(&'a DeskName),
     /// Be one of the desk's subscribers, whose acks count.
     Subscribe(&'a DeskName),
+    /// Tell what the desk did.
+    Report(&'a DeskName),
     /// Give one of the desk's proposals its verdict.
     Decide(&'a DeskName),
     /// Decide some proposal. Which one is then checked by [`Act::Decide`].
@@ -95,7 +97,9 @@ impl State {
             ));
         }
         match act {
-            Act::ReadCatalog(desk) | Act::WriteOwn(desk) | Act::Subscribe(desk) => self.in_service(desk),
+            Act::ReadCatalog(desk) | Act::WriteOwn(desk) | Act::Subscribe(desk) | Act::Report(desk) => {
+                self.in_service(desk)
+            }
             Act::ReadOwn(desk) | Act::ReadScope(Scope::Desk(desk)) => self.known(desk),
             _ => Ok(()),
         }
@@ -109,7 +113,11 @@ impl State {
             (Role::Publisher, Act::ReadShared | Act::WriteShared) => true,
             (
                 Role::Desk(own),
-                Act::ReadCatalog(desk) | Act::ReadOwn(desk) | Act::WriteOwn(desk) | Act::Subscribe(desk),
+                Act::ReadCatalog(desk)
+                | Act::ReadOwn(desk)
+                | Act::WriteOwn(desk)
+                | Act::Subscribe(desk)
+                | Act::Report(desk),
             ) => own == desk,
             (Role::Reviewer(_), Act::Decide(desk)) => oversees(desk),
             (Role::Reviewer(_), Act::DecideAny) => true,
@@ -186,6 +194,7 @@ impl Act<'_> {
                 format!("read the skills of desk {desk}")
             }
             Self::WriteOwn(desk) => format!("write the skills of desk {desk}"),
+            Self::Report(desk) => format!("report for desk {desk}"),
             Self::Decide(_) | Self::DecideAny => "decide this; use a reviewer's or an admin's".into(),
             Self::ReadShared => "read the inventory".into(),
             Self::WriteShared => "change shared skills; use a publisher's or an admin's".into(),

@@ -13,9 +13,9 @@ use crate::error::Result;
 use crate::skill::{DeskName, Digest};
 use crate::state::Position;
 
-const DAY_SECONDS: i64 = 24 * 60 * 60;
+pub(super) const DAY_SECONDS: i64 = 24 * 60 * 60;
 /// How many old rows are dropped in one write, so that a sweep never holds up a change for long.
-const SWEEP_ROWS: usize = 2000;
+pub(super) const SWEEP_ROWS: usize = 2000;
 
 /// How a request was answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +36,7 @@ fn subscriber_key(desk: &DeskName, id: &str) -> Vec<u8> {
     [desk.as_str().as_bytes(), &[0], id.as_bytes()].concat()
 }
 
-fn only(key: Vec<u8>) -> Range<Vec<u8>> {
+pub(super) fn only(key: Vec<u8>) -> Range<Vec<u8>> {
     let end = [&key[..], &[0]].concat();
     key..end
 }
@@ -223,22 +223,29 @@ impl Journal {
         Ok(())
     }
 
-    /// Drops the receipts that are no longer looked for, and the acks from before a time.
-    pub async fn sweep(&self, now: Timestamp, acks_before: Timestamp) -> Result<()> {
-        let ack_end = acks_before.as_microsecond().max(0).to_be_bytes().to_vec();
-        for (table, end) in [(Table::Receipts, receipt_key(now, 1, &[])), (Table::AckTimes, ack_end)] {
-            loop {
-                let old = self.store.side_rows(table, vec![Vec::new()..end.clone()], SWEEP_ROWS).await?.concat();
-                if old.is_empty() {
-                    break;
-                }
-                let acks = old
-                    .iter()
-                    .filter(|_| table == Table::AckTimes)
-                    .map(|(key, _)| (Table::Acks, key[size_of::<i64>()..].to_vec()));
-                let gone = acks.chain(old.iter().map(|(key, _)| (table, key.clone())));
-                self.store.write_side(gone.map(|(table, key)| SideWrite { table, key, value: None }).collect()).await?;
-            }
+    /// Drops the receipts that are no longer looked for, and the acks and events from before a time.
+    pub async fn sweep(&self, now: Timestamp, before: Timestamp) -> Result<()> {
+        self.drop_rows(Table::Receipts, receipt_key(now, 1, &[]), |_| Vec::new()).await?;
+        let ack = |key: &[u8]| vec![(Table::Acks, key[size_of::<i64>()..].to_vec())];
+        self.drop_rows(Table::AckTimes, before.as_microsecond().max(0).to_be_bytes().into(), ack).await?;
+        self.sweep_activity(before).await
+    }
+
+    /// Drops a table's rows up to `end`, each with the rows of other tables that its key leads to.
+    pub(super) async fn drop_rows(
+        &self,
+        table: Table,
+        end: Vec<u8>,
+        leads_to: impl Fn(&[u8]) -> Vec<(Table, Vec<u8>)> + Send + Sync,
+    ) -> Result<()> {
+        let mut range = Vec::new()..end;
+        while let old @ [.., (last, _)] =
+            &self.store.side_rows(table, vec![range.clone()], SWEEP_ROWS).await?.concat()[..]
+        {
+            range.start = only(last.clone()).end;
+            let gone = old.iter().flat_map(|(key, _)| leads_to(key).into_iter().chain([(table, key.clone())]));
+            let gone = gone.map(|(table, key)| SideWrite { table, key, value: None }).collect();
+            self.store.write_side(gone).await?;
         }
         Ok(())
     }

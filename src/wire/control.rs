@@ -108,7 +108,7 @@ impl TryFrom<pb::Confirmation> for Confirmation {
 }
 
 impl From<LogQuery> for pb::ListAuditRequest {
-    fn from(LogQuery { desk, skill, actor, since, until, page_size, page }: LogQuery) -> Self {
+    fn from(LogQuery { desk, skill, actor, since, until, loads, page_size, page }: LogQuery) -> Self {
         let (since, until) = (since.map(timestamp), until.map(timestamp));
         Self {
             desk: or_empty(desk),
@@ -116,6 +116,7 @@ impl From<LogQuery> for pb::ListAuditRequest {
             actor: or_empty(actor),
             since,
             until,
+            loads,
             page_size,
             page_token: or_empty(page),
         }
@@ -126,7 +127,7 @@ impl TryFrom<pb::ListAuditRequest> for LogQuery {
     type Error = Error;
 
     fn try_from(
-        pb::ListAuditRequest { desk, skill, actor, since, until, page_size, page_token }: pb::ListAuditRequest,
+        pb::ListAuditRequest { desk, skill, actor, since, until, loads, page_size, page_token }: pb::ListAuditRequest,
     ) -> Result<Self> {
         let (since, until) = (since.map(time).transpose()?, until.map(time).transpose()?);
         Ok(Self {
@@ -135,6 +136,7 @@ impl TryFrom<pb::ListAuditRequest> for LogQuery {
             actor: given(actor),
             since,
             until,
+            loads,
             page_size,
             page: given(page_token),
         })

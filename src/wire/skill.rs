@@ -100,6 +100,12 @@ impl From<pb::Host> for HostFacts {
     }
 }
 
+impl From<HostFacts> for pb::Host {
+    fn from(HostFacts { programs, variables, os }: HostFacts) -> Self {
+        Self { programs: programs.into_iter().collect(), variables: variables.into_iter().collect(), os }
+    }
+}
+
 impl From<Hidden> for pb::HiddenSkill {
     fn from(Hidden { name, reason, detail, missing }: Hidden) -> Self {
         Self { name: name.to_string(), reason: pb::HiddenReason::from(reason).into(), detail, missing }

@@ -65,6 +65,9 @@ fn rules() -> BTreeMap<&'static str, (Raw, &'static str)> {
             WatchRequest { request: Some(watch) },
             GetSkillRequest { desk: fx(), name: name() },
             ReadFileRequest { desk: fx(), name: name() },
+            GetPromptRequest { desk: fx() },
+            SearchSkillsRequest { desk: fx(), query: name() },
+            ListUsageRequest { desk: fx() },
             ExplainSkillRequest { desk: fx(), name: name() },
             ListOwnSkillsRequest { desk: fx() },
             GetOwnSkillRequest { desk: fx(), name: name() };
@@ -81,6 +84,7 @@ fn rules() -> BTreeMap<&'static str, (Raw, &'static str)> {
             ReinstateSkillRequest { name: name() },
             PurgeSkillRequest { name: name() };
         "fx" =>
+            ReportEventsRequest { desk: fx() },
             RollbackSkillRequest { desk: fx(), name: name() },
             CreateSkillRequest { desk: fx(), name: name(), description: name() },
             PatchSkillRequest { skill: skill() },

@@ -14,7 +14,7 @@ const LAYERS: [&[&str]; 12] = [
     &["coordinator"],
     &["store", "workspace", "archive", "tls"],
     &["state"],
-    &["catalog", "prompt", "flags"],
+    &["catalog", "prompt", "portable", "search", "flags"],
     &["skill"],
     &["error"],
 ];

@@ -7,6 +7,7 @@
 mod access;
 mod agent;
 mod apply;
+mod cache;
 mod client;
 mod commands;
 mod control;
@@ -25,5 +26,7 @@ mod review;
 mod status;
 mod support;
 mod tls;
+mod turns;
+mod usage;
 
 use support::wire;

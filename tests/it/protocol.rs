@@ -87,7 +87,13 @@ async fn the_server_checks_needs_against_the_names_that_a_caller_gives() {
         listed.unwrap().into_inner().message().await.unwrap().unwrap().hidden[0].missing,
         ["environment variable KEY"]
     );
-    let get = |name: &str, host| pb::GetSkillRequest { desk: "fx".into(), name: name.into(), read: None, host };
+    let get = |name: &str, host| pb::GetSkillRequest {
+        desk: "fx".into(),
+        name: name.into(),
+        read: None,
+        host,
+        ..Default::default()
+    };
     assert_eq!(service.get_skill(get("feed", host("KEY"))).await.unwrap().into_inner().skill.unwrap().body, "Do it.");
     assert_eq!(
         reason(&service.get_skill(get("feed", host(""))).await.unwrap_err()),

@@ -1,0 +1,144 @@
+//! The tools that a host hands to a model: ours, and the host's own that loaded skills name.
+
+mod builtin;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use itertools::Itertools;
+use parking_lot::Mutex;
+use serde_json::{Map, Value};
+
+use self::builtin::Builtin;
+use super::turn::Origin;
+use super::{SkillTools, Tool, ToolResult, ToolSpec, Turn};
+use crate::catalog::Entry;
+use crate::error::{Error, Result, quoted};
+use crate::skill::SkillName;
+
+/// The tools for one conversation with a model.
+///
+/// It always has `load_skill`, `read_skill_file` and `search_skills`, and with a coordinator
+/// `skill_create` and `skill_patch`. A tool of the host's joins them once the model has loaded a
+/// skill that names it, and goes when that skill does.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> skilldesk::Result<()> {
+/// use skilldesk::{Local, Roots, Skills, Toolbox};
+///
+/// let (skills, toolbox) = (Local::new(Roots::default().workspace("examples/workspace")), Toolbox::default());
+/// let turn = skills.turn().await?;
+/// assert_eq!(toolbox.specs(&turn).await?[0].name, "load_skill");
+/// let result = toolbox.call(&turn, "load_skill", serde_json::json!({"name": "hedge"})).await;
+/// assert!(result.text.starts_with("<skill_content name=\"hedge\">"));
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Debug, Default)]
+pub struct Toolbox {
+    read_only: bool,
+    host: BTreeMap<String, Tool>,
+    loaded: Mutex<BTreeSet<SkillName>>,
+}
+
+impl Toolbox {
+    /// Leaves out the tools that write skills.
+    pub fn read_only(mut self, read_only: bool) -> Self {
+        self.read_only = read_only;
+        self
+    }
+
+    /// Maps a name that skills give under `tools` or `allowed-tools` to the host's code.
+    pub fn tool(mut self, tool: Tool) -> Result<Self> {
+        let name = tool.spec().name.clone();
+        if Builtin::named(&name).is_some() || self.host.insert(name.clone(), tool).is_some() {
+            return Err(Error::invalid(format!("there is a tool named {} already", quoted(&name))));
+        }
+        Ok(self)
+    }
+
+    /// Forgets which skills were loaded, for a new conversation.
+    pub fn reset(&self) {
+        self.loaded.lock().clear();
+    }
+
+    /// The tools that the model may call now. Ask again after each call.
+    pub async fn specs(&self, turn: &Turn) -> Result<Vec<ToolSpec>> {
+        let host = self.unlocked(turn).await?;
+        Ok(self.builtins(turn).map(Builtin::spec).chain(host.values().map(|tool| tool.spec().clone())).collect())
+    }
+
+    /// Makes a model's call. The arguments are an object, or the JSON text of one. A failure is a
+    /// result too, whose text tells the model what to do next.
+    pub async fn call(&self, turn: &Turn, name: &str, arguments: Value) -> ToolResult {
+        let call = async {
+            let arguments = object(arguments)?;
+            if let Some(builtin) = self.builtins(turn).find(|builtin| Builtin::named(name) == Some(*builtin)) {
+                return builtin.call(self, turn, &arguments).await;
+            }
+            match self.unlocked(turn).await.map_err(builtin::advice)?.get(name) {
+                Some(tool) => tool.call(arguments.into()).await,
+                None => {
+                    let specs = self.specs(turn).await.map_err(builtin::advice)?;
+                    let names = specs.iter().map(|spec| &spec.name).join(", ");
+                    Err(format!(
+                        "There is no tool named {}. Call one of {names}. A skill's own tools come once it is loaded.",
+                        quoted(name)
+                    ))
+                }
+            }
+        };
+        call.await.into()
+    }
+
+    /// A usable skill's tools, for a host that hands them out by itself.
+    pub fn tools_of(&self, turn: &Turn, skill: &Entry) -> SkillTools {
+        let carried = if let Origin::Local(look) = turn.origin() { look.tools_of(skill) } else { &[] };
+        let mut tools = SkillTools { found: carried.to_vec(), missing: Vec::new() };
+        // In `Bash(git:*)` the tool is `Bash`. What the rest allows is the host's to enforce.
+        for name in skill.manifest.tools.iter().map(|name| name.split('(').next().unwrap_or_default().trim()).unique() {
+            match self.host.get(name) {
+                _ if Builtin::named(name).is_some() || carried.iter().any(|tool| tool.spec().name == name) => {}
+                Some(tool) => tools.found.push(tool.clone()),
+                None => tools.missing.push(name.into()),
+            }
+        }
+        tools
+    }
+
+    fn builtins(&self, turn: &Turn) -> impl Iterator<Item = Builtin> + use<> {
+        let may_write = !self.read_only && !matches!(turn.origin(), Origin::Local(_));
+        Builtin::ALL.into_iter().filter(move |builtin| may_write || !builtin.writes())
+    }
+
+    /// The host's tools that the loaded skills name.
+    async fn unlocked(&self, turn: &Turn) -> Result<BTreeMap<String, Tool>> {
+        let loaded = self.loaded.lock().clone();
+        let skills = if loaded.is_empty() { Vec::new() } else { turn.for_a_model().await? };
+        let tools = skills
+            .iter()
+            .filter(|entry| loaded.contains(entry.name()))
+            .flat_map(|entry| self.tools_of(turn, entry).found);
+        Ok(tools.map(|tool| (tool.spec().name.clone(), tool)).collect())
+    }
+}
+
+pub(super) fn is_builtin(name: &str) -> bool {
+    Builtin::named(name).is_some()
+}
+
+fn object(arguments: Value) -> Result<Map<String, Value>, String> {
+    let again = "Call the tool again with a JSON object.";
+    let arguments = match arguments {
+        Value::String(text) if text.trim().is_empty() => Value::Null,
+        Value::String(text) => {
+            serde_json::from_str(&text).map_err(|error| format!("The arguments are not JSON: {error}. {again}"))?
+        }
+        other => other,
+    };
+    match arguments {
+        Value::Object(object) => Ok(object),
+        Value::Null => Ok(Map::new()),
+        _ => Err(format!("The arguments are no object. {again}")),
+    }
+}

@@ -1,0 +1,240 @@
+//! The five tools over a desk's skills, and the words in which a model is told of a failure.
+
+use std::time::Duration;
+
+use itertools::Itertools;
+use serde_json::{Map, Value, json};
+
+use super::Toolbox;
+use crate::catalog::{Outcome, Written, not_found};
+use crate::client::turn::Origin;
+use crate::client::{Desk, Skills, ToolSpec, Turn};
+use crate::error::{Error, Reason, Result};
+use crate::prompt::{self, one_line, standard_description};
+use crate::search::DEFAULT_HITS;
+use crate::skill::{SkillName, text};
+
+/// The most characters of a file that one call gives.
+const PAGE_CHARS: usize = 50_000;
+/// How many of a skill's files are named when the model asks for one that it lacks.
+const FILES_OFFERED: usize = 200;
+/// How long a write waits to come back by the watch, so that the next turn has it.
+const ECHO_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Builtin {
+    Load,
+    ReadFile,
+    Search,
+    Create,
+    Patch,
+}
+
+impl Builtin {
+    pub const ALL: [Self; 5] = [Self::Load, Self::ReadFile, Self::Search, Self::Create, Self::Patch];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Load => "load_skill",
+            Self::ReadFile => "read_skill_file",
+            Self::Search => "search_skills",
+            Self::Create => "skill_create",
+            Self::Patch => "skill_patch",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|builtin| builtin.name() == name)
+    }
+
+    pub fn writes(self) -> bool {
+        matches!(self, Self::Create | Self::Patch)
+    }
+
+    pub fn spec(self) -> ToolSpec {
+        let text = |about: &str| json!({"type": "string", "description": about});
+        let number = |about: &str| json!({"type": "integer", "minimum": 0, "description": about});
+        let (name, reason) =
+            (text("The skill's name."), text("Why, in a sentence. It goes into the firm's audit log."));
+        let (description, properties) = match self {
+            Self::Load => (
+                "Gives a skill's instructions and lists its files. Call it before a task that the skill covers.",
+                json!({"name": name}),
+            ),
+            Self::ReadFile => (
+                "Gives the text of one of a skill's files, such as a reference that its instructions mention, or its SKILL.md.",
+                json!({
+                    "name": name,
+                    "path": text("The path inside the skill, such as references/limits.md."),
+                    "offset": number("For a long file: how many characters to pass over."),
+                }),
+            ),
+            Self::Search => (
+                "Finds skills by words in their names, descriptions, tags and instructions, best first.",
+                json!({"query": text("A few words on the task."), "limit": number("The most to give. 10 by default.")}),
+            ),
+            Self::Create => (
+                "Saves a procedure that worked as a new skill of your own. Search first: one may exist.",
+                json!({
+                    "name": text("Lower-case words joined by hyphens, at most 64 characters, such as roll-futures."),
+                    "description": text("What it does and when to use it, in at most 1,024 characters."),
+                    "body": text("The instructions, in Markdown, with no header."),
+                    "reason": reason,
+                }),
+            ),
+            Self::Patch => (
+                "Corrects a skill of your own by replacing one piece of its SKILL.md. The firm's skills cannot be changed.",
+                json!({
+                    "name": name,
+                    "old_text": text("The text to replace. It must occur exactly once."),
+                    "new_text": text("What to put in its place."),
+                    "reason": reason,
+                }),
+            ),
+        };
+        let fields = properties.as_object().into_iter().flatten();
+        let required = fields.filter(|(_, field)| field["type"] == "string").map(|(key, _)| key.clone()).collect_vec();
+        let schema =
+            json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false});
+        ToolSpec { read_only: !self.writes(), ..ToolSpec::new(self.name(), description, schema) }
+    }
+
+    pub async fn call(self, toolbox: &Toolbox, turn: &Turn, arguments: &Map<String, Value>) -> Result<String, String> {
+        let wrong = |key: &str, kind: &str| {
+            let keys = self.spec().input_schema["properties"].as_object().into_iter().flat_map(Map::keys).join(", ");
+            format!(
+                "The argument `{key}` must be given as {kind}. Call {} again; its arguments are {keys}.",
+                self.name()
+            )
+        };
+        let text = |key| arguments.get(key).and_then(Value::as_str).ok_or_else(|| wrong(key, "text"));
+        let number = |key| match arguments.get(key).filter(|value| !value.is_null()) {
+            None => Ok(None),
+            Some(value) => {
+                let number =
+                    value.as_str().map_or_else(|| value.to_string(), String::from).trim_end_matches(".0").parse();
+                number.map(Some).map_err(|_| wrong(key, "a whole number"))
+            }
+        };
+        let outcome = match self {
+            Self::Load => load(toolbox, turn, text("name")?).await,
+            Self::ReadFile => {
+                return read_file(turn, text("name")?, text("path")?, number("offset")?.unwrap_or(0)).await;
+            }
+            Self::Search => search(turn, text("query")?, number("limit")?.unwrap_or(DEFAULT_HITS)).await,
+            Self::Create => {
+                let (name, description, body, reason) =
+                    (text("name")?, text("description")?, text("body")?, text("reason")?);
+                write(turn, "created", async |desk| desk.create(name, description, body, reason).await).await
+            }
+            Self::Patch => {
+                let (name, old, new, reason) = (text("name")?, text("old_text")?, text("new_text")?, text("reason")?);
+                if turn.first_catalog().get(name).is_some() {
+                    visible(turn, name).map_err(advice)?;
+                }
+                write(turn, "changed", async |desk| desk.patch(name, old, new, reason).await).await
+            }
+        };
+        outcome.map_err(advice)
+    }
+}
+
+/// To a model, a skill with `disable-model-invocation` does not exist, not even among the nearest names.
+fn visible(turn: &Turn, name: &str) -> Result<()> {
+    let (catalog, name) = (turn.first_catalog(), name.parse::<SkillName>()?);
+    let names = || catalog.skills.iter().filter(|entry| entry.manifest.model_invocable).map(|entry| entry.name());
+    let is_known = names().chain(catalog.hidden.iter().map(|hidden| &hidden.name)).contains(&name);
+    if is_known { Ok(()) } else { Err(not_found(&name, names())) }
+}
+
+async fn load(toolbox: &Toolbox, turn: &Turn, name: &str) -> Result<String> {
+    visible(turn, name)?;
+    let skill = turn.load(name).await?;
+    toolbox.loaded.lock().insert(skill.entry.name().clone());
+    Ok(prompt::loaded(&skill, prompt::DEFAULT_FILES))
+}
+
+async fn read_file(turn: &Turn, name: &str, path: &str, offset: usize) -> Result<String, String> {
+    visible(turn, name).map_err(advice)?;
+    let bytes = match turn.read_file(name, path.trim_start_matches("./")).await {
+        Err(error) if error.reason() == Reason::FileNotFound => {
+            let files = turn.peek(name).await.map_err(advice)?.files;
+            let paths = files.iter().take(FILES_OFFERED).map(|file| &file.path).join("\n");
+            return Err(format!("{} Ask for one of these:\n{paths}", sentence(&error)));
+        }
+        outcome => outcome.map_err(advice)?,
+    };
+    let text = text::decode(&bytes)
+        .map_err(|_| format!("That file has {} bytes and is not text. Go on without reading it.", bytes.len()))?;
+    let (page, length): (String, _) = (text.chars().skip(offset).take(PAGE_CHARS).collect(), text.chars().count());
+    match offset.saturating_add(PAGE_CHARS) {
+        _ if offset > length => Err(format!("That file has only {length} characters. Give a smaller offset.")),
+        next if next < length => {
+            Ok(format!("{page}\n\n[The file has {length} characters. For more, call again with offset {next}.]"))
+        }
+        _ => Ok(page),
+    }
+}
+
+async fn search(turn: &Turn, words: &str, limit: usize) -> Result<String> {
+    let hits = turn.search(words, limit).await?;
+    if hits.is_empty() {
+        return Ok("No skill matches. Try other words, or go on without a skill.".into());
+    }
+    let mut lines =
+        hits.iter().map(|hit| format!("- {}: {}", hit.entry.name(), one_line(&standard_description(&hit.entry))));
+    Ok(format!("Call `load_skill` with the name that fits.\n{}", lines.join("\n")))
+}
+
+async fn write(turn: &Turn, done: &str, work: impl AsyncFnOnce(Desk) -> Result<Written>) -> Result<String> {
+    let (desk, feed) = match turn.origin() {
+        Origin::Asking(desk) => (desk, None),
+        Origin::Following(following) => (&following.feed.desk, Some(&following.feed)),
+        Origin::Local(_) => return Err(Error::invalid("skills cannot be written with no coordinator")),
+    };
+    // The server's hint may name a skill that a model must not hear of.
+    let unknown = |error: Error| match error.reason() {
+        Reason::SkillNotFound => Error::new(error.reason(), "you have no skill of that name"),
+        _ => error,
+    };
+    let Written { outcome, revision, warnings, .. } = work(desk.clone()).await.map_err(unknown)?;
+    if let (Outcome::Applied, Some(feed)) = (outcome, feed) {
+        // The write stands, whether or not the watch is there to tell of it.
+        let _ = tokio::time::timeout(ECHO_PATIENCE, feed.wait_for(revision)).await;
+    }
+    let said = match outcome {
+        Outcome::Applied => format!("The skill is {done}, at revision {revision}. Your next turn has it."),
+        Outcome::Unchanged => "The skill is like that already, so nothing changed.".into(),
+        _ => format!("It waits for review as proposal {revision}, and is not in effect yet. Do not send it again."),
+    };
+    Ok([said].into_iter().chain(warnings.iter().map(|warning| format!("Warning: {warning}"))).join("\n"))
+}
+
+fn sentence(error: &Error) -> String {
+    let mut letters = error.message().chars();
+    let first = letters.next().map(|first| first.to_uppercase().to_string()).unwrap_or_default();
+    format!("{first}{}{}", letters.as_str(), if error.message().ends_with(['?', '.']) { "" } else { "." })
+}
+
+/// What went wrong, and what the model should do next.
+pub(super) fn advice(error: Error) -> String {
+    let next = match error.reason() {
+        _ if error.metadata().contains_key("request_id") => {
+            return "The connection broke, and the write may have been made. Look at the skill in a later turn before you send it again.".into();
+        }
+        Reason::SkillNotFound => "Call `search_skills` to find the right name.",
+        Reason::SkillHidden => "Do not follow this skill, even from memory. Go on without it, or tell the user.",
+        Reason::SkillExists => "Change it with `skill_patch`, or choose another name.",
+        Reason::SharedSkill => "Call `skill_create` with another name to keep what you learned, or tell the user.",
+        Reason::SkillArchived => "You cannot restore it yourself: tell the user, or call `skill_create`.",
+        Reason::PatchMismatch => {
+            "Call `read_skill_file` for SKILL.md, and give an `old_text` that occurs there exactly once."
+        }
+        Reason::InvalidArgument | Reason::InvalidSkill | Reason::TooLarge => "Correct that, and call the tool again.",
+        reason if reason.is_transient() || reason == Reason::Overtaken => {
+            "Go on with what you have, and try again later."
+        }
+        _ => "Trying again will not help. Go on without it, and tell the user.",
+    };
+    format!("{} {next}", sentence(&error))
+}

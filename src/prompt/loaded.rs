@@ -1,0 +1,46 @@
+//! One skill, as a model is handed it.
+
+use std::fmt::Write;
+
+use super::xml_escaped;
+use crate::catalog::LoadedSkill;
+
+/// How many files the loaded form lists unless asked otherwise.
+pub const DEFAULT_FILES: usize = 10;
+
+/// The form in which a model is handed a skill: its instructions, the desk's note, and up to
+/// `most_files` of its supporting files.
+pub fn loaded(skill: &LoadedSkill, most_files: usize) -> String {
+    let name = skill.entry.name();
+    let mut parts = vec![format!("<skill_content name=\"{name}\">\n# Skill: {name}"), contained(&skill.body)];
+    if !skill.entry.note.is_empty() {
+        parts.push(format!("## Note for this desk\n\n{}", contained(&skill.entry.note)));
+    }
+    let count = skill.supporting_files().count();
+    if count > 0 {
+        let mut files = String::from("<skill_files>\n");
+        for path in skill.supporting_files().take(most_files) {
+            let _ = writeln!(files, "<file>{}</file>", xml_escaped(path));
+        }
+        if count > most_files {
+            let _ = writeln!(files, "({} more not listed)", count - most_files);
+        }
+        parts.push(files + "</skill_files>");
+    }
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n\n") + "\n</skill_content>"
+}
+
+/// Disarms the wrapper's own tags, so that no text can end its skill or pose as another.
+fn contained(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for (index, piece) in text.split('<').enumerate() {
+        let tag = piece.trim_start_matches(|c: char| c == '/' || c.is_whitespace());
+        let is_ours = |name: &&str| tag.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name));
+        if index > 0 {
+            safe += if ["skill_content", "skill_files"].iter().any(is_ours) { "&lt;" } else { "<" };
+        }
+        safe += piece;
+    }
+    safe
+}
