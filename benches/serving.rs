@@ -20,11 +20,7 @@ const DESKS: usize = 1000;
 #[tokio::main]
 async fn main() {
     rlimit::increase_nofile_limit(1 << 20).unwrap();
-    let mut bench = Bench::new();
-    match std::env::args().skip(1).find(|argument| argument != "--bench") {
-        Some(workspace) => bench.copy_workspace(&workspace),
-        None => bench.generate(226),
-    }
+    let mut bench = Bench::with_workspace();
     let (mut starts, mut peaks, mut skills) = (Vec::new(), Vec::new(), 0);
     for _ in 0..ROUNDS {
         let began = Instant::now();

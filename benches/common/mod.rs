@@ -36,15 +36,16 @@ impl Bench {
         self.dir.path().join("workspace")
     }
 
-    pub fn copy_workspace(&self, from: &str) {
-        assert!(
-            Command::new("cp")
-                .args(["-R", "--no-preserve=mode", from])
-                .arg(self.workspace())
-                .status()
-                .unwrap()
-                .success()
-        );
+    /// With a copy of the workspace that the command line names, or else 226 generated skills.
+    pub fn with_workspace() -> Self {
+        let (bench, mut copy) = (Self::new(), Command::new("cp"));
+        match std::env::args().skip(1).find(|argument| argument != "--bench") {
+            Some(from) => assert!(
+                copy.args(["-R", "--no-preserve=mode", &from]).arg(bench.workspace()).status().unwrap().success()
+            ),
+            None => bench.generate(226),
+        }
+        bench
     }
 
     fn put(&self, path: &str, text: String) {
