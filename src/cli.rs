@@ -17,6 +17,7 @@ mod review;
 mod serve;
 mod status;
 mod subscriber;
+mod sync;
 mod token;
 mod transfer;
 mod versions;
@@ -51,6 +52,7 @@ enum Command {
     Explain(catalog::Explain),
     Prompt(prompt::Prompt),
     Search(prompt::Search),
+    Sync(sync::SyncFolder),
     #[command(subcommand)]
     Agent(agent::Agent),
     #[command(subcommand)]
@@ -91,6 +93,7 @@ impl Command {
             Self::Explain(command) => command.run().await,
             Self::Prompt(command) => command.run().await,
             Self::Search(command) => command.run().await,
+            Self::Sync(command) => command.run().await,
             Self::Usage(command) => command.run().await,
             Self::Agent(command) => command.run().await,
             Self::Overlay(command) => command.run().await,

@@ -25,11 +25,11 @@ mod catalog;
 mod client;
 mod error;
 mod flags;
-#[allow(dead_code)]
 mod portable;
 pub mod prompt;
 mod search;
 mod skill;
+mod sync;
 mod tls;
 mod wire;
 mod workspace;
@@ -75,6 +75,7 @@ pub use skill::{
     Call, DeskName, Digest, Draft, Example, FileInfo, GroupName, Host, HostFacts, Manifest, Need, NeedKind, SkillName,
     Skip, SkipReason, Step, Warning, limits,
 };
+pub use sync::{SetAside, SyncOptions, SyncPass, SyncPasses, SyncProblem, SyncProblemKind, SyncedFolder};
 pub use workspace::{Roots, check};
 
 /// The fuzz target's way in to the reader.

@@ -31,6 +31,11 @@ pub(super) struct ForSubscriber {
 }
 
 impl ForSubscriber {
+    /// For a run that must hear from the coordinator itself.
+    pub fn without_cache(self) -> Self {
+        Self { no_cache: true, ..self }
+    }
+
     /// A cache that was asked for must work. The default one is done without, with a warning.
     pub async fn subscribe(&self, manual_ack: bool) -> Result<Subscription, Failure> {
         let desk = self.target.desk()?;

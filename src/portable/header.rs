@@ -5,6 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::strict::{COMPATIBILITY_CHARS, is_special};
 use crate::catalog::LoadedSkill;
+use crate::prompt::shortened;
 use crate::skill::node::same_key;
 use crate::skill::{Example, Manifest, Reading, path, yaml};
 
@@ -45,7 +46,7 @@ pub(super) fn written(skill: &LoadedSkill, reading: Option<Reading>, name: &str,
         ("name", name.into()),
         ("description", description.into()),
         ("license", manifest.license.clone()),
-        ("compatibility", shortened(&manifest.compatibility, COMPATIBILITY_CHARS)),
+        ("compatibility", shortened(&manifest.compatibility, COMPATIBILITY_CHARS).into()),
         ("allowed-tools", tool_names(&allowed_tools)),
     ];
     let mut header: Map<_, _> =
@@ -118,10 +119,6 @@ fn tool_names(value: &Value) -> String {
     let Value::Array(items) = value else { return as_text(value) };
     let names = items.iter().map(|item| as_text(item.get("name").unwrap_or(item))).collect_vec();
     names.join(if names.iter().any(|name| name.contains(' ')) { ", " } else { " " })
-}
-
-fn shortened(text: &str, most: usize) -> String {
-    if text.chars().count() <= most { text.into() } else { text.chars().take(most - 1).chain(['…']).collect() }
 }
 
 /// A mapping or a list in block style, each line indented by `margin`.

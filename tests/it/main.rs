@@ -25,6 +25,7 @@ mod reading;
 mod review;
 mod status;
 mod support;
+mod sync;
 mod tls;
 mod turns;
 mod usage;

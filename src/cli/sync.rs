@@ -1,0 +1,114 @@
+//! `sync`: a desk's skills as a folder.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use itertools::Itertools;
+
+use super::args::duration;
+use super::interrupted;
+use super::output::{self, Done, Failure};
+use super::subscriber::ForSubscriber;
+use crate::client::Subscription;
+use crate::error::{Error, Reason};
+use crate::sync::{SetAside, SyncOptions, SyncPass, SyncProblem, SyncedFolder};
+
+/// Past this many changes, a line counts them and names none.
+const MOST_NAMED: usize = 10;
+
+/// Keeps a folder equal to the skills that a desk's model may see, for hosts that read skills from disk
+#[derive(Args)]
+#[command(after_help = "Example:\n  skilldesk sync ~/.agents/skills --desk fx")]
+pub(super) struct SyncFolder {
+    /// The folder, which is made if absent. What others put in it is never deleted or overwritten
+    dir: PathBuf,
+    /// Makes one pass, never from the cache, and exits 1 if anything is not equal after it
+    #[arg(long)]
+    once: bool,
+    /// How often the folder is checked for changes made by hand, and what failed is tried again
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = duration)]
+    interval: Duration,
+    /// Accepts a file system, such as NFS, on which a skill is absent for a moment while it is replaced
+    #[arg(long)]
+    allow_gaps: bool,
+    #[command(flatten)]
+    subscriber: ForSubscriber,
+}
+
+impl SyncFolder {
+    pub async fn run(self) -> Done {
+        let Self { dir, once, interval, allow_gaps, subscriber } = self;
+        let subscriber = if once { subscriber.without_cache() } else { subscriber };
+        let mut stop = std::pin::pin!(interrupted()?);
+        let stopped = || if once { Err(Failure::refused("interrupted")) } else { Ok(()) };
+        // The folder comes first: a sync that is refused must not have ended another's subscription.
+        let open = async {
+            let desk = subscriber.target.desk()?;
+            let folder = SyncedFolder::open(dir, desk.name(), SyncOptions { interval, allow_gaps }).await?;
+            Ok::<_, Failure>((folder, subscriber.subscribe(true).await?))
+        };
+        let (folder, subscription) = tokio::select! {
+            opened = open => opened?,
+            () = &mut stop => return stopped(),
+        };
+        let outcome = tokio::select! {
+            outcome = follow(folder, &subscription, once, subscriber.target.common.json) => outcome,
+            () = stop => stopped(),
+        };
+        subscription.close().await;
+        outcome
+    }
+}
+
+async fn follow(folder: SyncedFolder, subscription: &Subscription, once: bool, as_json: bool) -> Done {
+    let (mut passes, mut told) = (folder.follow(subscription)?, Vec::new());
+    loop {
+        let pass = passes.next().await?;
+        let before = std::mem::replace(&mut told, pass.problems.clone());
+        // A reader that has stopped blocks the write, and a signal must still be heard.
+        let printing = tokio::task::spawn_blocking(move || print(&pass, &before, as_json));
+        let printed = printing.await.map_err(Failure::refused)?;
+        if once {
+            return verdict(&told).and(printed);
+        }
+        printed?;
+    }
+}
+
+fn verdict(problems: &[SyncProblem]) -> Done {
+    let is_outage = |reason: &Reason| matches!(reason, Reason::Unreachable | Reason::ShuttingDown);
+    match (problems.iter().filter_map(|problem| problem.reason).find(is_outage), problems.len()) {
+        (Some(reason), _) => {
+            Err(Error::new(reason, "the server was lost before the folder was equal; sync again").into())
+        }
+        (None, 0) => Ok(()),
+        (None, 1) => Err(Failure::refused("the folder differs from the catalog; see the warning above")),
+        (None, count) => {
+            Err(Failure::refused(format!("the folder differs from the catalog; see the {count} warnings above")))
+        }
+    }
+}
+
+/// A problem is told of when it appears, and counted for as long as it lasts.
+fn print(pass: &SyncPass, told: &[SyncProblem], as_json: bool) -> Done {
+    let SyncPass { revision, stale, written, removed, set_aside, problems, .. } = pass;
+    for SetAside { name, path } in set_aside {
+        output::tell(&format!("warning: what was added or edited by hand in {name} is now in {}", path.display()));
+    }
+    for problem in problems.iter().filter(|problem| !told.contains(problem)) {
+        output::tell(&format!("warning: {}", problem.detail));
+    }
+    if as_json {
+        return output::json(pass);
+    }
+    let changes = match written.len() + removed.len() {
+        0 => "no skill changed".into(),
+        1..=MOST_NAMED => {
+            written.iter().map(|name| format!("+{name}")).chain(removed.iter().map(|name| format!("-{name}"))).join(" ")
+        }
+        _ => format!("{} written and {} removed", written.len(), removed.len()),
+    };
+    let unequal = if problems.is_empty() { String::new() } else { format!(", {} not synced", problems.len()) };
+    output::line(&format!("revision {revision}: {changes}{unequal}{}", if *stale { " (stale)" } else { "" }))
+}

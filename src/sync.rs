@@ -1,0 +1,110 @@
+//! A folder that is kept equal to the skills that a model may see, for hosts that read skills from disk.
+//!
+//! `passes` decides when to look and what to change, `fetch` gets a skill's files, and `disk` makes
+//! each change in an order that a kill cannot spoil. docs/sync.md describes the folder.
+
+mod disk;
+mod fetch;
+mod passes;
+mod record;
+mod report;
+mod tree;
+mod work;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+
+use self::disk::Disk;
+pub use self::passes::SyncPasses;
+pub use self::report::{SetAside, SyncPass, SyncProblem, SyncProblemKind};
+use crate::client::Subscription;
+use crate::error::{Error, Reason, Result};
+use crate::skill::DeskName;
+
+/// How to keep a folder. Start from the default.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SyncOptions {
+    /// How often the folder is checked for changes made by hand, and what failed is tried again. 5 s by default.
+    pub interval: Duration,
+    /// Accepts a file system that cannot exchange two folders in one step, such as NFS. There, a
+    /// skill is absent for a moment while it is replaced. By default such a file system is refused.
+    pub allow_gaps: bool,
+}
+
+impl Default for SyncOptions {
+    fn default() -> Self {
+        Self { interval: Duration::from_secs(5), allow_gaps: false }
+    }
+}
+
+/// A folder with a subfolder for each of a desk's skills. It is locked against other syncs until dropped.
+///
+/// Nothing that others put in it is ever deleted or overwritten.
+///
+/// ```no_run
+/// # async fn example() -> skilldesk::Result<()> {
+/// use skilldesk::{Client, SubscribeOptions, SyncOptions, SyncedFolder};
+///
+/// let desk = Client::new("http://127.0.0.1:7420")?.desk("fx")?;
+/// let folder = SyncedFolder::open("skills", desk.name(), SyncOptions::default()).await?;
+/// let mut options = SubscribeOptions::default();
+/// options.manual_ack = true;
+/// let subscription = desk.subscribe_with(options).await?;
+/// let mut passes = folder.follow(&subscription)?;
+/// loop {
+///     for problem in passes.next().await?.problems {
+///         eprintln!("{}", problem.detail);
+///     }
+/// }
+/// # }
+/// ```
+pub struct SyncedFolder {
+    disk: Arc<Mutex<Disk>>,
+    desk: DeskName,
+    interval: Duration,
+}
+
+impl SyncedFolder {
+    /// Makes the folder if it is absent, and locks it. One that another sync has open, or that was
+    /// synced for another desk, is refused.
+    pub async fn open(path: impl Into<PathBuf>, desk: &DeskName, options: SyncOptions) -> Result<Self> {
+        let (path, owner, SyncOptions { interval, allow_gaps }) = (path.into(), desk.clone(), options);
+        if path.as_os_str().is_empty() || interval.is_zero() {
+            return Err(Error::invalid("a sync needs a folder, and an interval above zero"));
+        }
+        let disk = blocking(move || Disk::open(path, owner, allow_gaps)).await?;
+        Ok(Self { disk: Arc::new(Mutex::new(disk)), desk: desk.clone(), interval })
+    }
+
+    /// Keeps the folder equal to this subscription's catalog, for as long as [`SyncPasses::next`] is called.
+    ///
+    /// Subscribe with [`manual_ack`](crate::SubscribeOptions::manual_ack), so that an update is
+    /// confirmed only once it is on disk.
+    pub fn follow(self, subscription: &Subscription) -> Result<SyncPasses<'_>> {
+        match subscription.desk().name() {
+            desk if *desk == self.desk => Ok(SyncPasses::new(self, subscription)),
+            desk => Err(Error::invalid(format!("the folder was opened for desk {}, not for {desk}", self.desk))),
+        }
+    }
+
+    /// The lock is taken first, so that work whose caller has gone still ends before the next begins.
+    async fn on_disk<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Disk) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let mut disk = Arc::clone(&self.disk).lock_owned().await;
+        blocking(move || work(&mut disk)).await
+    }
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Error::new(Reason::Internal, error.to_string()))?
+}
+
+fn unwritable(path: &std::path::Path, error: std::io::Error) -> Error {
+    Error::new(Reason::PathUnwritable, format!("cannot write in {}: {error}", path.display()))
+}

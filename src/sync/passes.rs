@@ -1,0 +1,221 @@
+//! When the folder is looked at, what each pass changes and in which order, and when an update is acked.
+//!
+//! Removals come first, since they need no server and may be revocations. Each other skill then
+//! succeeds or fails by itself.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use futures_util::{FutureExt, StreamExt, stream};
+use parking_lot::Mutex;
+
+use super::disk::{Found, in_the_way};
+use super::record::Version;
+use super::report::{SyncPass, SyncProblem, SyncProblemKind};
+use super::work::Staged;
+use super::{SyncedFolder, blocking, fetch, unwritable};
+use crate::catalog::{Entry, HiddenReason};
+use crate::client::{Subscription, Turn, Update, Updates};
+use crate::error::{Error, Reason, Result};
+use crate::portable::folder_name;
+
+/// How many skills are fetched and staged at a time. Each is held in memory meanwhile.
+const SKILLS_AT_ONCE: usize = 4;
+
+/// A [`SyncedFolder`] that follows a subscription.
+pub struct SyncPasses<'a> {
+    folder: SyncedFolder,
+    subscription: &'a Subscription,
+    updates: Updates,
+    newest: Option<Update>,
+    /// How many updates have arrived, and how many had when the last whole pass began.
+    arrived: u64,
+    passed: u64,
+    /// The digests of old versions that the coordinator has said are allowed, since the last update.
+    allowed: Mutex<HashSet<String>>,
+    reported: Vec<SyncProblem>,
+}
+
+impl<'a> SyncPasses<'a> {
+    pub(super) fn new(folder: SyncedFolder, subscription: &'a Subscription) -> Self {
+        let (updates, (allowed, reported)) = (subscription.updates(), Default::default());
+        Self { folder, subscription, updates, newest: None, arrived: 0, passed: 0, allowed, reported }
+    }
+
+    /// Works until there is something to tell: an update applied, a repair, or a change in the problems.
+    /// The first call returns after the first pass.
+    ///
+    /// It fails only if the subscription has ended. It is safe to cancel.
+    pub async fn next(&mut self) -> Result<SyncPass> {
+        loop {
+            let arrived = match &self.newest {
+                None => Some(self.updates.next().await),
+                Some(_) if self.arrived > self.passed => self.updates.next().now_or_never(),
+                Some(_) => tokio::time::timeout(self.folder.interval, self.updates.next()).await.ok(),
+            };
+            if let Some(update) = arrived {
+                (self.newest, self.arrived) = (Some(update?), self.arrived + 1);
+            }
+            let (Some(update), count) = (self.newest.clone(), self.arrived) else { continue };
+            let is_news = count > self.passed;
+            let Some(mut problems) = self.pass(&update, is_news).await? else { continue };
+            let mut done = std::mem::take(&mut self.folder.disk.lock().await.done);
+            self.passed = count;
+            let acked = problems.iter().all(|problem| problem.kind != SyncProblemKind::Failed);
+            if acked {
+                self.subscription.ack(&update);
+            }
+            problems.sort_by(|a, b| a.name.cmp(&b.name));
+            if is_news || done != SyncPass::default() || problems != self.reported {
+                self.reported.clone_from(&problems);
+                for names in [&mut done.written, &mut done.removed] {
+                    names.sort();
+                    names.dedup();
+                }
+                done.set_aside.sort();
+                let (revision, stale) = (update.catalog.revision, update.catalog.stale);
+                return Ok(SyncPass { revision, stale, acked, problems, ..done });
+            }
+        }
+    }
+
+    /// One pass, unless an update cuts it short. One that only adds or changes skills waits its
+    /// turn, so that steady writing cannot keep every pass from ending.
+    async fn pass(&mut self, update: &Update, is_news: bool) -> Result<Option<Vec<SyncProblem>>> {
+        if is_news {
+            self.allowed.lock().clear();
+        }
+        let (folder, subscription, allowed) = (&self.folder, self.subscription, &self.allowed);
+        let pass = Pass { folder, subscription, allowed, update, turn: update.turn() };
+        let mut running = std::pin::pin!(pass.run());
+        loop {
+            tokio::select! {
+                biased;
+                newer = self.updates.next() => {
+                    let newer = newer?;
+                    let may_revoke = newer.snapshot || newer.upserted.is_empty() || !newer.removed.is_empty();
+                    (self.newest, self.arrived) = (Some(newer), self.arrived + 1);
+                    if may_revoke {
+                        return Ok(None);
+                    }
+                }
+                outcome = &mut running => {
+                    return Ok(Some(outcome.unwrap_or_else(|error| vec![SyncProblem::failed(None, &error)])));
+                }
+            }
+        }
+    }
+}
+
+struct Pass<'a> {
+    folder: &'a SyncedFolder,
+    subscription: &'a Subscription,
+    allowed: &'a Mutex<HashSet<String>>,
+    update: &'a Update,
+    turn: Turn,
+}
+
+impl Pass<'_> {
+    async fn run(&self) -> Result<Vec<SyncProblem>> {
+        let catalog = &self.update.catalog;
+        let (wanted, mut problems) = self.wanted();
+        let revoked = catalog.hidden.iter().filter(|hidden| hidden.reason == HiddenReason::Revoked);
+        let revoked = revoked.map(|hidden| folder_name(&hidden.name).into_owned());
+        let revoked: Vec<_> = revoked.filter(|folder| fetch::check_folder(folder).is_ok()).collect();
+        let (revision, stale) = (catalog.revision, catalog.stale);
+        let survey = self.folder.on_disk(move |disk| {
+            disk.reopen_if_gone()?;
+            if stale && disk.is_ahead_of(revision) {
+                let message = "it is newer than the cached catalog, and stays as it is until the coordinator answers";
+                return Err(Error::new(Reason::Unreachable, message));
+            }
+            let marked = disk.mark(revision);
+            problems.extend(disk.withdraw_all(|folder| wanted.contains_key(folder), revoked));
+            problems.extend(marked.err().map(|error| SyncProblem::failed(None, &error)));
+            let places = wanted.into_iter().map(|(folder, entry)| (disk.look(&folder), folder, entry));
+            Ok((places.collect::<Vec<_>>(), problems))
+        });
+        let (mut places, mut problems) = survey.await?;
+        // What is there already may be a revoked version, so it goes before what is only missing.
+        places.sort_by_key(|(found, ..)| matches!(found, Ok(Found::Nothing)));
+        let mend = |(found, folder, entry): (Result<Found>, String, Arc<Entry>)| async move {
+            let outcome = async { self.mend(found?, &folder, &entry).await }.await;
+            outcome.unwrap_or_else(|error| Some(SyncProblem::failed(Some(&folder), &error)))
+        };
+        let outcomes: Vec<_> = stream::iter(places).map(mend).buffer_unordered(SKILLS_AT_ONCE).collect().await;
+        problems.extend(outcomes.into_iter().flatten());
+        let finished = self.folder.on_disk(|disk| disk.finish()).await;
+        problems.extend(finished.err().map(|error| SyncProblem::failed(None, &error)));
+        Ok(problems)
+    }
+
+    /// The skills that a model may see, by folder. Of two with one folder, the higher tier has it.
+    ///
+    /// They are the update's own. A turn would leave out a skill that it has doubts about, and a
+    /// skill that is only about to be replaced must not be removed first.
+    fn wanted(&self) -> (BTreeMap<String, Arc<Entry>>, Vec<SyncProblem>) {
+        let (mut wanted, mut problems) = (BTreeMap::<_, Arc<Entry>>::new(), Vec::new());
+        for entry in self.update.catalog.skills.iter().filter(|entry| entry.manifest.model_invocable) {
+            let (name, folder) = (entry.name().as_str(), folder_name(entry.name()).into_owned());
+            if let Err(error) = fetch::check_folder(&folder) {
+                problems.push(SyncProblem::failed(Some(name), &error));
+            } else if let Some(first) = wanted.get(&folder) {
+                problems.push(SyncProblem::clash(name, &format!("{} has the same folder; rename one", first.name())));
+            } else {
+                wanted.insert(folder, Arc::clone(entry));
+            }
+        }
+        (wanted, problems)
+    }
+
+    /// Brings one skill's place as near to its entry as is allowed.
+    async fn mend(&self, found: Found, folder: &str, entry: &Entry) -> Result<Option<SyncProblem>> {
+        let is_current = |version: &Version| version.digest == entry.digest.to_string();
+        let (old, outcome) = match found {
+            Found::Nothing => return self.write(folder, entry, false).await,
+            Found::Foreign => return Ok(Some(in_the_way(folder))),
+            Found::Intact(old) if is_current(&old) => return Ok(None),
+            Found::Edited(old) if is_current(&old) => return Ok(Some(SyncProblem::edited(folder))),
+            Found::Intact(old) => (old, self.write(folder, entry, false).await),
+            Found::Edited(old) => (old, Ok(Some(SyncProblem::edited(folder)))),
+        };
+        if matches!(outcome, Ok(None)) {
+            return outcome;
+        }
+        // An old version stays in the host's sight only while the desk is allowed it.
+        match self.is_still_allowed(&old).await {
+            Ok(true) => return outcome,
+            Ok(false) => {}
+            Err(error) => return outcome.and(Err(error)),
+        }
+        let outcome = if outcome.is_ok() { self.write(folder, entry, true).await } else { outcome };
+        if outcome.is_err() {
+            let folder = folder.to_owned();
+            self.folder.on_disk(move |disk| disk.withdraw(&folder)).await?;
+        }
+        outcome
+    }
+
+    async fn is_still_allowed(&self, old: &Version) -> Result<bool> {
+        let is_known = self.allowed.lock().contains(&old.digest);
+        let is_allowed = is_known || fetch::is_still_allowed(self.subscription.desk(), old).await?;
+        if is_allowed {
+            self.allowed.lock().insert(old.digest.clone());
+        }
+        Ok(is_allowed)
+    }
+
+    async fn write(&self, folder: &str, entry: &Entry, over_edits: bool) -> Result<Option<SyncProblem>> {
+        let files = fetch::files(&self.turn, entry, folder).await?;
+        let (private, folder) = (self.folder.disk.lock().await.private(), folder.to_owned());
+        let stage = move || Staged::write(&private, folder, &files).map_err(|error| unwritable(&private, error));
+        let staged = blocking(stage).await?;
+        let version = Version {
+            name: entry.name().to_string(),
+            digest: entry.digest.to_string(),
+            tree: staged.tree.to_string(),
+            cursor: self.update.catalog.cursor.clone().map(Into::into),
+        };
+        self.folder.on_disk(move |disk| disk.install(staged, version, over_edits)).await
+    }
+}
