@@ -41,6 +41,8 @@ pub(super) struct Disk {
     can_exchange: bool,
     /// The folder itself, which is what is locked.
     lock: File,
+    /// That of the last catalog that may have changed it, if that is known.
+    revision: Option<Revision>,
     record: Record,
     work: Work,
     /// For each skill that was read, its stamp then and the digest of its files.
@@ -71,7 +73,8 @@ impl Disk {
             TryLockError::Error(error) => failed(error),
         })?;
         tree::own_folder(&private, 0o777).map_err(failed)?;
-        if let Some(head) = record::head(&private).filter(|head| head.desk != desk.as_str()) {
+        let head = record::head(&private);
+        if let Some(head) = head.as_ref().filter(|head| head.desk != desk.as_str()) {
             let why =
                 format!("was synced for desk {}, not {desk}; delete it, or choose another folder", quoted(&head.desk));
             return Err(refused(&top, &why));
@@ -85,8 +88,8 @@ impl Disk {
                        or accept that a skill is absent for a moment with --allow-gaps";
             return Err(refused(&top, why));
         }
-        let (read, done) = Default::default();
-        Ok(Self { top, desk, allow_gaps, can_exchange, lock, record, work, read, done })
+        let (revision, (read, done)) = (head.map(|head| Revision(head.revision)), Default::default());
+        Ok(Self { top, desk, allow_gaps, can_exchange, lock, revision, record, work, read, done })
     }
 
     pub fn private(&self) -> PathBuf {
@@ -97,29 +100,38 @@ impl Disk {
         unwritable(&self.top, error)
     }
 
-    /// Starts afresh if the folder or its record was deleted or replaced.
+    /// Starts afresh if the folder was deleted or replaced. If only its record was, as part of the
+    /// way through an `rm -r`, that is written again.
     pub fn reopen_if_gone(&mut self) -> Result<()> {
-        let (top, desk) = (self.top.clone(), self.desk.clone());
+        let is_same_folder = is_same(&self.lock, fs::metadata(&self.top));
         let has_record = fs::symlink_metadata(self.private()).is_ok_and(|facts| facts.is_dir())
             && is_same(&self.record.handle, fs::symlink_metadata(self.record.skills_path()));
-        let fresh = match is_same(&self.lock, fs::metadata(&top)) {
-            true if has_record => return Ok(()),
-            true => {
-                Self::with_lock(self.lock.try_clone().map_err(|error| self.failed(error))?, top, desk, self.allow_gaps)
+        if is_same_folder && has_record {
+            return Ok(());
+        }
+        let (top, desk, failed) = (self.top.clone(), self.desk.clone(), |error| self.failed(error));
+        let fresh = if is_same_folder {
+            let mut fresh = Self::with_lock(self.lock.try_clone().map_err(failed)?, top, desk, self.allow_gaps)?;
+            for folder in self.record.folders() {
+                // The skills are ours even if that cannot be written down.
+                let _ = fresh.record.set(folder, self.record.get(folder).cloned());
             }
-            false => Self::open(top, desk, self.allow_gaps),
+            fresh
+        } else {
+            Self::open(top, desk, self.allow_gaps)?
         };
-        *self = Self { done: self.done.clone(), ..fresh? };
+        *self = Self { done: self.done.clone(), revision: self.revision.max(fresh.revision), ..fresh };
         Ok(())
     }
 
-    /// Whether the folder may hold a later state than this revision's.
+    /// Whether the folder may have held a later state than this revision's.
     pub fn is_ahead_of(&self, revision: Revision) -> bool {
-        record::head(&self.private()).map_or(self.record.folders().next().is_some(), |head| head.revision > revision.0)
+        self.revision.map_or(self.record.folders().next().is_some(), |newest| newest > revision)
     }
 
     /// Notes the revision, before anything of it is applied.
-    pub fn mark(&self, revision: Revision) -> Result<()> {
+    pub fn mark(&mut self, revision: Revision) -> Result<()> {
+        self.revision = Some(revision);
         let head = Head { desk: self.desk.to_string(), revision: revision.0 };
         if record::head(&self.private()).as_ref() == Some(&head) {
             return Ok(());

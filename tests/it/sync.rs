@@ -213,12 +213,16 @@ fn a_folder_has_one_sync_and_one_desk() {
 }
 
 #[test]
-fn a_skill_or_the_whole_folder_that_is_deleted_comes_back() {
+fn a_skill_the_record_or_the_whole_folder_that_is_deleted_comes_back() {
     let firm = Firm::serving(&["hedge", "roll"]);
     let mut sync = Running::start(&firm, "");
     sync.pass_with("written", json!(["hedge", "roll"]));
-    fs::remove_dir_all(firm.path("skills/hedge")).unwrap();
+    fs::rename(firm.path("skills/hedge"), firm.path("hedge")).unwrap();
     sync.pass_with("written", json!(["hedge"]));
+    fs::rename(firm.path("skills/..skilldesk"), firm.path("record")).unwrap();
+    eventually("the record", || firm.path("skills/..skilldesk/folder.json").exists().then_some(()));
+    firm.ok("overlay set roll --desk fx --note N");
+    assert_eq!(problems(&sync.pass_with("written", json!(["roll"]))), [""; 0]);
     fs::rename(firm.path("skills"), firm.path("gone")).unwrap();
     eventually("the repair", || (in_sight(firm.path("skills")) == ["hedge", "roll"]).then_some(()));
     firm.fails(1, ONCE, "in use by another sync");
