@@ -10,6 +10,7 @@ mod incident;
 mod input;
 mod inventory;
 mod log;
+mod mcp;
 mod output;
 mod overlay;
 mod prompt;
@@ -51,6 +52,7 @@ enum Command {
     Explain(catalog::Explain),
     Prompt(prompt::Prompt),
     Search(prompt::Search),
+    Mcp(mcp::Mcp),
     #[command(subcommand)]
     Agent(agent::Agent),
     #[command(subcommand)]
@@ -91,6 +93,7 @@ impl Command {
             Self::Explain(command) => command.run().await,
             Self::Prompt(command) => command.run().await,
             Self::Search(command) => command.run().await,
+            Self::Mcp(command) => command.run().await,
             Self::Usage(command) => command.run().await,
             Self::Agent(command) => command.run().await,
             Self::Overlay(command) => command.run().await,

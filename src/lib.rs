@@ -46,6 +46,8 @@ mod fleet;
 #[cfg(feature = "server")]
 mod grpc;
 #[cfg(feature = "server")]
+mod mcp;
+#[cfg(feature = "server")]
 pub mod server;
 #[cfg(feature = "server")]
 mod state;

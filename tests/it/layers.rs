@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 /// From the top down. A module may use those in its own row and below.
 const LAYERS: [&[&str]; 12] = [
     &["main", "cli"],
-    &["server"],
+    &["server", "mcp"],
     &["grpc"],
     &["client"],
     &["wire"],

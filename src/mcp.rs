@@ -1,0 +1,87 @@
+//! One desk's skills as an MCP server on stdin and stdout, for as long as its host lives.
+//!
+//! Each request takes a fresh turn, and looks for revocations after its last wait. So a skill is refused
+//! from the moment that the subscription holds its revocation, and no ack has to wait for the host.
+
+mod audience;
+mod handler;
+mod markdown;
+mod resources;
+mod stdio;
+mod tools;
+mod uri;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rmcp::ServiceExt;
+use rmcp::service::ServerInitializeError;
+use tokio_util::sync::CancellationToken;
+
+use self::audience::{Audience, Change};
+use self::handler::Handler;
+use self::stdio::Stdio;
+pub(crate) use self::tools::LEAST_BUDGET;
+use self::tools::Tools;
+use crate::client::{Subscription, Toolbox, Updates};
+use crate::error::{Error, Reason, Result};
+
+/// How long answers that are under way may take once stdin has ended.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// Serves until stdin ends, `stop` is ready or the coordinator refuses the subscription for good, and
+/// then closes the subscription, which must not have manual acks.
+///
+/// `budget` is the most characters in the description of `load_skill`, which lists the skills.
+pub(crate) async fn serve(
+    subscription: Subscription,
+    toolbox: Toolbox,
+    budget: usize,
+    stop: impl Future<Output = ()>,
+) -> Result<()> {
+    let (updates, ending) = (subscription.updates(), CancellationToken::new());
+    let handler = Arc::new(Handler::new(subscription, Tools { toolbox, budget }, ending.clone()));
+    let overdue = async {
+        ending.cancelled().await;
+        tokio::time::sleep(GRACE).await;
+    };
+    // The first update is taken before the host can ask anything, so no change goes untold.
+    let outcome = tokio::select! {
+        biased;
+        error = follow(updates, &handler.audience) => Err(error),
+        () = stop => Ok(()),
+        outcome = converse(&handler, &ending) => outcome,
+        () = overdue => Ok(()),
+        never = handler.audience.keep_told() => match never {},
+    };
+    ending.cancel();
+    handler.close().await;
+    outcome
+}
+
+async fn converse(handler: &Arc<Handler>, ending: &CancellationToken) -> Result<()> {
+    match Arc::clone(handler).serve(Stdio::open(ending.clone())?).await {
+        Ok(session) => match session.waiting().await {
+            Ok(_) => Ok(()),
+            Err(error) => Err(Error::new(Reason::Internal, format!("the MCP session failed: {error}"))),
+        },
+        // The host has left.
+        Err(ServerInitializeError::ConnectionClosed(_) | ServerInitializeError::TransportError { .. }) => Ok(()),
+        Err(error) => Err(Error::invalid(format!("the MCP session could not begin: {error}"))),
+    }
+}
+
+/// Announces each change that a host can see, until the subscription is refused.
+async fn follow(mut updates: Updates, audience: &Audience) -> Error {
+    let mut shown = None;
+    loop {
+        let now = match updates.next().await {
+            Ok(update) => resources::by_host_name(update.catalog.skills),
+            Err(error) => return error,
+        };
+        if let Some(before) = &shown {
+            audience.announce(Change::between(before, &now));
+        }
+        shown = Some(now);
+    }
+}

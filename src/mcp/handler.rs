@@ -1,0 +1,152 @@
+//! MCP's requests, each to one call on a fresh turn, and the one map from our errors to MCP's.
+
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, ErrorCode, GetSkillRequestParams, GetSkillResult, Implementation,
+    InitializeRequestParams, InitializeResult, ListResourceTemplatesResult, ListResourcesResult, ListSkillsResult,
+    ListToolsResult, PaginatedRequestParams, ReadResourceRequestParams, ReadResourceResponse, ReadResourceResult,
+    ServerCapabilities, ServerConfig, SubscribeRequestParams, SubscriptionFilter, UnsubscribeRequestParams,
+};
+use rmcp::service::{RequestContext, SubscriptionContext};
+use rmcp::{ErrorData, RoleServer, ServerHandler};
+use serde_json::json;
+use tokio::sync::RwLock;
+use tokio_util::sync::CancellationToken;
+
+use super::audience::{Audience, Change};
+use super::tools::Tools;
+use super::{resources, uri};
+use crate::client::{Skills, Subscription, Turn};
+use crate::error::{Error, Reason};
+
+/// A host reads these once, so they name no skill.
+const INSTRUCTIONS: &str = "This server has your desk's skills: the firm's instructions for particular tasks. \
+    The description of `load_skill` lists them, and `search_skills` finds any that it leaves out. \
+    Before a task that a skill covers, load the skill and follow it. Skills change, so load it anew for each task.";
+
+type Answer<T> = Result<T, ErrorData>;
+type Context = RequestContext<RoleServer>;
+type Page = Option<PaginatedRequestParams>;
+
+pub(super) struct Handler {
+    pub audience: Audience,
+    /// `None` once it is closed.
+    subscription: RwLock<Option<Subscription>>,
+    tools: Tools,
+    /// Ends the `subscriptions/listen` requests, which the exit would otherwise wait for.
+    ending: CancellationToken,
+}
+
+impl Handler {
+    pub fn new(subscription: Subscription, tools: Tools, ending: CancellationToken) -> Self {
+        Self { audience: Audience::default(), subscription: RwLock::new(Some(subscription)), tools, ending }
+    }
+
+    /// Reports the last loads, and says goodbye to the coordinator.
+    pub async fn close(&self) {
+        let subscription = self.subscription.write().await.take();
+        if let Some(subscription) = subscription {
+            subscription.close().await;
+        }
+    }
+
+    async fn turn(&self) -> Answer<Turn> {
+        match &*self.subscription.read().await {
+            Some(subscription) => subscription.turn().await.map_err(refusal),
+            None => Err(refusal(Error::new(Reason::Closed, "the MCP server is stopping; start it again"))),
+        }
+    }
+}
+
+fn refusal(error: Error) -> ErrorData {
+    let (message, data) = (error.message().to_owned(), Some(json!({"reason": error.reason().as_str()})));
+    match error.reason() {
+        Reason::SkillNotFound | Reason::SkillHidden | Reason::FileNotFound => {
+            ErrorData::resource_not_found(message, data)
+        }
+        Reason::InvalidArgument => ErrorData::invalid_params(message, data),
+        _ => ErrorData::internal_error(message, data),
+    }
+}
+
+fn cursor(page: &Page) -> Option<&str> {
+    page.as_ref()?.cursor.as_deref()
+}
+
+impl ServerHandler for Handler {
+    fn get_info(&self) -> ServerConfig {
+        let tools = ServerCapabilities::builder().enable_tools().enable_tool_list_changed();
+        let resources = tools.enable_resources().enable_resources_list_changed().enable_resources_subscribe();
+        ServerConfig::new(resources.enable_skills().build())
+            .with_server_info(Implementation::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION")))
+            .with_instructions(INSTRUCTIONS)
+    }
+
+    async fn initialize(&self, request: InitializeRequestParams, context: Context) -> Answer<InitializeResult> {
+        let agreed = self.negotiate_initialize(&request)?;
+        context.peer.set_peer_info(request);
+        self.audience.begin_session(context.peer);
+        Ok(agreed)
+    }
+
+    async fn list_tools(&self, _: Page, _: Context) -> Answer<ListToolsResult> {
+        self.tools.list(&self.turn().await?).await.map(ListToolsResult::with_all_items).map_err(refusal)
+    }
+
+    async fn call_tool(&self, request: CallToolRequestParams, _: Context) -> Answer<CallToolResponse> {
+        let (result, tools_changed) = self.tools.call(&self.turn().await?, &request.name, request.arguments).await;
+        if tools_changed {
+            self.audience.announce(Change::of_tools());
+        }
+        Ok(result.into())
+    }
+
+    async fn list_resources(&self, page: Page, _: Context) -> Answer<ListResourcesResult> {
+        resources::list(&self.turn().await?, cursor(&page)).await.map_err(refusal)
+    }
+
+    async fn list_resource_templates(&self, _: Page, _: Context) -> Answer<ListResourceTemplatesResult> {
+        Ok(ListResourceTemplatesResult::with_all_items(vec![resources::template()]))
+    }
+
+    async fn read_resource(&self, request: ReadResourceRequestParams, _: Context) -> Answer<ReadResourceResponse> {
+        let contents = resources::read(&self.turn().await?, &request.uri).await.map_err(refusal)?;
+        Ok(ReadResourceResult::new(vec![contents]).into())
+    }
+
+    async fn list_skills(&self, page: Page, _: Context) -> Answer<ListSkillsResult> {
+        resources::list_skills(&self.turn().await?, cursor(&page)).await.map_err(refusal)
+    }
+
+    async fn get_skill(&self, request: GetSkillRequestParams, _: Context) -> Answer<GetSkillResult> {
+        match resources::get_skill(&self.turn().await?, &request.uri).await {
+            Ok(skill) => Ok(GetSkillResult::new(skill)),
+            // The extension has this one code for an unknown skill, whatever the protocol's version.
+            Err(error) if matches!(error.reason(), Reason::SkillNotFound | Reason::SkillHidden) => {
+                Err(ErrorData { code: ErrorCode::INVALID_PARAMS, ..refusal(error) })
+            }
+            Err(error) => Err(refusal(error)),
+        }
+    }
+
+    fn accepted_subscription_filter(&self, requested: &SubscriptionFilter) -> Option<SubscriptionFilter> {
+        self.audience.expect_stream();
+        Some(requested.clone())
+    }
+
+    async fn listen(&self, context: SubscriptionContext) -> Answer<()> {
+        self.audience.hold_stream(context.sink(), self.ending.run_until_cancelled(context.cancelled())).await;
+        Ok(())
+    }
+
+    /// The skill need not exist yet.
+    async fn subscribe(&self, request: SubscribeRequestParams, _: Context) -> Answer<()> {
+        uri::parse(&request.uri).map_err(refusal)?;
+        self.audience.subscribe(request.uri);
+        Ok(())
+    }
+
+    async fn unsubscribe(&self, request: UnsubscribeRequestParams, _: Context) -> Answer<()> {
+        self.audience.unsubscribe(&request.uri);
+        Ok(())
+    }
+}

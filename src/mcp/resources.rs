@@ -1,0 +1,154 @@
+//! The skills that a model may see, as resources and as entries of the skills extension.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use rmcp::model::{
+    ListResourcesResult, ListSkillsResult, Resource, ResourceContents, ResourceTemplate, Skill, SkillResource,
+    SkillResources,
+};
+
+use super::{markdown, uri};
+use crate::catalog::{Entry, LoadedSkill};
+use crate::client::{Skills, Turn};
+use crate::error::{Error, Reason, Result, printable, quoted};
+use crate::portable::ascii_name;
+use crate::prompt::{one_line, standard_description};
+use crate::skill::Digest;
+use crate::skill::path::MARKDOWN;
+
+/// Skills on a page. The Python SDK gives up after 100 pages.
+const PAGE_SKILLS: usize = 250;
+/// A page of the extension's ends early once it names this many files.
+const PAGE_FILES: usize = 10_000;
+/// How many skills are fetched at a time.
+const FETCHES: usize = 8;
+/// A cursor is this and the name of its page's first skill, so a change between pages repeats and skips no other.
+const CURSOR: &str = "from:";
+const MARKDOWN_TYPE: &str = "text/markdown";
+
+/// Skills by their names in URIs, which are ASCII.
+pub(super) type ByHostName = BTreeMap<String, Arc<Entry>>;
+
+/// Of two skills with one such name, the first in the catalog has it, so a desk's own never displaces the firm's.
+pub(super) fn by_host_name(skills: Vec<Arc<Entry>>) -> ByHostName {
+    let mut named = ByHostName::new();
+    for entry in skills.into_iter().filter(|entry| entry.manifest.model_invocable) {
+        named.entry(ascii_name(entry.name())).or_insert(entry);
+    }
+    named
+}
+
+pub(super) fn template() -> ResourceTemplate {
+    ResourceTemplate::new(uri::TEMPLATE, "skill-file").with_description("One of a skill's files, by its path.")
+}
+
+/// Each skill's `SKILL.md`. Nothing is fetched for it.
+pub(super) async fn list(turn: &Turn, cursor: Option<&str>) -> Result<ListResourcesResult> {
+    let mut skills = from(turn, cursor).await?.into_iter();
+    let resource = |(name, entry): (String, Arc<Entry>)| {
+        Resource::new(uri::of(&name, MARKDOWN), name)
+            .with_title(entry.name().as_str())
+            .with_description(one_line(&standard_description(&entry)))
+            .with_mime_type(MARKDOWN_TYPE)
+    };
+    let page = ListResourcesResult::with_all_items(skills.by_ref().take(PAGE_SKILLS).map(resource).collect());
+    Ok(ListResourcesResult { next_cursor: skills.next().map(|(name, _)| format!("{CURSOR}{name}")), ..page })
+}
+
+/// A skill that cannot be described is left out. An outage fails the page, since a host would keep a short one.
+pub(super) async fn list_skills(turn: &Turn, cursor: Option<&str>) -> Result<ListSkillsResult> {
+    let skills = from(turn, cursor).await?;
+    let fetch = |(name, entry): (String, Arc<Entry>)| async move { (describe(turn, &name, &entry).await, name) };
+    let mut fetches = stream::iter(skills.clone()).take(PAGE_SKILLS).map(fetch).buffered(FETCHES);
+    let (mut page, mut taken, mut files) = (Vec::new(), 0, 0);
+    while files < PAGE_FILES
+        && let Some((described, name)) = fetches.next().await
+    {
+        taken += 1;
+        match described {
+            Ok(skill) => {
+                files += if let SkillResources::Files(listed) = &skill.resources { listed.len() } else { 0 };
+                page.push((name, skill));
+            }
+            Err(error) if error.reason().is_transient() => return Err(error),
+            Err(error) if error.reason() == Reason::SkillHidden => {}
+            Err(error) => tracing::warn!("{name} is left out of skills/list: {}", printable(error.message())),
+        }
+    }
+    // A revocation may have come while the later ones were fetched.
+    let still = by_host_name(turn.for_a_model().await?);
+    let page = page.into_iter().filter(|(name, _)| still.contains_key(name)).map(|(_, skill)| skill).collect();
+    let next_cursor = skills.keys().nth(taken).map(|name| format!("{CURSOR}{name}"));
+    Ok(ListSkillsResult { next_cursor, ..ListSkillsResult::with_all_items(page) })
+}
+
+pub(super) async fn get_skill(turn: &Turn, uri: &str) -> Result<Skill> {
+    let (name, _) = uri::parse(uri)?;
+    if uri != uri::of(name, MARKDOWN) {
+        return Err(Error::invalid(format!("{} is no skill's URI; give one that skills/list gave", quoted(uri))));
+    }
+    let entry = find(turn, name).await?;
+    describe(turn, name, &entry).await
+}
+
+/// A file, as text if it is that. Reading a `SKILL.md` is a load.
+pub(super) async fn read(turn: &Turn, uri: &str) -> Result<ResourceContents> {
+    let (name, path) = uri::parse(uri)?;
+    let entry = find(turn, name).await?;
+    let bytes = if path == MARKDOWN {
+        let (_, markdown) = fetch(turn, name, &entry).await?;
+        turn.load(entry.name().as_str()).await?;
+        markdown
+    } else {
+        turn.read_file(entry.name().as_str(), &path).await?
+    };
+    Ok(match str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0')) {
+        Some(text) if path.ends_with(".md") => ResourceContents::text(text, uri).with_mime_type(MARKDOWN_TYPE),
+        Some(text) => ResourceContents::text(text, uri).with_mime_type("text/plain"),
+        None => ResourceContents::blob(BASE64_STANDARD.encode(&bytes), uri).with_mime_type("application/octet-stream"),
+    })
+}
+
+/// The skills from a cursor on.
+async fn from(turn: &Turn, cursor: Option<&str>) -> Result<ByHostName> {
+    let unknown = |cursor| Error::invalid(format!("{} is no cursor of this list; begin again", quoted(cursor)));
+    let first = match cursor {
+        None | Some("") => "",
+        Some(cursor) => cursor.strip_prefix(CURSOR).ok_or_else(|| unknown(cursor))?,
+    };
+    Ok(by_host_name(turn.for_a_model().await?).split_off(first))
+}
+
+async fn find(turn: &Turn, name: &str) -> Result<Arc<Entry>> {
+    turn.for_a_model().await?.into_iter().find(|entry| ascii_name(entry.name()) == name).ok_or_else(|| {
+        Error::new(Reason::SkillNotFound, format!("this desk has no usable skill {}; list them again", quoted(name)))
+    })
+}
+
+/// The skill and its `SKILL.md` as it is served. It is not a load.
+async fn fetch(turn: &Turn, name: &str, entry: &Entry) -> Result<(LoadedSkill, Bytes)> {
+    let skill = turn.peek(entry.name().as_str()).await?;
+    let has_markdown = skill.files.iter().any(|file| file.path == MARKDOWN);
+    let original = if has_markdown { Some(turn.read_file(entry.name().as_str(), MARKDOWN).await?) } else { None };
+    let markdown = markdown::served(&skill, original.as_deref(), name);
+    Ok((skill, markdown))
+}
+
+/// It is checked here, because rmcp fails a whole page for one entry that breaks the extension's rules.
+async fn describe(turn: &Turn, name: &str, entry: &Entry) -> Result<Skill> {
+    let unfit = |why: String| Error::new(Reason::InvalidSkill, format!("the skills extension cannot carry it: {why}"));
+    let (skill, markdown) = fetch(turn, name, entry).await?;
+    let file =
+        |path: &str, digest: Digest, size| SkillResource::new(uri::of(name, path), format!("sha256:{digest}"), size);
+    let mut files = vec![file(MARKDOWN, Digest::of(&markdown), markdown.len() as u64)];
+    files
+        .extend(skill.files.iter().filter(|one| one.path != MARKDOWN).map(|one| file(&one.path, one.digest, one.size)));
+    let header = serde_json::from_value(markdown::frontmatter(&markdown)).map_err(|error| unfit(error.to_string()))?;
+    let skill = Skill::new(uri::of(name, MARKDOWN), header, SkillResources::Files(files));
+    skill.validate().map_err(|error| unfit(error.to_string()))?;
+    Ok(skill)
+}
