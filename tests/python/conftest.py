@@ -1,0 +1,96 @@
+"""A real coordinator for each test, on a free loopback port over a workspace of its own."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BINARY = str(Path(os.environ.get("SKILLDESK_BINARY", ROOT / "target/debug/skilldesk")).resolve())
+
+
+class Firm:
+    """A coordinator over a copy of examples/workspace, and the commands that talk to it."""
+
+    root = ROOT
+    binary = BINARY
+
+    def __init__(self, folder: Path, cleanup: ExitStack) -> None:
+        self.folder, self.cleanup = folder, cleanup
+        self.env = {
+            "PATH": os.environ["PATH"],
+            "SKILLDESK_BINARY": BINARY,
+            "SKILLDESK_CACHE": str(folder / "cache"),
+            "SKILLDESK_TIMEOUT": "60",
+        }
+        shutil.copytree(ROOT / "examples/workspace", folder / "workspace")
+
+    def serve(self, *flags: str) -> None:
+        arguments = ["serve", "--workspace", "workspace", "--listen", "127.0.0.1:0", *flags]
+        self.server = self.spawn(*arguments, stderr=subprocess.PIPE, text=True)
+        log = ""
+        for line in self.server.stderr:
+            log += line
+            if listening := re.search(r"listening on (\S+)", line):
+                self.env["SKILLDESK_SERVER"] = f"http://{listening[1]}"
+                # A full pipe would stop the server.
+                threading.Thread(target=self.server.stderr.read, daemon=True).start()
+                return
+        pytest.fail(f"the server ended: {log}")
+
+    def spawn(self, *arguments: str, **options: Any) -> subprocess.Popen[Any]:
+        """Starts a command, which is killed when the test ends."""
+        process = subprocess.Popen([BINARY, *arguments], cwd=self.folder, env=self.env, **options)
+        self.cleanup.callback(process.wait)
+        self.cleanup.callback(process.kill)
+        return process
+
+    def run(self, *arguments: str) -> str:
+        done = subprocess.run([BINARY, *arguments], env=self.env, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def json(self, *arguments: str) -> Any:
+        return json.loads(self.run(*arguments, "--json"))
+
+    def write(self, files: dict[str, str | bytes]) -> None:
+        """Puts files among the installed skills, and waits until the server has read them."""
+        for name, content in files.items():
+            path = self.folder / "workspace/shared/skills/installed" / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft = self.folder / "draft"
+            draft.write_bytes(content.encode() if isinstance(content, str) else content)
+            draft.replace(path)
+        self.run("rescan")
+
+    def loads(self) -> dict[str, int]:
+        return {skill["name"]: skill["loads"] for skill in self.json("usage") if skill["loads"]}
+
+    def subscribers(self) -> list[str]:
+        """Those that a revocation would wait for, connected or not."""
+        return [subscriber["id"] for subscriber in self.json("status")["subscribers"]]
+
+
+@pytest.fixture
+def unstarted(tmp_path: Path) -> Iterator[Firm]:
+    with ExitStack() as cleanup:
+        yield Firm(tmp_path, cleanup)
+
+
+@pytest.fixture
+def firm(unstarted: Firm) -> Firm:
+    unstarted.serve()
+    return unstarted
+
+
+@pytest.fixture
+def anyio_backend() -> str:
+    return "asyncio"

@@ -1,0 +1,27 @@
+"""The examples run as their first lines say, and end by themselves."""
+
+import re
+import subprocess
+import sys
+
+
+def run(firm, example):
+    command = [sys.executable, firm.root / "examples/connect" / example]
+    done = subprocess.run(command, cwd=firm.folder, env=firm.env, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert firm.subscribers() == []
+    return done.stdout
+
+
+def test_the_mcp_host_loads_a_skill_and_is_told_of_its_own(firm):
+    for _ in range(2):
+        output = run(firm, "mcp_host.py")
+        assert '<skill_content name="hedge">' in output
+        assert re.search(r"told of a change: .*skill://lesson-\w+/SKILL.md", output)
+
+
+def test_the_grpc_watcher_sees_a_skill_come_and_go(firm):
+    output = run(firm, "grpc_watch.py")
+    catalogs = [line for line in output.splitlines() if line.startswith("revision ")]
+    assert [("hedge" in line, "lesson-" in line) for line in catalogs] == [(True, False), (True, True), (True, False)]
+    assert "Halve the size." in output
