@@ -2,6 +2,7 @@
 //!
 //! That is the one place which every host shows its model, and which a notification can renew.
 
+use futures_util::FutureExt;
 use rmcp::model::{CallToolResult, ContentBlock, JsonObject, Tool, ToolAnnotations};
 use serde_json::Value;
 
@@ -31,13 +32,14 @@ impl Tools {
         Ok(specs.into_iter().map(tool).collect())
     }
 
-    /// The result, and whether the call changed which tools there are, as loading a skill may.
+    /// The result, and whether the call may have changed which tools there are, as loading a skill may.
     pub async fn call(&self, turn: &Turn, name: &str, arguments: Option<JsonObject>) -> (CallToolResult, bool) {
         let before = self.toolbox.specs(turn).await;
         let ToolResult { text, is_error } = self.toolbox.call(turn, name, arguments.into()).await;
         let content = vec![ContentBlock::text(text)];
         let result = if is_error { CallToolResult::error(content) } else { CallToolResult::success(content) };
-        (result, self.toolbox.specs(turn).await != before)
+        // A wait here could carry the result past its skill's revocation, so a list that is not ready counts as changed.
+        (result, self.toolbox.specs(turn).now_or_never() != Some(before))
     }
 }
 

@@ -127,6 +127,14 @@ def test_skills_are_still_served_when_the_coordinator_is_gone(firm):
     assert "name: hedge" in session.ask("resources/read", uri=HEDGE)["result"]["contents"][0]["text"]
 
 
+def test_an_outage_fails_a_list_of_skills_that_were_never_fetched_and_shortens_none(firm):
+    session = Session(firm, "--no-cache", "--timeout", "3s").begin()
+    firm.server.kill()
+    firm.server.wait()
+    assert session.ask("skills/list")["error"]["data"] == {"reason": "UNREACHABLE"}
+    assert HEDGE in [resource["uri"] for resource in session.ask("resources/list")["result"]["resources"]]
+
+
 def test_a_revoked_token_ends_it_with_the_cause(unstarted):
     firm, admin = unstarted, "an-admin-token-for-this-test-alone-0123456789"
     (firm.folder / "admin").write_text(admin)
