@@ -10,6 +10,7 @@ mod incident;
 mod input;
 mod inventory;
 mod log;
+mod mcp;
 mod output;
 mod overlay;
 mod prompt;
@@ -53,6 +54,7 @@ enum Command {
     Prompt(prompt::Prompt),
     Search(prompt::Search),
     Sync(sync::SyncFolder),
+    Mcp(mcp::Mcp),
     #[command(subcommand)]
     Agent(agent::Agent),
     #[command(subcommand)]
@@ -94,6 +96,7 @@ impl Command {
             Self::Prompt(command) => command.run().await,
             Self::Search(command) => command.run().await,
             Self::Sync(command) => command.run().await,
+            Self::Mcp(command) => command.run().await,
             Self::Usage(command) => command.run().await,
             Self::Agent(command) => command.run().await,
             Self::Overlay(command) => command.run().await,
