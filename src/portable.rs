@@ -11,7 +11,6 @@ use std::fmt::Write;
 
 use bytes::Bytes;
 use itertools::Itertools;
-use serde_json::{Map, Value};
 use unicode_normalization::char::is_combining_mark;
 
 use crate::catalog::LoadedSkill;
@@ -35,6 +34,17 @@ pub(crate) fn markdown(skill: &LoadedSkill, original: Option<&[u8]>, name: &str)
     {
         return Bytes::copy_from_slice(original);
     }
+    written(skill, reading, name)
+}
+
+/// Like [`markdown`], for a reader that would misread the original although it meets the standard.
+#[cfg(feature = "server")]
+pub(crate) fn rewritten(skill: &LoadedSkill, original: &[u8], name: &str) -> Bytes {
+    written(skill, read(original), name)
+}
+
+fn written(skill: &LoadedSkill, reading: Option<Reading>, name: &str) -> Bytes {
+    let (entry, description) = (&skill.entry, standard_description(&skill.entry));
     let mut parts = vec![format!("---\n{}---", header::written(skill, reading, name, &description))];
     parts.push(if skill.body.is_empty() { steps_in_words(&skill.steps) } else { skill.body.clone() });
     if !entry.note.is_empty() {
@@ -42,12 +52,6 @@ pub(crate) fn markdown(skill: &LoadedSkill, original: Option<&[u8]>, name: &str)
     }
     parts.retain(|part| !part.is_empty());
     (parts.join("\n\n") + "\n").into()
-}
-
-/// The header of a result of [`markdown`] as a strict reader sees it, to which every scalar is text.
-#[cfg_attr(not(test), allow(dead_code))]
-pub(crate) fn frontmatter(markdown: &[u8]) -> Map<String, Value> {
-    strict::keys(markdown).unwrap_or_default()
 }
 
 /// The name for a reader that allows only ASCII. Another becomes its ASCII letters and a hash of the whole.

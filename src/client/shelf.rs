@@ -13,7 +13,7 @@ use super::following::Feed;
 use crate::catalog::{Entry, LoadedSkill, Resolved};
 use crate::error::Result;
 use crate::search::{TermsCache, terms_cache};
-use crate::skill::{Digest, no_such_file};
+use crate::skill::{Digest, FileInfo, no_such_file};
 use crate::wire::pb;
 
 const MEMORY_BYTES: u64 = 64 << 20;
@@ -25,6 +25,8 @@ pub(super) type Key = (Digest, Digest);
 
 pub(super) struct Shelf {
     memory: quick_cache::sync::Cache<Key, Bytes, ByLength>,
+    /// The files of the last few skills whose files were read, by content digest. A skill may have thousands.
+    files: quick_cache::sync::Cache<Digest, Arc<[FileInfo]>>,
     pub terms: TermsCache,
     disk: Option<DiskCache>,
 }
@@ -40,7 +42,7 @@ impl quick_cache::Weighter<Key, Bytes> for ByLength {
 
 impl Shelf {
     pub fn new(disk: Option<DiskCache>) -> Self {
-        Self { memory: quick_cache::sync::Cache::with_weighter(64, MEMORY_BYTES, ByLength), terms: terms_cache(), disk }
+        Self { memory: quick_cache::sync::Cache::with_weighter(64, MEMORY_BYTES, ByLength), files: quick_cache::sync::Cache::new(16), terms: terms_cache(), disk }
     }
 
     async fn get(&self, key: Key) -> Option<Bytes> {
@@ -73,8 +75,9 @@ impl Shelf {
     }
 
     pub async fn file(&self, desk: &Desk, entry: &Entry, path: &str) -> Result<Bytes> {
-        let skill = self.skill(desk, entry).await?;
-        let file = skill.files.iter().find(|file| file.path == path).ok_or_else(|| no_such_file(entry.name(), path))?;
+        let list = async { self.skill(desk, entry).await.map(|skill| skill.files.into()) };
+        let files = self.files.get_or_insert_async(&entry.content_digest, list).await?;
+        let file = files.iter().find(|file| file.path == path).ok_or_else(|| no_such_file(entry.name(), path))?;
         if let Some(bytes) = self.get((entry.content_digest, file.digest)).await {
             return Ok(bytes);
         }

@@ -11,16 +11,13 @@ use crate::portable;
 use crate::skill::node::Node;
 use crate::skill::yaml;
 
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-
 /// The portable `SKILL.md`, which is written anew also if hosts could disagree on the original's header.
 pub(super) fn served(skill: &LoadedSkill, original: Option<&[u8]>, name: &str) -> Bytes {
     let markdown = portable::markdown(skill, original, name);
     if original != Some(&markdown[..]) || is_read_alike(&markdown) {
         return markdown;
     }
-    // With the mark, the file says the same and no longer meets the standard.
-    portable::markdown(skill, Some(&[BYTE_ORDER_MARK, &markdown].concat()), name)
+    portable::rewritten(skill, &markdown, name)
 }
 
 /// The header of a result of [`served`].

@@ -2,11 +2,16 @@ use std::sync::Arc;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use super::*;
 use crate::catalog::{Entry, Tier};
 use crate::skill::{Blob, Example, FileInfo, path};
+
+/// The header as a strict reader sees it, to which every scalar is text.
+fn frontmatter(markdown: &[u8]) -> Map<String, Value> {
+    strict::keys(markdown).unwrap_or_default()
+}
 
 fn loaded(markdown: Option<&str>, toml: Option<&str>) -> LoadedSkill {
     let manifests = [(path::MARKDOWN, markdown), (path::TOML, toml)].into_iter();

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 
 def run(firm, example):
@@ -25,3 +26,10 @@ def test_the_grpc_watcher_sees_a_skill_come_and_go(firm):
     catalogs = [line for line in output.splitlines() if line.startswith("revision ")]
     assert [("hedge" in line, "lesson-" in line) for line in catalogs] == [(True, False), (True, True), (True, False)]
     assert "Halve the size." in output
+
+
+def test_the_rust_agent_loads_a_skill(firm):
+    example = Path(firm.binary).parent / "examples/agent"
+    output = subprocess.run([example], env=firm.env, capture_output=True, text=True, check=True).stdout
+    assert "\n- hedge: " in output and '<skill_content name="hedge">' in output
+    assert (firm.loads(), firm.subscribers()) == ({"hedge": 1}, [])
