@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
-use serde_json::{Map, Value};
 
 use crate::skill::limits::{DESCRIPTION_CHARS, HEADER_BYTES};
 use crate::skill::node::Node;
@@ -36,7 +35,10 @@ pub(super) fn accepts(markdown: &[u8], name: &str, description: &str) -> bool {
 }
 
 /// The header's keys, with every scalar as text.
-pub(super) fn keys(markdown: &[u8]) -> Option<Map<String, Value>> {
+#[cfg(test)]
+pub(super) fn keys(markdown: &[u8]) -> Option<serde_json::Map<String, serde_json::Value>> {
+    use serde_json::{Map, Value};
+
     fn object(entries: &[(String, Node)]) -> Map<String, Value> {
         entries.iter().map(|(key, node)| (key.clone(), value(node))).collect()
     }
