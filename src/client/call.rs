@@ -1,7 +1,9 @@
 //! What every call has in common: time-outs, retries, and turning a status back into an error.
 
 use std::error::Error as _;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::{Stream, StreamExt, stream};
@@ -36,6 +38,17 @@ macro_rules! write_call {
 
 /// Marks an error that came before anything was sent.
 const UNSENT: &str = "unsent";
+
+/// The messages of an upload. With a bare `BoxStream`, the compiler cannot prove that the upload's future is `Send`.
+pub(super) struct Messages<M>(pub stream::BoxStream<'static, M>);
+
+impl<M> Stream for Messages<M> {
+    type Item = M;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<M>> {
+        self.0.poll_next_unpin(context)
+    }
+}
 
 /// Waits that double up to a limit, each shortened at random so that a fleet does not retry in step.
 #[derive(Default)]
@@ -114,14 +127,15 @@ impl Client {
     pub(super) async fn upload<M, T, F>(
         &self,
         messages: impl Stream<Item = M> + Send + 'static,
-        call: impl FnOnce(stream::BoxStream<'static, M>) -> F,
+        call: impl FnOnce(Messages<M>) -> F,
     ) -> Result<T>
     where
         F: Future<Output = Reply<T>>,
     {
         let last = Arc::new(Mutex::new(Instant::now()));
         let taken = Arc::clone(&last);
-        let mut call = std::pin::pin!(call(messages.inspect(move |_| *taken.lock() = Instant::now()).boxed()));
+        let mut call =
+            std::pin::pin!(call(Messages(messages.inspect(move |_| *taken.lock() = Instant::now()).boxed())));
         loop {
             let deadline = *last.lock() + self.0.timeout;
             if deadline <= Instant::now() {

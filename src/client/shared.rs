@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use futures_util::StreamExt;
-use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
+use super::call::Messages;
 use super::export::Exporter;
 use super::{Admin, Bundle, WriteOptions};
 use crate::catalog::{Hold, Inventory, Revision, Written};
@@ -28,7 +28,7 @@ pub struct Exported {
 macro_rules! send_bundle {
     ($admin:expr, $bundle:expr, $options:expr, $method:ident, $message:ident in $module:ident) => {{
         use pb::$module::Request;
-        let call = |messages: BoxStream<'static, Request>| async {
+        let call = |messages: Messages<Request>| async {
             $admin.0.admin_service().$method(messages.map(|request| pb::$message { request: Some(request) })).await
         };
         $bundle.check()?;
@@ -57,7 +57,7 @@ impl Bundle {
         start: fn(pb::UploadStart) -> M,
         part: fn(pb::Part) -> M,
         finish: fn(pb::UploadFinish) -> M,
-    ) -> (BoxStream<'static, M>, tokio::task::JoinHandle<Result<()>>) {
+    ) -> (Messages<M>, tokio::task::JoinHandle<Result<()>>) {
         let ((sender, parts), bundle) = (mpsc::channel(16), self.clone());
         let reader = tokio::task::spawn_blocking(move || {
             bundle.each_part(|one| sender.blocking_send(part(one.into())).is_ok())?;
@@ -65,7 +65,7 @@ impl Bundle {
             Ok(())
         });
         let start = start(pb::UploadStart { replace: self.replace, origin: self.origin.clone(), options });
-        (stream::iter([start]).chain(ReceiverStream::new(parts)).boxed(), reader)
+        (Messages(stream::iter([start]).chain(ReceiverStream::new(parts)).boxed()), reader)
     }
 }
 
