@@ -156,15 +156,24 @@ impl DiskCache {
     }
 }
 
+/// Closing the file would not release the lock while a child of `fork()` has it open too.
+struct Lock(File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
 impl Folder {
     fn blob(&self, (skill, part): Key) -> PathBuf {
         self.path.join(SKILLS).join(skill.to_string()).join(part.to_string())
     }
 
-    fn lock(&self) -> io::Result<File> {
+    fn lock(&self) -> io::Result<Lock> {
         private_folder(&self.path)?;
         let file = OpenOptions::new().append(true).create(true).mode(0o600).open(self.path.join("lock"))?;
-        file.lock().map(|()| file)
+        file.lock().map(|()| Lock(file))
     }
 
     fn save(&self, held: &Held, news: News) -> io::Result<()> {
