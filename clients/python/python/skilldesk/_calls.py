@@ -1,0 +1,174 @@
+"""Waiting for a native call, by blocking or in asyncio, and methods that are written once for both."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import inspect
+import os
+import select
+import threading
+import time
+import weakref
+from collections.abc import Callable, Coroutine
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, cast, overload
+
+from ._native import Bell, Call
+from ._tool import Tool
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+Seconds = float | timedelta
+StrPath = str | os.PathLike[str]
+
+# A signal that lands on another thread does not wake the main one, so that looks this often.
+_SIGNAL_CHECK_MS = 100
+
+_idle_bells: list[Bell] = []
+_loop_bells: weakref.WeakValueDictionary[int, _LoopBell] = weakref.WeakValueDictionary()
+_polling_threads: set[int] = set()
+_last_thread: int | None = None
+
+
+def _forget_parent() -> None:
+    _idle_bells.clear()
+    _loop_bells.clear()
+    _polling_threads.clear()
+
+
+os.register_at_fork(after_in_child=_forget_parent)
+
+
+def stop_other_threads() -> None:
+    """Keeps daemon threads out of native code, where it is not safe for the interpreter's exit to end them."""
+    global _last_thread
+    _last_thread = threading.get_ident()
+    while _polling_threads - {_last_thread}:
+        time.sleep(0.001)
+
+
+def _poll(call: Call[Any], bell: Bell) -> tuple[Callable[[Any], object] | None, Any] | None:
+    thread = threading.get_ident()
+    try:
+        _polling_threads.add(thread)
+        if _last_thread not in (None, thread):
+            raise SystemExit
+        return call.poll(bell, id(call))
+    finally:
+        _polling_threads.discard(thread)
+
+
+def wait(call: Call[R]) -> R:
+    """Blocks without the GIL until the call ends. Any exception, such as Ctrl-C's, cancels it."""
+    try:
+        bell = _idle_bells.pop()
+    except IndexError:
+        bell = Bell()
+    process, ringing = os.getpid(), select.poll()
+    ringing.register(bell.fileno(), select.POLLIN)
+    patience = _SIGNAL_CHECK_MS if threading.current_thread() is threading.main_thread() else None
+    try:
+        while True:
+            bell.take()
+            match _poll(call, bell):
+                case None:
+                    ringing.poll(patience)
+                case (None, outcome):
+                    return cast(R, outcome)
+                case (Tool() as tool, arguments):
+                    call.answer(*tool._run(arguments))
+                case (callback, value) if callback is not None:
+                    callback(value)
+    finally:
+        call.cancel()
+        if process == os.getpid():
+            _idle_bells.append(bell)
+
+
+class _LoopBell:
+    """The one bell of an event loop, which keeps it alive until it closes."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self.bell = Bell()
+        self.waiters: dict[int, asyncio.Future[None]] = {}
+        loop.add_reader(self.bell.fileno(), self.wake)
+        _loop_bells[id(loop)] = self
+
+    def wake(self) -> None:
+        for key in self.bell.take():
+            if (waiter := self.waiters.get(key)) is not None and not waiter.done():
+                waiter.set_result(None)
+
+
+async def finish(call: Call[R]) -> R:
+    """Awaits the call's end. Cancelling the task cancels it."""
+    loop = asyncio.get_running_loop()
+    shared = _loop_bells.get(id(loop)) or _LoopBell(loop)
+    try:
+        while True:
+            match _poll(call, shared.bell):
+                case None:
+                    shared.waiters[id(call)] = waiter = loop.create_future()
+                    await waiter
+                case (None, outcome):
+                    return cast(R, outcome)
+                case (Tool() as tool, arguments):
+                    call.answer(*await tool._run_async(arguments))
+                case (callback, value) if callback is not None:
+                    if inspect.isawaitable(pending := callback(value)):
+                        await pending
+    finally:
+        shared.waiters.pop(id(call), None)
+        call.cancel()
+
+
+class call(Generic[P, R]):
+    """Marks a method that starts a native call. It blocks in a `Blocking` subclass, and is a coroutine in an `Async`."""
+
+    def __init__(self, start: Callable[Concatenate[Any, P], Call[R]]) -> None:
+        self.start: Callable[..., Call[R]] = start
+
+    if TYPE_CHECKING:
+
+        @overload
+        def __get__(self, instance: Blocking, owner: type) -> Callable[P, R]: ...
+        @overload
+        def __get__(self, instance: Async, owner: type) -> Callable[P, Coroutine[Any, Any, R]]: ...
+        def __get__(self, instance: Blocking | Async, owner: type) -> Callable[P, Any]: ...
+
+    def blocking(self) -> Callable[..., R]:
+        def method(*args: Any, **kwargs: Any) -> R:
+            return wait(self.start(*args, **kwargs))
+
+        return method
+
+    def awaited(self) -> Callable[..., Coroutine[Any, Any, R]]:
+        async def method(*args: Any, **kwargs: Any) -> R:
+            return await finish(self.start(*args, **kwargs))
+
+        return method
+
+
+def _define(owner: type, form: Callable[[call[..., Any]], Callable[..., Any]]) -> None:
+    """Gives a class a real function for each `call` that it inherits, so that `help` and mocks see one."""
+    for name, marked in inspect.getmembers(owner, lambda member: isinstance(member, call)):
+        method: Any = functools.wraps(marked.start)(form(marked))
+        signature = inspect.signature(marked.start)
+        method.__signature__ = signature.replace(return_annotation=signature.return_annotation[len("Call[") : -1])
+        method.__qualname__ = f"{owner.__qualname__}.{name}"
+        setattr(owner, name, method)
+
+
+class Blocking:
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        _define(cls, call.blocking)
+
+
+class Async:
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        _define(cls, call.awaited)

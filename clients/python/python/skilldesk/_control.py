@@ -1,0 +1,167 @@
+"""The admin's calls of change control: history, review, holding versions, and taking a skill away."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from datetime import datetime
+from types import SimpleNamespace
+
+from . import _native
+from ._calls import Seconds, call
+from ._desk import write
+from ._firm import Scope
+from ._log import Awaited, Confirmations, FileDiff, LogPage, Proposal, Review, SkillUsage, Verification
+from ._native import Call
+from ._values import Written
+
+
+class Control:
+    _admin: _native.Admin
+
+    @call
+    def history(
+        self, name: str, *, desk: str | None = None, page_size: int = 0, page: str | None = None
+    ) -> Call[LogPage]:
+        """One page of the changes to a skill, by default of 100. `page` is the `next_page` of the one before."""
+        query = SimpleNamespace(
+            desk=desk, skill=name, actor=None, since=None, until=None, loads=False, page_size=page_size, page=page
+        )
+        return self._admin.history(query)
+
+    @call
+    def audit(
+        self,
+        *,
+        desk: str | None = None,
+        skill: str | None = None,
+        actor: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        loads: bool = False,
+        page_size: int = 0,
+        page: str | None = None,
+    ) -> Call[LogPage]:
+        """One page of the log, and with `loads` of what desks loaded.
+
+        With a desk, it tells what that desk was offered from what its subscribers confirmed.
+        """
+        query = SimpleNamespace(
+            desk=desk, skill=skill, actor=actor, since=since, until=until, loads=loads, page_size=page_size, page=page
+        )
+        return self._admin.audit(query)
+
+    @call
+    def usage(
+        self, *, desk: str | None = None, skill: str | None = None, since: datetime | None = None
+    ) -> Call[tuple[SkillUsage, ...]]:
+        """By name, how much each skill was used and by whom. `since` counts from the start of its day in UTC."""
+        return self._admin.usage(SimpleNamespace(desk=desk, skill=skill, since=since))
+
+    @call
+    def verify(self, *, noted: str | None = None) -> Call[Verification]:
+        """Checks the hash chain and the stored bytes, and that the log has a head that was noted earlier."""
+        return self._admin.verify(noted)
+
+    @call
+    def diff(
+        self, name: str, *, since: int, to: int | None = None, desk: str | None = None
+    ) -> Call[tuple[FileDiff, ...]]:
+        """How a skill differs between two revisions. `to` is by default the newest."""
+        return self._admin.diff(name, desk, since, to)
+
+    @call
+    def rollback(
+        self, name: str, *, to: int, desk: str | None = None, reason: str = "", request_id: str | None = None
+    ) -> Call[Written]:
+        """Makes a desk's own or an uploaded skill what it was at a revision, as a new revision."""
+        return self._admin.rollback(name, desk, to, write(reason, request_id))
+
+    @call
+    def proposals(self, *, desk: str | None = None, decided: bool = False) -> Call[tuple[Proposal, ...]]:
+        """The proposals that wait. With a desk and `decided`, its recent ones with their verdicts too."""
+        return self._admin.proposals(desk, decided)
+
+    @call
+    def review(self, id: int) -> Call[Review]:
+        """One proposal, with its diff and its flags."""
+        return self._admin.review(id)
+
+    @call
+    def approve(self, id: int, *, reason: str = "", request_id: str | None = None) -> Call[Written]:
+        """Applies exactly what a proposal has. Nobody may approve their own."""
+        return self._admin.approve(id, write(reason, request_id))
+
+    @call
+    def reject(self, id: int, *, reason: str = "", request_id: str | None = None) -> Call[Written]:
+        """Turns a proposal down. The desk can read the reason."""
+        return self._admin.reject(id, write(reason, request_id))
+
+    @call
+    def promote(
+        self,
+        name: str,
+        *,
+        desk: str,
+        replace: bool = False,
+        expect: str | None = None,
+        reason: str = "",
+        request_id: str | None = None,
+    ) -> Call[Written]:
+        """Makes a desk's own skill an uploaded, installed one, and archives the desk's."""
+        return self._admin.promote(name, desk, replace, write(reason, request_id, expect))
+
+    @call
+    def pin(
+        self, scope: Scope, name: str, *, to: int, reason: str = "", request_id: str | None = None
+    ) -> Call[Written]:
+        """Holds a shared skill as it was at a revision, for a scope."""
+        return self._admin.pin(scope, name, to, write(reason, request_id))
+
+    @call
+    def unpin(self, scope: Scope, name: str, *, reason: str = "", request_id: str | None = None) -> Call[Written]:
+        """Ends a pin."""
+        return self._admin.pin(scope, name, None, write(reason, request_id))
+
+    @call
+    def freeze(self, scope: Scope, *, reason: str = "", request_id: str | None = None) -> Call[Written]:
+        """Holds a scope's whole shared layer as it is now."""
+        return self._admin.freeze(scope, True, write(reason, request_id))
+
+    @call
+    def unfreeze(self, scope: Scope, *, reason: str = "", request_id: str | None = None) -> Call[Written]:
+        """Ends a freeze."""
+        return self._admin.freeze(scope, False, write(reason, request_id))
+
+    @call
+    def revoke(
+        self, name: str, *, version: str | None = None, reason: str = "", request_id: str | None = None
+    ) -> Call[Written]:
+        """Hides a skill, or the version with this content digest, and its dependents from every desk."""
+        return self._admin.revoke(name, version, write(reason, request_id))
+
+    @call
+    def confirmations(
+        self, revision: int, *, timeout: Seconds, on_confirmed: Callable[[Awaited], object] | None = None
+    ) -> Call[Confirmations]:
+        """Waits until every subscriber has confirmed a revocation's revision. After `timeout` it says who has not."""
+        return self._admin.confirmations(revision, timeout, on_confirmed)
+
+    @call
+    def reinstate(
+        self,
+        name: str,
+        *,
+        version: str | None = None,
+        force: bool = False,
+        reason: str = "",
+        request_id: str | None = None,
+    ) -> Call[Written]:
+        """Ends a skill's revocations, or one version's. It needs `force` if a hold would bring back an older one."""
+        return self._admin.reinstate(name, version, force, write(reason, request_id))
+
+    @call
+    def purge(
+        self, name: str, *, desk: str | None = None, reason: str = "", request_id: str | None = None
+    ) -> Call[Written]:
+        """Removes a skill, and erases its bytes and free text from every version. It cannot be undone."""
+        return self._admin.purge(name, desk, write(reason, request_id))

@@ -1,0 +1,156 @@
+"""One desk's calls: reads of its catalog, and writes of its own skills."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from types import SimpleNamespace
+from typing import TypeVar
+
+from . import _native
+from ._calls import Seconds, StrPath, call, finish, wait
+from ._native import Call
+from ._process import before_subscribing
+from ._skills import AsyncSkills, Skills
+from ._subscription import AsyncSubscription, Subscribing, Subscription
+from ._values import LoadedSkill, OwnEntry, Written
+
+D = TypeVar("D", bound="BaseDesk")
+
+
+def write(reason: str, request_id: str | None, expect: str | None = None) -> SimpleNamespace:
+    return SimpleNamespace(reason=reason, request_id=request_id, expect=expect)
+
+
+class BaseDesk:
+    def __init__(self, native: _native.Desk) -> None:
+        self._desk = native
+        self._skills = native.skills()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"
+
+    @property
+    def name(self) -> str:
+        return self._desk.name()
+
+    def at(self: D, cursor: str) -> D:  # noqa: PYI019
+        """The same desk, reading the catalog at this cursor, less whatever it has been denied since."""
+        return type(self)(self._desk.at(cursor))
+
+    def as_of(self: D, moment: int | datetime) -> D:  # noqa: PYI019
+        """The same desk, reading the catalog as it was served at a revision or a time, with no needs checked."""
+        return type(self)(self._desk.as_of(moment))
+
+    def _subscribe(self, **options: object) -> Call[_native.Subscription]:
+        before_subscribing()
+        return self._desk.subscribe(SimpleNamespace(**options))
+
+    @call
+    def own_skills(self) -> Call[tuple[OwnEntry, ...]]:
+        """The desk's own skills by name, the shadowed, hidden and archived ones too."""
+        return self._desk.own_skills()
+
+    @call
+    def load_own(self, name: str) -> Call[LoadedSkill]:
+        """One of the desk's own skills as it was written, even if it is not in the catalog."""
+        return self._desk.load_own(name)
+
+    @call
+    def read_own_file(self, name: str, path: str) -> Call[bytes]:
+        """One file of one of the desk's own skills, even if that is not in the catalog."""
+        return self._desk.read_own_file(name, path)
+
+    @call
+    def create(
+        self, name: str, description: str, body: str, *, reason: str, request_id: str | None = None
+    ) -> Call[Written]:
+        """Creates a skill of the desk's own. The name must be normalised already, and no shared skill's."""
+        return self._desk.create(name, description, body, write(reason, request_id))
+
+    @call
+    def patch(
+        self, name: str, old: str, new: str, *, reason: str, expect: str | None = None, request_id: str | None = None
+    ) -> Call[Written]:
+        """Replaces the one occurrence of `old` in the skill's `SKILL.md`, header included."""
+        return self._desk.patch(name, old, new, write(reason, request_id, expect))
+
+    @call
+    def put_file(
+        self,
+        name: str,
+        path: str,
+        content: bytes | bytearray | str,
+        *,
+        reason: str,
+        executable: bool = False,
+        expect: str | None = None,
+        request_id: str | None = None,
+    ) -> Call[Written]:
+        """Adds or replaces one file of the skill. Text is written as UTF-8."""
+        return self._desk.put_file(name, path, content, executable, write(reason, request_id, expect))
+
+    @call
+    def delete_file(
+        self, name: str, path: str, *, reason: str, expect: str | None = None, request_id: str | None = None
+    ) -> Call[Written]:
+        """Removes one supporting file of the skill."""
+        return self._desk.delete_file(name, path, write(reason, request_id, expect))
+
+    @call
+    def archive(
+        self, name: str, *, reason: str, expect: str | None = None, request_id: str | None = None
+    ) -> Call[Written]:
+        """Takes the skill out of the catalog, and keeps it."""
+        return self._desk.archive(name, write(reason, request_id, expect))
+
+    @call
+    def restore(
+        self, name: str, *, reason: str, expect: str | None = None, request_id: str | None = None
+    ) -> Call[Written]:
+        """Brings an archived skill back."""
+        return self._desk.restore(name, write(reason, request_id, expect))
+
+
+class Desk(BaseDesk, Skills):
+    """One desk at a coordinator. Each read asks for the newest catalog.
+
+    A write takes a `reason` for the log. With `expect`, it is refused unless that is the skill's content
+    digest. With a `request_id`, it is applied once however often it is sent, even from another process.
+    """
+
+    def subscribe(
+        self,
+        *,
+        id: str | None = None,
+        manual_ack: bool = False,
+        cache: StrPath | None = None,
+        max_age: Seconds | None = None,
+    ) -> Subscription:
+        """Follows the desk's catalog. It returns once it has the first.
+
+        A second subscription with the same `id` ends the first. With `manual_ack`, only `Subscription.ack`
+        confirms an update. With a `cache` folder, the desk can start while the coordinator is down.
+        `max_age` is how long the last catalog is served with no word from it: by default seven days.
+        """
+        native = wait(self._subscribe(id=id, manual_ack=manual_ack, cache=cache, max_age=max_age))
+        return Subscription(native, Desk(native.desk()))
+
+
+class AsyncDesk(BaseDesk, AsyncSkills):
+    """`Desk` for asyncio."""
+
+    def subscribe(
+        self,
+        *,
+        id: str | None = None,
+        manual_ack: bool = False,
+        cache: StrPath | None = None,
+        max_age: Seconds | None = None,
+    ) -> Subscribing:
+        """As `Desk.subscribe`. Await it, or use it in `async with`."""
+
+        async def subscribe() -> AsyncSubscription:
+            native = await finish(self._subscribe(id=id, manual_ack=manual_ack, cache=cache, max_age=max_age))
+            return AsyncSubscription(native, AsyncDesk(native.desk()))
+
+        return Subscribing(subscribe())

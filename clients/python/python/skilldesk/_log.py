@@ -1,0 +1,150 @@
+"""The values of the log, of usage and of review."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from ._firm import DeskEffect, Scope
+from ._inventory import Flag
+from ._values import Hidden
+
+
+@dataclass(frozen=True)
+class Touch:
+    """One thing that a change touched. `kind` is a fixed word, such as `shared`, `own` or `overlay`."""
+
+    kind: str
+    name: str | None
+    scope: Scope | None
+    content_digest: str | None
+    detail: str
+
+
+@dataclass(frozen=True)
+class LogEntry:
+    """One change. In an audit of one desk, `offered` is how that desk's catalog changed."""
+
+    revision: int
+    time: datetime
+    actor: str
+    action: str
+    reason: str
+    touched: tuple[Touch, ...]
+    offered: DeskEffect | None
+    commits: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    """A subscriber's word that it has a revision, with what its host hid then."""
+
+    desk: str
+    subscriber: str
+    revision: int
+    time: datetime
+    hidden: tuple[Hidden, ...]
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that a desk did with a skill, timed by the desk's clock."""
+
+    id: str
+    time: datetime
+    desk: str | None
+    subscriber: str
+    kind: Literal["load", "other"]
+    skill: str
+    content_digest: str
+    revision: int
+
+
+@dataclass(frozen=True)
+class LogPage:
+    """One page of the log. `next_page` is set if there may be more."""
+
+    entries: tuple[LogEntry, ...]
+    confirmations: tuple[Confirmation, ...]
+    loads: tuple[Event, ...]
+    next_page: str | None
+
+
+@dataclass(frozen=True)
+class UsageCounts:
+    """How much a skill was used."""
+
+    loads: int
+    last_used: datetime | None
+
+
+@dataclass(frozen=True)
+class SkillUsage:
+    """One skill's use, in all and by each desk that used it."""
+
+    name: str
+    total: UsageCounts
+    desks: Mapping[str, UsageCounts] = field(hash=False)
+
+
+@dataclass(frozen=True)
+class Verification:
+    """With no faults the log is whole. Note its `head` somewhere else, and check against it later."""
+
+    revision: int
+    head: str
+    faults: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class FileDiff:
+    """A unified diff of one file, or one line for a file that is binary or large."""
+
+    path: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A write that went to review. It is `stale` if the skill has changed since, and then can only be rejected."""
+
+    id: int
+    desk: str
+    name: str
+    action: str
+    proposer: str
+    reason: str
+    time: datetime
+    content_digest: str
+    verdict: Literal["pending", "approved", "rejected", "other"]
+    reviewer: str
+    verdict_reason: str
+    stale: bool
+
+
+@dataclass(frozen=True)
+class Review:
+    """A proposal with what a reviewer needs to decide it."""
+
+    proposal: Proposal
+    flags: tuple[Flag, ...]
+    diff: tuple[FileDiff, ...]
+
+
+@dataclass(frozen=True)
+class Awaited:
+    """A subscriber that is to confirm a revocation."""
+
+    desk: str
+    id: str
+    connected: bool
+
+
+@dataclass(frozen=True)
+class Confirmations:
+    """How many subscribers have confirmed a revocation, and which have not."""
+
+    confirmed: int
+    unconfirmed: tuple[Awaited, ...]

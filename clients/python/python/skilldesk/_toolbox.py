@@ -1,0 +1,93 @@
+"""The tools that a host hands to a model: skilldesk's, and the host's own that loaded skills name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from . import _native
+from ._calls import Async, Blocking, call
+from ._native import Call
+from ._skills import AsyncTurn, Turn
+from ._tool import Tool
+from ._values import Entry, ToolResult, ToolSpec
+
+T = TypeVar("T")
+
+
+class BaseSkillTool:
+    def __init__(self, native: _native.Tool) -> None:
+        self._tool = native
+        self.spec = native.spec()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.spec.name}>"
+
+    @call
+    def call(self, arguments: Mapping[str, Any] | None = None) -> Call[ToolResult]:
+        """Runs its code."""
+        return self._tool.call(dict(arguments or {}))
+
+
+class SkillTool(BaseSkillTool, Blocking):
+    """A tool that a skill carries or names."""
+
+
+class AsyncSkillTool(BaseSkillTool, Async):
+    """`SkillTool` for asyncio."""
+
+
+@dataclass(frozen=True)
+class SkillTools(Generic[T]):
+    """The tools of one skill, and the names that it gives and the host has no code for."""
+
+    found: tuple[T, ...]
+    missing: tuple[str, ...]
+
+
+class BaseToolbox:
+    def __init__(self, tools: Iterable[Tool] = (), *, read_only: bool = False) -> None:
+        """`tools` are for the names that skills give under `tools`. `read_only` leaves out those that write skills."""
+        self._toolbox = _native.Toolbox(tools, read_only)
+
+    def reset(self) -> None:
+        """Forgets which skills were loaded, for a new conversation."""
+        self._toolbox.reset()
+
+    @call
+    def specs(self, turn: Turn | AsyncTurn) -> Call[tuple[ToolSpec, ...]]:
+        """The tools that the model may call now. Ask again after each call."""
+        return self._toolbox.specs(turn._turn)
+
+    @call
+    def call(
+        self, turn: Turn | AsyncTurn, name: str, arguments: Mapping[str, Any] | str | None = None
+    ) -> Call[ToolResult]:
+        """Makes a model's call. The arguments are a mapping, or the JSON text of one.
+
+        A failure is a result too, whose text tells the model what to do next.
+        """
+        return self._toolbox.call(turn._turn, name, dict(arguments) if isinstance(arguments, Mapping) else arguments)
+
+
+class Toolbox(BaseToolbox, Blocking):
+    """The tools for one conversation with a model.
+
+    It always has `load_skill`, `read_skill_file` and `search_skills`, and with a coordinator `skill_create`
+    and `skill_patch`. A tool of the host's joins them once the model has loaded a skill that names it.
+    """
+
+    def tools_of(self, turn: Turn, skill: Entry) -> SkillTools[SkillTool]:
+        """A usable skill's tools, for a host that hands them out by itself."""
+        found, missing = self._toolbox.tools_of(turn._turn, skill)
+        return SkillTools(tuple(map(SkillTool, found)), tuple(missing))
+
+
+class AsyncToolbox(BaseToolbox, Async):
+    """`Toolbox` for asyncio. An async tool runs in the caller's task, and a plain one in a thread."""
+
+    def tools_of(self, turn: AsyncTurn, skill: Entry) -> SkillTools[AsyncSkillTool]:
+        """A usable skill's tools, for a host that hands them out by itself."""
+        found, missing = self._toolbox.tools_of(turn._turn, skill)
+        return SkillTools(tuple(map(AsyncSkillTool, found)), tuple(missing))

@@ -1,0 +1,273 @@
+"""The values that a desk meets. Each has the name and the fields of the Rust type that it is made from."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal
+
+from . import _native
+
+Tier = Literal["installed", "package", "agent"]
+Standing = Literal["winner", "shadowed", "archived"]
+PromptFormat = Literal["index", "xml", "agentskills", "full", "examples"]
+HiddenReason = Literal["denied", "not-allowed", "capability", "dependency", "needs", "revoked", "purged", "other"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostFacts:
+    """A machine described by names alone, to check skills' needs against in place of this one."""
+
+    programs: Collection[str] = ()
+    variables: Collection[str] = ()
+    os: str = sys.platform
+
+
+@dataclass(frozen=True)
+class Need:
+    """One thing that a machine must have. Any one of the alternatives will do."""
+
+    kind: Literal["program", "variable", "os", "unknown"]
+    any_of: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Example:
+    """What was asked, and what should come of it."""
+
+    input: str
+    output: str
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """A skill's header."""
+
+    name: str
+    description: str
+    version: str
+    author: str
+    license: str
+    compatibility: str
+    tags: tuple[str, ...]
+    tools: tuple[str, ...]
+    depends: tuple[str, ...]
+    capabilities: tuple[str, ...]
+    needs: tuple[Need, ...]
+    model_invocable: bool
+    user_invocable: bool
+    examples: tuple[Example, ...]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A usable skill as a catalog lists it, with its overlays applied.
+
+    `digest` changes whenever anything that the desk sees of it does. `content_digest` is of its files alone.
+    """
+
+    manifest: Manifest
+    tier: Tier
+    package: str | None
+    note: str
+    pipeline: bool
+    digest: str
+    content_digest: str
+
+    @property
+    def name(self) -> str:
+        return self.manifest.name
+
+    @property
+    def description(self) -> str:
+        return self.manifest.description
+
+
+@dataclass(frozen=True)
+class Hidden:
+    """A skill that the desk may not or cannot use. For the reason `needs`, `missing` is what the host lacks."""
+
+    name: str
+    reason: HiddenReason
+    detail: str
+    missing: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """What one desk sees. It is `stale` while its subscription has lost the coordinator."""
+
+    revision: int
+    cursor: str | None
+    skills: tuple[Entry, ...]
+    hidden: tuple[Hidden, ...]
+    stale: bool
+
+    def get(self, name: str) -> Entry | None:
+        """The usable skill of this name, which is normalised first."""
+        wanted = _native.normalise(name)
+        return next((entry for entry in self.skills if entry.name == wanted), None)
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    """One file of a skill. Its digest is the SHA-256 of its bytes, in hexadecimal."""
+
+    path: str
+    digest: str
+    size: int
+    executable: bool
+
+
+@dataclass(frozen=True)
+class Step:
+    """One step of a pipeline: a call of the tool or the skill that has this name."""
+
+    kind: Literal["tool", "skill", "other"]
+    name: str
+    arguments_template: str
+    output_key: str | None
+
+
+@dataclass(frozen=True)
+class LoadedSkill:
+    """A skill with its instructions. `files` has the manifests too, and `supporting_files` the other paths."""
+
+    entry: Entry
+    body: str
+    files: tuple[FileInfo, ...]
+    steps: tuple[Step, ...]
+    supporting_files: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return self.entry.name
+
+    def render(self, *, most_files: int | None = None) -> str:
+        """The form in which a model is handed it: instructions, the desk's note, and by default up to 10 files."""
+        return _native.render(self, most_files)
+
+
+@dataclass(frozen=True)
+class Hit:
+    """A skill that a search found. Scores compare only within one search."""
+
+    entry: Entry
+    score: float
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One of the skills that have a name."""
+
+    standing: Standing
+    tier: Tier
+    package: str | None
+    location: str
+    content_digest: str
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Something that applied to a skill: a fixed word such as `deny` or `pin`, and what it did."""
+
+    kind: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Why a desk has, or lacks, a skill. The candidates are from the highest rank down."""
+
+    name: str
+    entry: Entry | None
+    hidden: Hidden | None
+    candidates: tuple[Candidate, ...]
+    rules: tuple[Rule, ...]
+
+
+@dataclass(frozen=True)
+class Update:
+    """One change to the usable skills, and the catalog after it. A skill that turns hidden counts as removed.
+
+    In a `snapshot`, `upserted` is the whole catalog. After a `reset` the revision may have fallen.
+    """
+
+    snapshot: bool
+    reset: bool
+    upserted: tuple[Entry, ...]
+    removed: tuple[str, ...]
+    catalog: Catalog
+
+
+@dataclass(frozen=True)
+class OwnEntry:
+    """One of a desk's own skills, as written."""
+
+    entry: Entry
+    standing: Standing
+    hidden: Hidden | None
+
+
+@dataclass(frozen=True)
+class Written:
+    """What came of a write. If it was `proposed`, it waits for review and `revision` is the proposal's id."""
+
+    outcome: Literal["applied", "unchanged", "proposed", "other"]
+    revision: int
+    cursor: str | None
+    content_digest: str | None
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Overlay:
+    """Adjusts one skill: replaces its description or its examples, or adds a note after its instructions."""
+
+    description: str | None = None
+    note: str | None = None
+    examples: Sequence[Example] | None = None
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A skill written in code. It goes through the same checks as one on disk.
+
+    `fields` are other keys of the header, such as `tags`. `executables` are files with their execute bit set.
+    """
+
+    name: str
+    description: str
+    body: str
+    _: KW_ONLY
+    fields: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    files: Mapping[str, bytes | str] = field(default_factory=dict, hash=False)
+    executables: Mapping[str, bytes | str] = field(default_factory=dict, hash=False)
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    """What a model is told of a tool. `input_schema` is a JSON schema of its arguments."""
+
+    name: str
+    description: str
+    input_schema: dict[str, Any] = field(hash=False)
+    read_only: bool
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    """What a model is handed after a call: the answer, or what went wrong and what to do next."""
+
+    text: str
+    is_error: bool
+
+
+@dataclass(frozen=True)
+class Warning:
+    """Something that was repaired, guessed or left out. `code` is a fixed word, such as `unquoted-value`."""
+
+    code: str
+    detail: str
+    line: int | None

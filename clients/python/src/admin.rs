@@ -1,0 +1,122 @@
+//! The admin's calls, and the bundles and set-ups that some of them take.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use pyo3::prelude::*;
+use skilldesk::{
+    Bundle, Digest, LogQuery, OverlayChange, Revision, Role, Scope, SettingsChange, Setup, SubscriberQuery, UsageQuery,
+    WriteOptions,
+};
+
+use crate::arguments::{Arg, FromPy, field};
+use crate::call::{Call, Caller, Function, blocking};
+use crate::process::Owned;
+use crate::values::Returned;
+
+#[pyclass(frozen, module = "skilldesk._native")]
+pub struct Admin(pub Owned<skilldesk::Admin>);
+
+calls! {
+    impl Admin as admin {}
+
+    status() => admin.status().await;
+    desks() => admin.desks().await;
+    subscribers(query: SubscriberQuery) => admin.subscribers(&query).await;
+    settings(scope: Scope) => admin.settings(&scope).await;
+    update_settings(scope: Scope, change: SettingsChange, write: WriteOptions) =>
+        admin.update_settings(&scope, &change, write).await;
+    overlays(scope: Scope, name: Option<String>) => admin.overlays(&scope, name.as_deref()).await;
+    update_overlay(scope: Scope, name: String, change: OverlayChange, write: WriteOptions) =>
+        admin.update_overlay(&scope, &name, &change, write).await;
+    plan(setup: Setup, prune: bool) => admin.plan(&setup, prune).await;
+    apply(setup: Setup, prune: bool, write: WriteOptions) => admin.apply(&setup, prune, write).await;
+    retire(desk: String, write: WriteOptions) => admin.retire(&desk, write).await;
+
+    tokens() => admin.tokens().await;
+    create_token(role: Role, name: String, expires: Option<Timestamp>, write: WriteOptions) =>
+        admin.create_token(role, &name, expires, write).await;
+    revoke_token(id: String, write: WriteOptions) => admin.revoke_token(&id, write).await;
+
+    inventory(content: bool) => admin.inventory(content).await;
+    locate(name: String) => admin.locate(&name).await;
+    rescan(accept_removals: bool, write: WriteOptions) => admin.rescan(accept_removals, write).await;
+    install(upload: Upload, write: WriteOptions) => admin.install(&upload.bundle(), write).await;
+    import_(upload: Upload, write: WriteOptions) => admin.import(&upload.bundle(), write).await;
+    export(folder: PathBuf) => admin.export(folder).await;
+    remove_skill(name: String, write: WriteOptions) => admin.remove_skill(&name, write).await;
+    remove_package(name: String, write: WriteOptions) => admin.remove_package(&name, write).await;
+
+    history(query: LogQuery) => admin.history(&query).await;
+    audit(query: LogQuery) => admin.audit(&query).await;
+    usage(query: UsageQuery) => admin.usage(&query).await;
+    verify(noted: Option<Digest>) => admin.verify(noted).await;
+    diff(name: String, desk: Option<String>, since: Revision, to: Option<Revision>) =>
+        admin.diff(&name, desk.as_deref(), since, to).await;
+    rollback(name: String, desk: Option<String>, to: Revision, write: WriteOptions) =>
+        admin.rollback(&name, desk.as_deref(), to, write).await;
+    proposals(desk: Option<String>, decided: bool) => admin.proposals(desk.as_deref(), decided).await;
+    review(id: u64) => admin.review(id).await;
+    approve(id: u64, write: WriteOptions) => admin.approve(id, write).await;
+    reject(id: u64, write: WriteOptions) => admin.reject(id, write).await;
+    promote(name: String, desk: String, replace: bool, write: WriteOptions) =>
+        admin.promote(&name, &desk, replace, write).await;
+    pin(scope: Scope, name: String, to: Option<Revision>, write: WriteOptions) => admin.pin(&scope, &name, to, write).await;
+    freeze(scope: Scope, frozen: bool, write: WriteOptions) => admin.freeze(&scope, frozen, write).await;
+    revoke(name: String, version: Option<Digest>, write: WriteOptions) => admin.revoke(&name, version, write).await;
+    confirmations(revision: Revision, patience: Duration, on_confirmed: Option<Function>) =>
+        admin.confirmations(revision, patience, callback(on_confirmed)).await;
+    reinstate(name: String, version: Option<Digest>, force: bool, write: WriteOptions) =>
+        admin.reinstate(&name, version, force, write).await;
+    purge(name: String, desk: Option<String>, write: WriteOptions) => admin.purge(&name, desk.as_deref(), write).await;
+}
+
+/// A closure that any thread may call, to have the running call's caller run the function.
+fn callback<T: crate::call::Output>(function: Option<Function>) -> impl Fn(T) + Send + Sync + 'static {
+    let listener = Caller::current().zip(function);
+    move |value| {
+        if let Some((caller, function)) = &listener {
+            caller.tell(function, value);
+        }
+    }
+}
+
+/// A bundle, and how it is to be sent.
+struct Upload {
+    bundle: Bundle,
+    on_progress: Option<Function>,
+}
+
+impl FromPy for Upload {
+    fn from_py(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let bundle = field::<Returned<Bundle>>(object, "bundle")?.0.replace(field(object, "replace")?);
+        let bundle = field::<Option<String>>(object, "origin")?.into_iter().fold(bundle, Bundle::origin);
+        Ok(Self { bundle, on_progress: field(object, "on_progress")? })
+    }
+}
+
+impl Upload {
+    fn bundle(self) -> Bundle {
+        self.bundle.on_progress(callback(self.on_progress))
+    }
+}
+
+#[pyfunction]
+pub fn bundle_skills(folder: PathBuf, package: Option<String>) -> PyResult<Call> {
+    Call::start(blocking(move || match package {
+        Some(name) => Bundle::package(&name, folder),
+        None => Bundle::skills(folder),
+    }))
+}
+
+#[pyfunction]
+pub fn bundle_import(folder: PathBuf, overlays_for: Arg<Option<Scope>>) -> PyResult<Call> {
+    Call::start(blocking(move || Bundle::import(folder, overlays_for.0.as_ref())))
+}
+
+#[pyfunction]
+pub fn read_setup(yaml: Arg<Bytes>) -> PyResult<Call> {
+    Call::start(blocking(move || Setup::from_yaml(yaml.0)))
+}

@@ -1,0 +1,205 @@
+//! Python's values as the client's.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::{PyDelta, PyInt, PyString};
+use serde_json::Value;
+use skilldesk::{
+    Cursor, DeskName, DeskState, Digest, Draft, Example, FieldChange, GroupName, HostFacts, LogQuery, Moment, Overlay,
+    OverlayChange, PromptFormat, PromptOptions, Revision, Role, Roots, Scope, Selector, Settings, SettingsChange,
+    Setup, SkillName, SubscribeOptions, SubscriberQuery, UsageQuery, WriteOptions,
+};
+
+use crate::call::Function;
+use crate::{invalid, raised};
+
+pub trait FromPy: Sized {
+    fn from_py(object: &Bound<'_, PyAny>) -> PyResult<Self>;
+}
+
+/// An argument that [`FromPy`] converts.
+pub struct Arg<T>(pub T);
+
+impl<'a, 'py, T: FromPy> FromPyObject<'a, 'py> for Arg<T> {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'a, 'py, PyAny>) -> PyResult<Self> {
+        T::from_py(&object).map(Self)
+    }
+}
+
+pub fn field<T: FromPy>(object: &Bound<'_, PyAny>, name: &str) -> PyResult<T> {
+    T::from_py(&object.getattr(name)?)
+}
+
+/// `Type, .. => |object| expression;` converts each of those types with that expression.
+macro_rules! conversions {
+    ($($($type:ty),+ => |$object:ident| $convert:expr;)+) => {$($(
+        impl FromPy for $type {
+            fn from_py($object: &Bound<'_, PyAny>) -> PyResult<Self> {
+                $convert
+            }
+        }
+    )+)+};
+}
+
+/// Fills each struct from an object that has attributes of the same names.
+macro_rules! from_attributes {
+    ($($type:ident { $($field:ident),+ })+) => {$(
+        impl FromPy for $type {
+            #[allow(clippy::field_reassign_with_default)]
+            fn from_py(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+                let mut value = Self::default();
+                $(value.$field = field(object, stringify!($field))?;)+
+                Ok(value)
+            }
+        }
+    )+};
+}
+
+from_attributes! {
+    HostFacts { programs, variables, os }
+    LogQuery { desk, skill, actor, since, until, loads, page_size, page }
+    Overlay { description, note, examples }
+    OverlayChange { description, note, examples }
+    PromptOptions { format, budget, location_root }
+    Roots { workspace, installed, packages, allow_links }
+    Settings { group, allow, deny, capabilities, declared_desks_only, state, review }
+    SettingsChange { group, allow, deny, capabilities, declared_desks_only, state, review }
+    Setup { settings, overlays }
+    SubscriberQuery { desk, group, lagging, dropped, page_size, page }
+    UsageQuery { desk, skill, since }
+    WriteOptions { reason, request_id, expect }
+}
+
+conversions! {
+    bool, String, PathBuf => |object| object.extract();
+    u32, u64, usize => |object| {
+        let number = object.cast::<PyInt>()?;
+        number.extract().map_err(|_| invalid(format!("{number} is out of range; give a number from 0 to {}", Self::MAX)))
+    };
+    DeskName, Digest, GroupName, PromptFormat, Selector, SkillName => |object| {
+        String::from_py(object)?.parse().map_err(raised)
+    };
+    Cursor => |object| String::from_py(object).map(Self::from);
+    Revision => |object| u64::from_py(object).map(Self);
+    Function => |object| Ok(Self(Arc::new(object.clone().unbind())));
+    Bytes => |object| match object.cast::<PyString>() {
+        Ok(_) => String::from_py(object).map(Self::from),
+        Err(_) => Ok(Self::copy_from_slice(&object.extract::<PyBackedBytes>()?)),
+    };
+    Value => |object| {
+        let text = String::from_py(&object.py().import("json")?.call_method1("dumps", (object,))?)?;
+        serde_json::from_str(&text).map_err(|error| invalid(format!("the value cannot be written as JSON: {error}")))
+    };
+    Duration => |object| {
+        let seconds = if object.is_instance_of::<PyDelta>() { object.call_method0("total_seconds")? } else { object.clone() };
+        match seconds.extract::<f64>()? {
+            seconds if seconds >= 0.0 => Ok(Self::try_from_secs_f64(seconds).unwrap_or(Self::MAX)),
+            seconds => Err(invalid(format!("{seconds} seconds is no length of time; give 0 or more"))),
+        }
+    };
+    // As everywhere in Python, a time with no zone is local.
+    Timestamp => |object| {
+        if !object.hasattr("astimezone")? {
+            return Err(PyTypeError::new_err(format!("expected a datetime, not {}", object.get_type().name()?)));
+        }
+        let text = String::from_py(&object.call_method0("astimezone")?.call_method0("isoformat")?)?;
+        text.parse().map_err(|_| invalid(format!("the time {text} is out of range")))
+    };
+    Moment => |object| match object.cast::<PyInt>() {
+        Ok(_) => Revision::from_py(object).map(Self::Revision),
+        Err(_) => Timestamp::from_py(object).map(Self::Time),
+    };
+    DeskState => |object| match String::from_py(object)?.as_str() {
+        "declared" => Ok(Self::Declared),
+        "retired" => Ok(Self::Retired),
+        _ => Err(invalid("a desk's state is declared or retired")),
+    };
+    Scope => |object| match object.getattr_opt("kind")?.map(|kind| kind.to_string()).as_deref() {
+        Some("firm") => Ok(Self::Firm),
+        Some("group") => field(object, "name").map(Self::Group),
+        Some("desk") => field(object, "name").map(Self::Desk),
+        _ => Err(PyTypeError::new_err("expected Scope.firm(), Scope.group(name) or Scope.desk(name)")),
+    };
+    Role => |object| {
+        match (field::<String>(object, "role")?.as_str(), field(object, "desk")?, field(object, "group")?) {
+            ("admin", None, None) => Ok(Self::Admin),
+            ("publisher", None, None) => Ok(Self::Publisher),
+            ("auditor", None, None) => Ok(Self::Auditor),
+            ("reviewer", None, group) => Ok(Self::Reviewer(group)),
+            ("desk", Some(desk), None) => Ok(Self::Desk(desk)),
+            _ => Err(invalid("a role is admin, publisher, auditor, reviewer with or without group=, or desk with desk=")),
+        }
+    };
+    Example => |object| Ok(Self { input: field(object, "input")?, output: field(object, "output")? });
+    SubscribeOptions => |object| {
+        let mut options = Self::default();
+        (options.id, options.manual_ack) = (field(object, "id")?, field(object, "manual_ack")?);
+        options.cache = field(object, "cache")?;
+        options.max_age = field::<Option<_>>(object, "max_age")?.unwrap_or(options.max_age);
+        Ok(options)
+    };
+    Draft => |object| {
+        let text = |name| field::<String>(object, name);
+        let files = |name| field::<BTreeMap<String, Bytes>>(object, name);
+        let draft = Self::new(text("name")?, text("description")?, text("body")?);
+        let fields = field::<BTreeMap<String, Value>>(object, "fields")?;
+        let draft = fields.into_iter().fold(draft, |draft, (key, value)| draft.field(key, value));
+        let draft = files("files")?.into_iter().fold(draft, |draft, (path, bytes)| draft.file(path, bytes));
+        Ok(files("executables")?.into_iter().fold(draft, |draft, (path, bytes)| draft.executable(path, bytes)))
+    };
+}
+
+impl<T: FromPy> FromPy for Option<T> {
+    fn from_py(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+        (!object.is_none()).then(|| T::from_py(object)).transpose()
+    }
+}
+
+/// `...` keeps a field, and `None` unsets it.
+impl<T: FromPy> FromPy for FieldChange<T> {
+    fn from_py(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+        if object.is(object.py().Ellipsis()) {
+            return Ok(Self::Keep);
+        }
+        Ok(Option::from_py(object)?.map_or(Self::Unset, Self::Set))
+    }
+}
+
+/// Any iterable but a string, whose letters are never what was meant.
+impl<T: FromPy> FromPy for Vec<T> {
+    fn from_py(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+        if object.is_instance_of::<PyString>() {
+            return Err(PyTypeError::new_err("expected a list, not a str; put it in brackets"));
+        }
+        object.try_iter()?.map(|item| T::from_py(&item?)).collect()
+    }
+}
+
+impl<T: FromPy + Ord> FromPy for BTreeSet<T> {
+    fn from_py(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+        Vec::<T>::from_py(object).map(Self::from_iter)
+    }
+}
+
+impl<A: FromPy, B: FromPy> FromPy for (A, B) {
+    fn from_py(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let (a, b): (Arg<A>, Arg<B>) = object.extract()?;
+        Ok((a.0, b.0))
+    }
+}
+
+impl<K: FromPy + Ord, V: FromPy> FromPy for BTreeMap<K, V> {
+    fn from_py(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+        Vec::<(K, V)>::from_py(&object.call_method0("items")?).map(Self::from_iter)
+    }
+}

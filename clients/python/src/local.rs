@@ -1,0 +1,49 @@
+//! Skills with no coordinator, and the check of folders.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use skilldesk::{Draft, HostFacts, Overlay, Roots};
+
+use crate::arguments::{Arg, field};
+use crate::call::{Call, blocking};
+use crate::process::Owned;
+use crate::raised;
+use crate::skills::Skills;
+
+#[pyclass(frozen, module = "skilldesk._native")]
+pub struct Local(Owned<skilldesk::Local>);
+
+calls! {
+    impl Local as local {
+        #[new]
+        fn new(roots: Arg<Roots>, options: &Bound<'_, PyAny>) -> PyResult<Self> {
+            let list = |name| field::<Option<Vec<String>>>(options, name);
+            let mut local = skilldesk::Local::new(roots.0);
+            local = field::<Option<PathBuf>>(options, "agent_folder")?.into_iter().fold(local, skilldesk::Local::agent_folder);
+            local = field::<Option<HostFacts>>(options, "host")?.into_iter().fold(local, skilldesk::Local::host);
+            local = list("capabilities")?.into_iter().fold(local, skilldesk::Local::capabilities);
+            local = list("allow")?.into_iter().try_fold(local, skilldesk::Local::allow).map_err(raised)?;
+            local = list("deny")?.into_iter().try_fold(local, skilldesk::Local::deny).map_err(raised)?;
+            for (name, overlay) in field::<Option<BTreeMap<String, Overlay>>>(options, "overlays")?.unwrap_or_default() {
+                local = local.overlay(&name, overlay).map_err(raised)?;
+            }
+            Ok(Self(Owned::new(local)))
+        }
+
+        fn skills(&self) -> PyResult<Skills> {
+            Ok(Skills::of(self.0.get()?.clone()))
+        }
+    }
+
+    add(draft: Draft, tools: Vec<skilldesk::Tool>) => blocking(move || local.add_with_tools(draft, tools)).await;
+    get(name: String) => Ok(local.get(&name));
+    remove(name: String) => local.remove(&name);
+    inventory() => local.inventory().await;
+}
+
+#[pyfunction]
+pub fn check(roots: Arg<Roots>) -> PyResult<Call> {
+    Call::start(blocking(move || skilldesk::check(&roots.0)))
+}

@@ -1,0 +1,155 @@
+//! A subscription that any thread may close, and its updates.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use skilldesk::{Error, Reason, Result, Revision, SubscribeOptions, Update};
+use tokio::sync::{Mutex, OwnedMutexGuard, RwLock, RwLockReadGuard};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::arguments::Arg;
+use crate::call::{Output, within};
+use crate::client::Desk;
+use crate::process::{Owned, Process};
+use crate::raised;
+use crate::skills::{Skills, Source, Turn};
+use crate::values::{Returned, ToPy};
+
+/// The client's `close` takes its subscription by value, so the calls that borrow it are ended first.
+#[derive(Clone)]
+pub struct Open {
+    subscription: Arc<RwLock<Option<skilldesk::Subscription>>>,
+    closing: CancellationToken,
+    closed: CancellationToken,
+}
+
+type Borrowed<'a> = RwLockReadGuard<'a, skilldesk::Subscription>;
+
+fn closed() -> Error {
+    Error::new(Reason::Closed, "the subscription is closed")
+}
+
+impl Open {
+    pub async fn until_closed<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::select! {
+            biased;
+            () = self.closing.cancelled() => Err(closed()),
+            outcome = work => outcome,
+        }
+    }
+
+    pub async fn get(&self) -> Result<Borrowed<'_>> {
+        RwLockReadGuard::try_map(self.subscription.read().await, Option::as_ref).map_err(|_| closed())
+    }
+
+    /// Only closing takes the lock for writing.
+    fn get_now(&self) -> PyResult<Borrowed<'_>> {
+        let guard = self.subscription.try_read().ok();
+        guard.and_then(|guard| RwLockReadGuard::try_map(guard, Option::as_ref).ok()).ok_or_else(|| raised(closed()))
+    }
+}
+
+/// It closes when it is told to, when it is dropped, or when the interpreter exits.
+#[pyclass(frozen, module = "skilldesk._native")]
+pub struct Subscription(Owned<Open>, #[allow(dead_code)] Owned<DropGuard>);
+
+impl Subscription {
+    pub fn new(subscription: skilldesk::Subscription, process: &Process) -> Self {
+        let subscription = Arc::new(RwLock::new(Some(subscription)));
+        let open = Open { subscription, closing: CancellationToken::new(), closed: CancellationToken::new() };
+        let (Open { subscription, closing, closed }, mut exiting) = (open.clone(), process.exiting.subscribe());
+        process.runtime.spawn(async move {
+            let _closed = closed.drop_guard();
+            closing.run_until_cancelled(exiting.wait_for(|exiting| *exiting)).await;
+            closing.cancel();
+            let subscription = subscription.write().await.take();
+            if let Some(subscription) = subscription {
+                subscription.close().await;
+            }
+        });
+        let guard = open.closing.clone().drop_guard();
+        Self(Owned::new(open), Owned::new(guard))
+    }
+}
+
+impl Output for Subscription {
+    fn deliver(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+        self.into_bound_py_any(py)
+    }
+}
+
+calls! {
+    impl Subscription as open {
+        fn skills(&self) -> PyResult<Skills> {
+            Ok(Skills(Owned::new(Source::Closable(self.0.get()?.clone()))))
+        }
+
+        fn id(&self) -> PyResult<String> {
+            Ok(self.0.get()?.get_now()?.id().into())
+        }
+
+        fn desk(&self) -> PyResult<Desk> {
+            Ok(Desk(Owned::new(self.0.get()?.get_now()?.desk().clone())))
+        }
+
+        fn updates(&self) -> PyResult<Updates> {
+            let reader = Reader { updates: self.0.get()?.get_now()?.updates(), ready: None };
+            Ok(Updates(Owned::new(Arc::new(Mutex::new(reader)))))
+        }
+
+        fn ack(&self, update: Arg<Returned<Update>>) -> PyResult<()> {
+            self.0.get()?.get_now()?.ack(&update.0.0);
+            Ok(())
+        }
+
+        fn turn_at(&self, update: Arg<Returned<Update>>) -> PyResult<Turn> {
+            self.0.get()?;
+            Ok(Turn(Owned::new(update.0.0.turn())))
+        }
+    }
+
+    wait_for(revision: Revision, timeout: Option<Duration>) =>
+        within(timeout, open.until_closed(async { open.get().await?.wait_for(revision).await })).await;
+    close() => {
+        open.closing.cancel();
+        open.closed.cancelled().await;
+        Ok(())
+    };
+}
+
+/// An update stays here until Python has it, so a wait that is cancelled at the last moment loses none.
+struct Reader {
+    updates: skilldesk::Updates,
+    ready: Option<Update>,
+}
+
+impl Output for OwnedMutexGuard<Reader> {
+    fn deliver(mut self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+        let update = self.ready.to_py(py)?;
+        self.ready = None;
+        Ok(update)
+    }
+}
+
+#[pyclass(frozen, module = "skilldesk._native")]
+pub struct Updates(Owned<Arc<Mutex<Reader>>>);
+
+calls! {
+    impl Updates as reader {}
+
+    next(timeout: Option<Duration>) => within(timeout, async {
+        let mut reader = reader.lock_owned().await;
+        if reader.ready.is_none() {
+            reader.ready = Some(reader.updates.next().await?);
+        }
+        Ok(reader)
+    }).await;
+}
+
+#[pyfunction]
+pub fn default_cache() -> Option<PathBuf> {
+    SubscribeOptions::default_cache()
+}

@@ -1,0 +1,70 @@
+//! The toolbox, and tools whose code is Python's.
+
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+use serde_json::Value;
+use skilldesk::{Entry, ToolResult, ToolSpec, Turn};
+
+use crate::arguments::{Arg, FromPy, field};
+use crate::call::{Caller, Function};
+use crate::process::Owned;
+use crate::raised;
+use crate::values::{Returned, ToPy};
+
+/// Its code runs in the thread or task that waits for the call which needs it.
+impl FromPy for skilldesk::Tool {
+    fn from_py(tool: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let (function, given) = (Function::from_py(tool)?, tool.getattr("spec")?);
+        let text = |name| field::<String>(&given, name);
+        let mut spec = ToolSpec::new(text("name")?, text("description")?, field(&given, "input_schema")?);
+        spec.read_only = field(&given, "read_only")?;
+        Ok(Self::new(spec, move |arguments| {
+            let function = function.clone();
+            async move {
+                let answer = async { Caller::current()?.ask(function, arguments).await };
+                let (text, is_error) = answer.await.ok_or("The tool's caller has gone.")?;
+                if is_error { Err(text) } else { Ok(text) }
+            }
+        }))
+    }
+}
+
+#[pyclass(frozen, module = "skilldesk._native")]
+pub struct Tool(Owned<skilldesk::Tool>);
+
+calls! {
+    impl Tool as tool {
+        fn spec<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+            self.0.get()?.spec().to_py(py)
+        }
+    }
+
+    call(arguments: Value) => Ok(ToolResult::from(tool.call(arguments).await));
+}
+
+#[pyclass(frozen, module = "skilldesk._native")]
+pub struct Toolbox(Owned<Arc<skilldesk::Toolbox>>);
+
+calls! {
+    impl Toolbox as toolbox {
+        #[new]
+        fn new(tools: Arg<Vec<skilldesk::Tool>>, read_only: bool) -> PyResult<Self> {
+            let empty = skilldesk::Toolbox::default().read_only(read_only);
+            let toolbox = tools.0.into_iter().try_fold(empty, skilldesk::Toolbox::tool).map_err(raised)?;
+            Ok(Self(Owned::new(Arc::new(toolbox))))
+        }
+
+        fn reset(&self) -> PyResult<()> {
+            self.0.get().map(|toolbox| toolbox.reset())
+        }
+
+        fn tools_of(&self, turn: Arg<Turn>, skill: Arg<Returned<Entry>>) -> PyResult<(Vec<Tool>, Vec<String>)> {
+            let tools = self.0.get()?.tools_of(&turn.0, &skill.0.0);
+            Ok((tools.found.into_iter().map(|tool| Tool(Owned::new(tool))).collect(), tools.missing))
+        }
+    }
+
+    specs(turn: Turn) => toolbox.specs(&turn).await;
+    call(turn: Turn, name: String, arguments: Value) => Ok(toolbox.call(&turn, &name, arguments).await);
+}
