@@ -42,7 +42,12 @@ impl quick_cache::Weighter<Key, Bytes> for ByLength {
 
 impl Shelf {
     pub fn new(disk: Option<DiskCache>) -> Self {
-        Self { memory: quick_cache::sync::Cache::with_weighter(64, MEMORY_BYTES, ByLength), files: quick_cache::sync::Cache::new(16), terms: terms_cache(), disk }
+        Self {
+            memory: quick_cache::sync::Cache::with_weighter(64, MEMORY_BYTES, ByLength),
+            files: quick_cache::sync::Cache::new(16),
+            terms: terms_cache(),
+            disk,
+        }
     }
 
     async fn get(&self, key: Key) -> Option<Bytes> {

@@ -84,7 +84,7 @@ conversions! {
     bool, String, PathBuf => |object| object.extract();
     u32, u64, usize => |object| {
         let number = object.cast::<PyInt>()?;
-        number.extract().map_err(|_| invalid(format!("{number} is out of range; give a number from 0 to {}", Self::MAX)))
+        number.extract().map_err(|_| invalid(format!("{number} is out of range; give 0 to {}", Self::MAX)))
     };
     DeskName, Digest, GroupName, PromptFormat, Selector, SkillName => |object| {
         String::from_py(object)?.parse().map_err(raised)
@@ -101,7 +101,8 @@ conversions! {
         serde_json::from_str(&text).map_err(|error| invalid(format!("the value cannot be written as JSON: {error}")))
     };
     Duration => |object| {
-        let seconds = if object.is_instance_of::<PyDelta>() { object.call_method0("total_seconds")? } else { object.clone() };
+        let is_delta = object.is_instance_of::<PyDelta>();
+        let seconds = if is_delta { object.call_method0("total_seconds")? } else { object.clone() };
         match seconds.extract::<f64>()? {
             seconds if seconds >= 0.0 => Ok(Self::try_from_secs_f64(seconds).unwrap_or(Self::MAX)),
             seconds => Err(invalid(format!("{seconds} seconds is no length of time; give 0 or more"))),
@@ -137,7 +138,7 @@ conversions! {
             ("auditor", None, None) => Ok(Self::Auditor),
             ("reviewer", None, group) => Ok(Self::Reviewer(group)),
             ("desk", Some(desk), None) => Ok(Self::Desk(desk)),
-            _ => Err(invalid("a role is admin, publisher, auditor, reviewer with or without group=, or desk with desk=")),
+            _ => Err(invalid("a role is admin, publisher, auditor, reviewer (may have group=) or desk (needs desk=)")),
         }
     };
     Example => |object| Ok(Self { input: field(object, "input")?, output: field(object, "output")? });

@@ -23,7 +23,10 @@ use crate::{exception, raised};
 /// arguments are converted first. The expression runs on the runtime, with `this` a clone of the `T`,
 /// and gives a `Result` of an [`Output`]. Ordinary methods go in the braces before those.
 macro_rules! calls {
-    (impl $class:ident as $this:ident { $($methods:tt)* } $($name:ident($($argument:ident: $type:ty),*) => $work:expr;)*) => {
+    (
+        impl $class:ident as $this:ident { $($methods:tt)* }
+        $($name:ident($($argument:ident: $type:ty),*) => $work:expr;)*
+    ) => {
         #[pyo3::pymethods]
         #[allow(clippy::too_many_arguments)]
         impl $class {

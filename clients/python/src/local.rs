@@ -21,12 +21,14 @@ calls! {
         fn new(roots: Arg<Roots>, options: &Bound<'_, PyAny>) -> PyResult<Self> {
             let list = |name| field::<Option<Vec<String>>>(options, name);
             let mut local = skilldesk::Local::new(roots.0);
-            local = field::<Option<PathBuf>>(options, "agent_folder")?.into_iter().fold(local, skilldesk::Local::agent_folder);
+            let agent_folder: Option<PathBuf> = field(options, "agent_folder")?;
+            let overlays: Option<BTreeMap<String, Overlay>> = field(options, "overlays")?;
+            local = agent_folder.into_iter().fold(local, skilldesk::Local::agent_folder);
             local = field::<Option<HostFacts>>(options, "host")?.into_iter().fold(local, skilldesk::Local::host);
             local = list("capabilities")?.into_iter().fold(local, skilldesk::Local::capabilities);
             local = list("allow")?.into_iter().try_fold(local, skilldesk::Local::allow).map_err(raised)?;
             local = list("deny")?.into_iter().try_fold(local, skilldesk::Local::deny).map_err(raised)?;
-            for (name, overlay) in field::<Option<BTreeMap<String, Overlay>>>(options, "overlays")?.unwrap_or_default() {
+            for (name, overlay) in overlays.unwrap_or_default() {
                 local = local.overlay(&name, overlay).map_err(raised)?;
             }
             Ok(Self(Owned::new(local)))

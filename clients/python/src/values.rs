@@ -41,9 +41,15 @@ macro_rules! records {
             fn to_py<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
                 static CLASS: PyOnceLock<Py<PyType>> = PyOnceLock::new();
                 let ($it, fields) = (self, PyDict::new(py));
-                $(fields.set_item(intern!(py, stringify!($field)), records!(@value $it.$field $(, $value)?).to_py(py)?)?;)+
+                $(
+                    let value = records!(@value $it.$field $(, $value)?).to_py(py)?;
+                    fields.set_item(intern!(py, stringify!($field)), value)?;
+                )+
                 let record = CLASS.import(py, "skilldesk", stringify!($type))?.call((), Some(&fields))?;
-                $(record.getattr("__dict__")?.set_item(concat!("_", stringify!($original)), Original::of(self.clone()))?;)?
+                $(
+                    let attribute = concat!("_", stringify!($original));
+                    record.getattr("__dict__")?.set_item(attribute, Original::of(self.clone()))?;
+                )?
                 Ok(record)
             }
         }
@@ -92,7 +98,9 @@ records! { |it|
     Overlay { description, note, examples };
     OwnEntry { entry, standing, hidden };
     Package { name, version, description, location };
-    Proposal { id, desk, name, action, proposer, reason, time, content_digest, verdict, reviewer, verdict_reason, stale };
+    Proposal {
+        id, desk, name, action, proposer, reason, time, content_digest, verdict, reviewer, verdict_reason, stale
+    };
     Review { proposal, flags, diff };
     RootStatus { location, readable, skills, commit };
     Rule { kind, detail };
@@ -107,7 +115,9 @@ records! { |it|
     Step { kind = call_parts(&it.call).0, name = call_parts(&it.call).1, arguments_template, output_key };
     Subscriber { desk, id, connected, sent, acked, lagging, behind_since, last_contact, hidden };
     SubscriberPage { subscribers, total, next_page };
-    TokenInfo { id, name, role = it.role.kind(), desk = it.role.desk(), group = it.role.group(), created, expires, revoked };
+    TokenInfo {
+        id, name, role = it.role.kind(), desk = it.role.desk(), group = it.role.group(), created, expires, revoked
+    };
     ToolResult { text, is_error };
     ToolSpec { name, description, input_schema, read_only };
     Touch { kind, name, scope, content_digest, detail };
@@ -147,7 +157,8 @@ conversions! {
     Bytes => |value, py| Ok(PyBytes::new(py, value).into_any());
     Value => |value, py| py.import("json")?.call_method1("loads", (value.to_string(),));
     Timestamp => |value, py| {
-        py.import("datetime")?.getattr("datetime")?.call_method1("fromisoformat", (format!("{value:.6}").replace('Z', "+00:00"),))
+        let text = format!("{value:.6}").replace('Z', "+00:00");
+        py.import("datetime")?.getattr("datetime")?.call_method1("fromisoformat", (text,))
     };
 }
 

@@ -126,7 +126,7 @@ async def finish(call: Call[R]) -> R:
 
 
 class call(Generic[P, R]):
-    """Marks a method that starts a native call. It blocks in a `Blocking` subclass, and is a coroutine in an `Async`."""
+    """Marks a method that starts a native call. A `Blocking` subclass waits for it, and an `Async` one awaits it."""
 
     def __init__(self, start: Callable[Concatenate[Any, P], Call[R]]) -> None:
         self.start: Callable[..., Call[R]] = start
