@@ -20,7 +20,7 @@ use std::fmt;
 use std::sync::{Arc, LazyLock};
 
 pub use access::{Role, TokenInfo};
-pub use activity::{Event, EventKind, SkillUsage, UsageCounts, UsageQuery};
+pub use activity::{Event, EventKind, EventPage, EventQuery, RunOutcome, RunPart, SkillUsage, UsageCounts, UsageQuery};
 pub(crate) use diff::{Change, changes};
 pub use entry::{Entry, Hidden, HiddenReason, LoadedSkill, Tier};
 pub(crate) use entry::{Resolved, not_found};

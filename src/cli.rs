@@ -15,11 +15,13 @@ mod output;
 mod overlay;
 mod prompt;
 mod review;
+mod run;
 mod serve;
 mod status;
 mod subscriber;
 mod sync;
 mod token;
+mod traces;
 mod transfer;
 mod versions;
 
@@ -77,6 +79,10 @@ enum Command {
     Diff(log::Diff),
     Audit(log::Audit),
     Usage(activity::Usage),
+    Events(activity::Events),
+    Run(run::Run),
+    #[command(subcommand)]
+    Traces(traces::Traces),
     #[command(subcommand)]
     Review(review::Review),
     #[command(flatten)]
@@ -98,6 +104,9 @@ impl Command {
             Self::Sync(command) => command.run().await,
             Self::Mcp(command) => command.run().await,
             Self::Usage(command) => command.run().await,
+            Self::Events(command) => command.run().await,
+            Self::Run(command) => command.run().await,
+            Self::Traces(command) => command.run().await,
             Self::Agent(command) => command.run().await,
             Self::Overlay(command) => command.run().await,
             Self::Desk(command) => command.run().await,

@@ -4,6 +4,7 @@
 #[macro_use]
 mod call;
 
+mod activity;
 mod admin;
 mod bundle;
 mod cache;
@@ -17,6 +18,7 @@ mod following;
 mod host;
 mod local;
 mod reporter;
+mod runner;
 mod shared;
 mod shelf;
 mod subscription;
@@ -34,6 +36,7 @@ use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint};
 
+pub use self::activity::Events;
 pub use self::admin::Admin;
 pub use self::bundle::Bundle;
 pub use self::catalog::{Catalog, Skills};
@@ -42,6 +45,8 @@ pub use self::control::Review;
 pub use self::desk::Desk;
 pub use self::host::SystemHost;
 pub use self::local::Local;
+pub(crate) use self::runner::over_limit;
+pub use self::runner::{Executor, Runner, ToolCall};
 pub use self::shared::Exported;
 pub use self::subscription::{SubscribeOptions, Subscription, Update, Updates};
 pub use self::tokens::NewToken;

@@ -4,6 +4,7 @@
 
 mod activity;
 mod audit;
+mod events;
 mod importer;
 mod prompts;
 mod published;
@@ -11,13 +12,14 @@ mod reads;
 mod shared;
 mod survey;
 mod tokens;
+mod traces;
 mod versions;
 mod writer;
 
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::RwLock;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Mutex, mpsc, oneshot};
 
 pub(crate) use importer::{Importer, ImporterConfig};
 pub(crate) use published::Wakeup;
@@ -57,6 +59,9 @@ pub(crate) struct Coordinator {
     jobs: mpsc::Sender<Job>,
     ledger: Arc<Ledger>,
     terms: TermsCache,
+    /// Held while traces are added, and while some are mined.
+    tracing: Arc<Mutex<()>>,
+    mining: Arc<Mutex<()>>,
     roots: RwLock<Arc<RootsReport>>,
     /// The hash of the token in the admin token file.
     first_admin: Option<Digest>,
@@ -80,6 +85,8 @@ impl Coordinator {
             Arc::new(Self {
                 ledger: Ledger::new(Arc::clone(&journal)),
                 terms: terms_cache(),
+                tracing: Arc::default(),
+                mining: Arc::default(),
                 journal,
                 published,
                 jobs,

@@ -149,6 +149,10 @@ reasons! {
     Unreachable = "UNREACHABLE",
     /// A certificate was refused, or only one side speaks TLS.
     TlsFailed = "TLS_FAILED",
+    /// A pipeline lacks an input, so nothing was run. The metadata `missing` names them.
+    InputMissing = "INPUT_MISSING",
+    /// A pipeline calls a tool that the desk lacks, so nothing was run.
+    ToolMissing = "TOOL_MISSING",
     /// The subscription has been closed.
     Closed = "CLOSED",
     /// A fault in skilldesk, or a reason that this version does not know.

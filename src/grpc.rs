@@ -3,6 +3,7 @@
 mod admin;
 mod control;
 mod desk;
+mod events;
 mod gate;
 mod limits;
 mod status;

@@ -25,6 +25,8 @@ mod catalog;
 mod client;
 mod error;
 mod flags;
+mod mining;
+mod pipeline;
 mod portable;
 pub mod prompt;
 mod search;
@@ -42,6 +44,8 @@ pub mod cli;
 #[cfg(feature = "server")]
 mod coordinator;
 #[cfg(feature = "server")]
+mod executor;
+#[cfg(feature = "server")]
 mod fleet;
 #[cfg(feature = "server")]
 mod grpc;
@@ -58,19 +62,21 @@ mod watch;
 
 pub use catalog::{
     Awaited, Candidate, Confirmation, Confirmations, Cursor, DeskEffect, DeskState, DeskSummary, Entry, Event,
-    EventKind, Explanation, FieldChange, FileDiff, Hidden, HiddenReason, Hold, Inventory, InventorySkill, LoadedSkill,
-    LogEntry, LogPage, LogQuery, Moment, Outcome, Overlay, OverlayChange, OwnEntry, Package, Proposal, Revision, Role,
-    RootStatus, Rule, Scope, ScopeOverlay, Selector, Settings, SettingsChange, Setup, SetupPlan, SkillUsage, Standing,
-    Status, Subscriber, SubscriberPage, SubscriberQuery, Tier, TokenInfo, Touch, UsageCounts, UsageQuery, Verdict,
-    Verification, Written,
+    EventKind, EventPage, EventQuery, Explanation, FieldChange, FileDiff, Hidden, HiddenReason, Hold, Inventory,
+    InventorySkill, LoadedSkill, LogEntry, LogPage, LogQuery, Moment, Outcome, Overlay, OverlayChange, OwnEntry,
+    Package, Proposal, Revision, Role, RootStatus, Rule, RunOutcome, RunPart, Scope, ScopeOverlay, Selector, Settings,
+    SettingsChange, Setup, SetupPlan, SkillUsage, Standing, Status, Subscriber, SubscriberPage, SubscriberQuery, Tier,
+    TokenInfo, Touch, UsageCounts, UsageQuery, Verdict, Verification, Written,
 };
 pub use client::{
-    Admin, Bundle, Catalog, Client, ClientBuilder, Desk, Exported, Local, NewToken, Review, SkillTools, Skills,
-    SubscribeOptions, Subscription, SystemHost, Tool, ToolResult, ToolSpec, Toolbox, Turn, Update, Updates,
-    WriteOptions,
+    Admin, Bundle, Catalog, Client, ClientBuilder, Desk, Events, Executor, Exported, Local, NewToken, Review, Runner,
+    SkillTools, Skills, SubscribeOptions, Subscription, SystemHost, Tool, ToolCall, ToolResult, ToolSpec, Toolbox,
+    Turn, Update, Updates, WriteOptions,
 };
 pub use error::{Error, Reason, Result};
 pub use flags::Flag;
+pub use mining::{MineOptions, Mined, MinedState, Trace, TraceCall, TracesAdded};
+pub use pipeline::{Pipeline, RunResult, StepResult};
 pub use prompt::{PromptFormat, PromptOptions};
 pub use search::Hit;
 pub use skill::{

@@ -13,6 +13,7 @@ pub(crate) mod package;
 pub(crate) mod path;
 mod read;
 mod repair;
+mod template;
 pub(crate) mod text;
 pub(crate) mod toml_file;
 pub(crate) mod yaml;
@@ -29,6 +30,7 @@ pub use needs::{Host, HostFacts, Need, NeedKind};
 pub(crate) use notice::{Fault, code};
 pub use notice::{Skip, SkipReason, Warning};
 pub(crate) use read::{Reading, Sources, read};
+pub(crate) use template::{Template, starts_word};
 
 /// What a skill's header or `skill.toml` says of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -177,6 +179,13 @@ impl Skill {
 
     pub fn file_or_error(&self, path: &str) -> crate::Result<&FileInfo> {
         self.file(path).ok_or_else(|| no_such_file(self.name(), path))
+    }
+
+    /// The tools that its own steps call, each once.
+    pub fn tools_called(&self) -> Vec<&String> {
+        let called =
+            self.steps.iter().filter_map(|step| if let Call::Tool(tool) = &step.call { Some(tool) } else { None });
+        itertools::Itertools::unique(called).collect()
     }
 
     pub fn size(&self) -> u64 {

@@ -13,6 +13,7 @@ mod row_codec;
 mod search;
 mod side;
 mod sled;
+mod traces;
 mod verify;
 
 use std::ops::{Range, RangeInclusive};
@@ -21,7 +22,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 pub(crate) use self::sled::SledStore;
-pub(crate) use activity::EventKey;
+pub(crate) use activity::{Arrival, EventKey};
 pub(crate) use journal::{Journal, Pending, Provenance};
 pub(crate) use purge::Census;
 pub(crate) use side::Receipt;
@@ -80,8 +81,8 @@ pub(crate) trait Store: Send + Sync {
     /// For each range of keys, up to `most` rows of a side table, in order.
     async fn side_rows(&self, table: Table, ranges: Vec<Range<Vec<u8>>>, most: usize) -> Result<Vec<Vec<SideRow>>>;
 
-    /// Writes to side tables without a change.
-    async fn write_side(&self, writes: Vec<SideWrite>) -> Result<()>;
+    /// Writes to side tables without a change, and stores the blobs that the rows refer to. It is all or nothing.
+    async fn write_side(&self, writes: Vec<SideWrite>, blobs: Vec<Blob>) -> Result<()>;
 }
 
 /// Records that follow one another, with all that must commit with them.
@@ -127,6 +128,14 @@ pub(crate) enum Table {
     Arrivals = b'v',
     /// Counts by day, desk and skill.
     Usage = b'u',
+    /// By desk, newest first.
+    Traces = b'c',
+    /// The digests of the traces' ids, by desk.
+    TraceIds = b'i',
+    /// The keys of the traces, by time.
+    TraceTimes = b'm',
+    /// The blobs of traces and of events' payloads, by time. A payload's row has its skill's name.
+    Texts = b'x',
     /// One row: the head's revision and hash.
     Seal = b'h',
 }

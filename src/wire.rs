@@ -32,6 +32,9 @@ pub(crate) const REQUEST_BYTES: usize = 4 << 20;
 /// The most bytes of a file that one message carries.
 pub(crate) const PIECE_BYTES: usize = 64 << 10;
 
+/// The longest that a stream of events stays silent.
+pub(crate) const EVENTS_QUIET: std::time::Duration = std::time::Duration::from_secs(3);
+
 /// prost with small buffers. By default each stream has two of 8 KiB, and batches up to 32 KiB.
 pub(crate) struct Codec<T, U>(PhantomData<(T, U)>);
 

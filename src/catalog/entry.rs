@@ -161,7 +161,7 @@ pub enum HiddenReason {
     Denied,
     /// There is an allow list, which does not pick it.
     NotAllowed,
-    /// It wants a capability that the desk's policy lacks.
+    /// It wants a capability, or calls a tool, that the desk's policy does not grant.
     Capability,
     /// A skill that it depends on is absent or hidden, or they form a cycle or too long a chain.
     Dependency,

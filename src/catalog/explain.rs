@@ -58,7 +58,7 @@ pub enum Standing {
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Rule {
-    /// A fixed word: `deny`, `allow`, `capabilities`, `depends`, `overlay`, `needs`, `skipped`, `held`, `pin`,
+    /// A fixed word: `deny`, `allow`, `capabilities`, `tools`, `depends`, `overlay`, `needs`, `skipped`, `held`, `pin`,
     /// `freeze` or `nearest`.
     pub kind: String,
     /// What it did, in words.
@@ -153,10 +153,18 @@ impl View {
             };
             why.note("allow", format!("{verdict} the allow list of {}", self.scope_name(index)));
         }
-        if let Some((index, granted)) = self.narrowest(|settings| settings.capabilities.as_ref()) {
-            for wanted in &manifest.capabilities {
+        for (kind, policy, wanted) in [
+            (
+                "capabilities",
+                self.narrowest(|settings| settings.capabilities.as_ref()),
+                manifest.capabilities.iter().collect(),
+            ),
+            ("tools", self.narrowest(|settings| settings.tools.as_ref()), winner.skill.tools_called()),
+        ] {
+            let Some((index, granted)) = policy else { continue };
+            for wanted in wanted {
                 let verdict = if granted.contains(wanted) { "grants" } else { "does not grant" };
-                why.note("capabilities", format!("the policy of {} {verdict} {wanted}", self.scope_name(index)));
+                why.note(kind, format!("the policy of {} {verdict} {wanted}", self.scope_name(index)));
             }
         }
         if !manifest.depends.is_empty() {

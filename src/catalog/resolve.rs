@@ -58,6 +58,11 @@ impl View {
         self.names().filter_map(move |name| resolver.resolve(name))
     }
 
+    /// The skill that has each name, hidden or not.
+    pub fn winners(&self) -> impl Iterator<Item = &Arc<Skill>> {
+        self.names().filter_map(|name| Some(self.winner(name)?.skill))
+    }
+
     /// A usable skill with its entry, or the error that says why there is none.
     pub fn find(&self, name: &SkillName) -> Result<(Arc<Entry>, Arc<Skill>)> {
         match (Resolver::new(self).resolve(name), self.winner(name)) {
@@ -130,10 +135,21 @@ impl View {
                 format!("it is not on the allow list of {}", self.scope_name(index)),
             ));
         }
-        let (index, granted) = self.narrowest(|settings| settings.capabilities.as_ref())?;
-        let lacking = manifest.capabilities.iter().filter(|wanted| !granted.contains(wanted)).join(", ");
-        let detail = || format!("it wants {lacking}, which the policy of {} does not grant", self.scope_name(index));
-        (!lacking.is_empty()).then(|| (HiddenReason::Capability, detail()))
+        let lacks = |verb: &str, policy: Option<(usize, &Vec<String>)>, wanted: Vec<&String>| {
+            let (index, granted) = policy?;
+            let lacking = wanted.into_iter().filter(|wanted| !granted.contains(wanted)).join(", ");
+            let detail =
+                || format!("it {verb} {lacking}, which the policy of {} does not grant", self.scope_name(index));
+            (!lacking.is_empty()).then(|| (HiddenReason::Capability, detail()))
+        };
+        lacks(
+            "wants",
+            self.narrowest(|settings| settings.capabilities.as_ref()),
+            manifest.capabilities.iter().collect(),
+        )
+        .or_else(|| {
+            lacks("calls", Some(self.narrowest(|settings| settings.tools.as_ref())?), winner.skill.tools_called())
+        })
     }
 
     /// All scopes' overlays for a name, as one.

@@ -40,6 +40,8 @@ pub struct Settings {
     pub deny: Option<Vec<Selector>>,
     /// The capabilities that skills may want. The narrowest list wins. With none, all are granted.
     pub capabilities: Option<Vec<String>>,
+    /// The tools that pipelines' steps may call. The narrowest list wins. With none, all are granted.
+    pub tools: Option<Vec<String>>,
     /// Whether a desk that is not declared is an error. Only the firm has this.
     pub declared_desks_only: Option<bool>,
     /// What the firm has said of a desk. It is not inherited.
@@ -74,12 +76,13 @@ pub struct Overlay {
 impl Settings {
     /// These settings, with `other`'s fields for those that are unset.
     pub(crate) fn or(self, other: &Self) -> Self {
-        let Self { group, allow, deny, capabilities, declared_desks_only, state, review } = other.clone();
+        let Self { group, allow, deny, capabilities, tools, declared_desks_only, state, review } = other.clone();
         Self {
             group: self.group.or(group),
             allow: self.allow.or(allow),
             deny: self.deny.or(deny),
             capabilities: self.capabilities.or(capabilities),
+            tools: self.tools.or(tools),
             declared_desks_only: self.declared_desks_only.or(declared_desks_only),
             state: self.state.or(state),
             review: self.review.or(review),
@@ -150,6 +153,8 @@ pub struct SettingsChange {
     pub deny: FieldChange<Vec<Selector>>,
     /// See [`Settings::capabilities`].
     pub capabilities: FieldChange<Vec<String>>,
+    /// See [`Settings::tools`].
+    pub tools: FieldChange<Vec<String>>,
     /// See [`Settings::declared_desks_only`].
     pub declared_desks_only: FieldChange<bool>,
     /// See [`Settings::state`].
@@ -166,6 +171,7 @@ impl SettingsChange {
             allow: self.allow.applied_to(&old.allow),
             deny: self.deny.applied_to(&old.deny),
             capabilities: self.capabilities.applied_to(&old.capabilities),
+            tools: self.tools.applied_to(&old.tools),
             declared_desks_only: self.declared_desks_only.applied_to(&old.declared_desks_only),
             state: self.state.applied_to(&old.state),
             review: self.review.applied_to(&old.review),

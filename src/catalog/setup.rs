@@ -12,8 +12,8 @@ use crate::skill::node::{Node, same_key};
 use crate::skill::{Fault, SkillName, fields, text, toml_file, yaml};
 
 const TOP_KEYS: [&str; 3] = ["firm", "groups", "desks"];
-const SCOPE_KEYS: [&str; 8] =
-    ["review", "group", "allow", "deny", "capabilities", "overlays", "declared-desks-only", "state"];
+const SCOPE_KEYS: [&str; 9] =
+    ["review", "group", "allow", "deny", "capabilities", "tools", "overlays", "declared-desks-only", "state"];
 const OVERLAY_KEYS: [&str; 3] = ["description", "note", "examples"];
 
 /// A firm's settings and overlays, as [`Admin::apply`](crate::Admin::apply) takes them.
@@ -157,6 +157,7 @@ impl Setup {
                 "allow" => settings.allow = at.read(selectors)?,
                 "deny" => settings.deny = at.read(selectors)?,
                 "capabilities" => settings.capabilities = at.read(fields::list)?,
+                "tools" => settings.tools = at.read(fields::list)?,
                 _ => at.children()?.iter().try_for_each(|at| self.read_overlay(&scope, at))?,
             }
         }

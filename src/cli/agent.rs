@@ -13,22 +13,26 @@ use super::output::{self, Done, Failure};
 use crate::catalog::{OwnEntry, Standing, Written};
 use crate::client::{Desk, WriteOptions};
 use crate::skill::{Digest, limits};
+use crate::wire::pb;
 
 /// Writes and reads a desk's own skills
 #[derive(Subcommand)]
 pub(super) enum Agent {
     /// Creates a skill
-    #[command(mut_arg("expect", |arg| arg.hide(true).conflicts_with("description")))]
+    #[command(mut_arg("expect", |arg| arg.hide(true).conflicts_with_all(["description", "toml_file"])))]
     #[command(
         after_help = "Example:\n  skilldesk agent create roll --desk fx --description 'Rolls a forward.' --body-file steps.md --reason 'worked twice'"
     )]
     Create {
         /// When to use the skill, in 1 to 1,024 characters
-        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-        description: String,
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true, required_unless_present = "toml_file")]
+        description: Option<String>,
         /// The instructions, without a header; - for stdin
+        #[arg(long, value_name = "FILE", required_unless_present = "toml_file")]
+        body_file: Option<PathBuf>,
+        /// For a pipeline: its skill.toml; - for stdin
         #[arg(long, value_name = "FILE")]
-        body_file: PathBuf,
+        toml_file: Option<PathBuf>,
         #[command(flatten)]
         write: Write,
     },
@@ -118,9 +122,14 @@ impl Write {
 impl Agent {
     pub async fn run(self) -> Done {
         match self {
-            Self::Create { description, body_file, write } => {
-                let body = input::text(&body_file, limits::MANIFEST_BYTES)?;
-                write.run(async |desk, name, options| desk.create(name, &description, &body, options).await).await
+            Self::Create { description, body_file, toml_file, write } => {
+                let read = |file: Option<PathBuf>| {
+                    file.map_or(Ok(String::new()), |file| input::text(&file, limits::MANIFEST_BYTES))
+                };
+                let (description, body, toml) = (description.unwrap_or_default(), read(body_file)?, read(toml_file)?);
+                let request =
+                    pb::CreateSkillRequest { name: write.name.clone(), description, body, toml, ..Default::default() };
+                write.run(async |desk, _, options| desk.create_from(request, options).await).await
             }
             Self::Patch { old, new, write } => {
                 write.run(async |desk, name, options| desk.patch(name, &old, &new, options).await).await

@@ -54,6 +54,9 @@ pub(super) struct Set {
     /// Hides the skills that want any other capability
     #[arg(long, value_name = "A,B", value_delimiter = ',', group = "fields")]
     capabilities: Option<Vec<String>>,
+    /// Hides the pipelines that call any other tool
+    #[arg(long, value_name = "A,B", value_delimiter = ',', group = "fields")]
+    tools: Option<Vec<String>>,
     /// Puts the desk in this group
     #[arg(long, value_name = "GROUP", group = "fields")]
     join: Option<GroupName>,
@@ -67,7 +70,7 @@ pub(super) struct Set {
     #[arg(long, value_name = "on|off", group = "fields", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
     declared_desks_only: Option<bool>,
     /// Makes a field inherited again
-    #[arg(long, value_name = "FIELD", value_delimiter = ',', group = "fields", value_parser = ["allow", "deny", "capabilities", "group", "review", "declared-desks-only"])]
+    #[arg(long, value_name = "FIELD", value_delimiter = ',', group = "fields", value_parser = ["allow", "deny", "capabilities", "tools", "group", "review", "declared-desks-only"])]
     unset: Vec<String>,
     #[command(flatten)]
     scope: ForScope,
@@ -84,6 +87,7 @@ impl Desk {
                 allow,
                 deny,
                 capabilities,
+                tools,
                 join,
                 review,
                 declare,
@@ -98,6 +102,7 @@ impl Desk {
                     allow: change("allow", items(allow)?, &unset)?,
                     deny: change("deny", items(deny)?, &unset)?,
                     capabilities: change("capabilities", items(capabilities)?, &unset)?,
+                    tools: change("tools", items(tools)?, &unset)?,
                     declared_desks_only: change("declared-desks-only", declared_desks_only, &unset)?,
                     review: change("review", review, &unset)?,
                     state: change("state", declare.then_some(DeskState::Declared), &unset)?,

@@ -4,6 +4,7 @@ use clap::Args;
 
 use super::interrupted;
 use super::output::Done;
+use super::run::WithTools;
 use super::subscriber::ForSubscriber;
 use crate::client::Toolbox;
 use crate::mcp;
@@ -18,8 +19,13 @@ pub(super) struct Mcp {
     /// The most characters in the description of load_skill, which lists the skills
     #[arg(long, value_name = "CHARS", default_value_t = 8000, value_parser = budget)]
     budget: usize,
+    /// Offers every skill as a tool too. Calling a pipeline runs it. --tools implies this
+    #[arg(long)]
+    skill_tools: bool,
     #[command(flatten)]
     subscriber: ForSubscriber,
+    #[command(flatten)]
+    tools: WithTools,
 }
 
 fn budget(text: &str) -> Result<usize, String> {
@@ -30,11 +36,17 @@ fn budget(text: &str) -> Result<usize, String> {
 impl Mcp {
     pub async fn run(self) -> Done {
         let mut stop = std::pin::pin!(interrupted()?);
-        let subscription = tokio::select! {
-            opened = self.subscriber.subscribe(false) => opened?,
+        let start = async {
+            let mut toolbox = Toolbox::default().read_only(self.read_only);
+            if self.skill_tools || self.tools.is_given() {
+                toolbox = toolbox.skill_tools(self.tools.runner(self.tools.read()?, None).await?);
+            }
+            self.subscriber.subscribe(false).await.map(|subscription| (subscription, toolbox))
+        };
+        let (subscription, toolbox) = tokio::select! {
+            started = start => started?,
             () = &mut stop => return Ok(()),
         };
-        let toolbox = Toolbox::default().read_only(self.read_only);
         Ok(mcp::serve(subscription, toolbox, self.budget, stop).await?)
     }
 }

@@ -95,7 +95,7 @@ struct Tuning {
     /// How long a subscriber that dropped off is still waited for
     #[arg(long, value_name = "TIME", env = "SKILLDESK_SUBSCRIBER_LINGER", default_value = "10m", value_parser = duration)]
     subscriber_linger: Duration,
-    /// How long acks and events are kept
+    /// How long acks, events and traces are kept
     #[arg(long, value_name = "TIME", env = "SKILLDESK_RETENTION", default_value = "90d", value_parser = duration)]
     retention: Duration,
     /// How many skills of its own a desk may have

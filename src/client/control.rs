@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use super::{Admin, WriteOptions};
 use crate::catalog::{
-    Awaited, Confirmations, FileDiff, LogPage, LogQuery, Proposal, Revision, Scope, SkillUsage, UsageQuery,
-    Verification, Written,
+    Awaited, Confirmations, FileDiff, LogPage, LogQuery, Proposal, Revision, Scope, Verification, Written,
 };
 use crate::error::{Error, Reason, Result};
 use crate::flags::Flag;
@@ -60,12 +59,6 @@ impl Admin {
             page.loads.extend(each(chunk.loads)?);
         }
         Ok(page)
-    }
-
-    /// By name, how much each skill was used and by whom. One that was never used has no desks.
-    pub async fn usage(&self, query: &UsageQuery) -> Result<Vec<SkillUsage>> {
-        let chunks = call!(self.0, all, control_service.list_usage(pb::ListUsageRequest::from(query.clone())))?;
-        each(chunks.into_iter().flat_map(|chunk| chunk.skills).collect())
     }
 
     /// Checks the hash chain and the stored bytes, and that the log has a head that was noted earlier.

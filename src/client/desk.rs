@@ -97,9 +97,22 @@ impl Desk {
         body: &str,
         options: impl Into<WriteOptions>,
     ) -> Result<Written> {
-        let (desk, name, description, body) = (self.name.to_string(), name.into(), description.into(), body.into());
-        let request = pb::CreateSkillRequest { desk, name, description, body, options: None };
-        write_call!(self.client, &options.into(), desk_service.create_skill(request))
+        let (name, description, body) = (name.into(), description.into(), body.into());
+        self.create_from(pb::CreateSkillRequest { name, description, body, ..Default::default() }, options.into()).await
+    }
+
+    /// Creates a pipeline of the desk's own from the text of its `skill.toml`, which must give the same name.
+    pub async fn create_pipeline(&self, name: &str, toml: &str, options: impl Into<WriteOptions>) -> Result<Written> {
+        self.create_from(
+            pb::CreateSkillRequest { name: name.into(), toml: toml.into(), ..Default::default() },
+            options.into(),
+        )
+        .await
+    }
+
+    pub(crate) async fn create_from(&self, request: pb::CreateSkillRequest, options: WriteOptions) -> Result<Written> {
+        let request = pb::CreateSkillRequest { desk: self.name.to_string(), ..request };
+        write_call!(self.client, &options, desk_service.create_skill(request))
     }
 
     /// Replaces the one occurrence of `old` in the skill's `SKILL.md`, header included.

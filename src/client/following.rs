@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use jiff::Timestamp;
 use tokio::sync::watch;
 
 use super::follower::Held;
@@ -12,7 +11,7 @@ use super::reporter::Outbox;
 use super::shelf::Shelf;
 use super::turn::Origin;
 use super::{Catalog, Desk, Turn};
-use crate::catalog::{Entry, Event, EventKind, Hidden, HiddenReason, LoadedSkill, Resolved, Revision};
+use crate::catalog::{Entry, Hidden, HiddenReason, LoadedSkill, Resolved, Revision};
 use crate::error::{Error, Reason, Result};
 use crate::search::TermsCache;
 
@@ -117,23 +116,13 @@ impl Following {
     }
 
     /// The check comes last, so that nothing is handed over after its revocation was confirmed.
-    pub async fn skill(&self, entry: &Arc<Entry>, is_load: bool) -> Result<LoadedSkill> {
+    pub async fn skill(&self, entry: &Arc<Entry>) -> Result<LoadedSkill> {
         let skill = self.feed.shelf.skill(&self.desk_with(entry), entry).await;
-        self.check(entry).await?;
-        if is_load && skill.is_ok() {
-            self.feed.outbox.push(self.event(EventKind::Load, entry));
-        }
-        skill
+        self.check(entry).await.and(skill)
     }
 
     pub async fn file(&self, entry: &Arc<Entry>, path: &str) -> Result<Bytes> {
         let bytes = self.feed.shelf.file(&self.desk_with(entry), entry, path).await;
         self.check(entry).await.and(bytes)
-    }
-
-    fn event(&self, kind: EventKind, entry: &Entry) -> Event {
-        let event =
-            Event::new(uuid::Uuid::new_v4().simple().to_string(), Timestamp::now(), kind, entry, self.then.revision);
-        Event { desk: Some(self.feed.desk.name().clone()), subscriber: self.feed.id.clone(), ..event }
     }
 }

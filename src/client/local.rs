@@ -109,6 +109,12 @@ impl Local {
         self
     }
 
+    /// Hides the pipelines that call any other tool than these.
+    pub fn tools(mut self, granted: impl IntoIterator<Item: Into<String>>) -> Self {
+        Arc::make_mut(&mut self.scope.settings).tools = Some(granted.into_iter().map(Into::into).collect());
+        self
+    }
+
     /// Adjusts one skill.
     pub fn overlay(mut self, name: &str, overlay: Overlay) -> Result<Self> {
         self.scope.overlays.insert(name.parse()?, Arc::new(overlay));

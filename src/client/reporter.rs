@@ -57,6 +57,14 @@ impl Outbox {
     fn remove(&self, batch: &pb::ReportEventsRequest) {
         self.events.lock().drain(..batch.events.len());
     }
+
+    async fn send_all(&self, desk: &Desk) -> Result<()> {
+        while let Some(batch) = self.batch() {
+            send(desk, &batch).await?;
+            self.remove(&batch);
+        }
+        Ok(())
+    }
 }
 
 pub(super) struct Reporter {
@@ -104,30 +112,34 @@ impl Reporter {
         if let Some(disk) = &self.disk {
             for name in disk.spooled().await {
                 if let Some(batch) = disk.batch(name.clone()).await.and_then(|bytes| Message::decode(bytes).ok()) {
-                    self.send(&batch).await?;
+                    send(&self.desk, &batch).await?;
                     disk.remove_batch(name).await;
                 }
             }
         }
-        while let Some(batch) = self.outbox.batch() {
-            self.send(&batch).await?;
-            self.outbox.remove(&batch);
-        }
-        Ok(())
+        self.outbox.send_all(&self.desk).await
     }
+}
 
-    /// A batch that can never be taken is dropped, so that it does not hold up the rest.
-    async fn send(&self, batch: &pb::ReportEventsRequest) -> Result<()> {
-        let (client, desk) = (&self.desk.client, self.desk.name().to_string());
-        let request = pb::ReportEventsRequest { desk, events: batch.events.clone() };
-        match client.one(client.desk_service().report_events(request)).await {
-            Err(error)
-                if matches!(error.reason(), Reason::InvalidArgument | Reason::TooLarge | Reason::PermissionDenied) =>
-            {
-                tracing::warn!("{} events were refused: {}", batch.events.len(), printable(error.message()));
-                Ok(())
-            }
-            outcome => outcome.map(drop),
+/// Sends the events of a caller that is no subscriber, and so has nowhere to keep them.
+pub(super) async fn report_now(desk: &Desk, events: Vec<Event>) {
+    let outbox = Outbox::default();
+    events.into_iter().for_each(|event| outbox.push(event));
+    if !matches!(timeout(CLOSING_PATIENCE, outbox.send_all(desk)).await, Ok(Ok(()))) {
+        tracing::warn!("a run's events could not be reported");
+    }
+}
+
+/// A batch that can never be taken is dropped, so that it does not hold up the rest.
+async fn send(desk: &Desk, batch: &pb::ReportEventsRequest) -> Result<()> {
+    let request = pb::ReportEventsRequest { desk: desk.name().to_string(), events: batch.events.clone() };
+    match desk.client.one(desk.client.desk_service().report_events(request)).await {
+        Err(error)
+            if matches!(error.reason(), Reason::InvalidArgument | Reason::TooLarge | Reason::PermissionDenied) =>
+        {
+            tracing::warn!("{} events were refused: {}", batch.events.len(), printable(error.message()));
+            Ok(())
         }
+        outcome => outcome.map(drop),
     }
 }

@@ -164,7 +164,7 @@ impl Subscription {
     fn turn_for(&self, name: &str) -> Result<Turn> {
         let (held, desk) = (self.feed.held()?, &self.feed.desk);
         let one = held.names.get(&name.parse::<SkillName>()?).map(|one| Catalog::checked([one.clone()], desk.host()));
-        Ok(self.feed.turn(one.unwrap_or_else(|| held.catalog(desk)), held))
+        Ok(self.feed.turn(Catalog { revision: held.revision, ..one.unwrap_or_else(|| held.catalog(desk)) }, held))
     }
 }
 

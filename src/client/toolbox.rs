@@ -1,6 +1,7 @@
 //! The tools that a host hands to a model: ours, and the host's own that loaded skills name.
 
 mod builtin;
+mod skill_tools;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +11,7 @@ use serde_json::{Map, Value};
 
 use self::builtin::Builtin;
 use super::turn::Origin;
-use super::{SkillTools, Tool, ToolResult, ToolSpec, Turn};
+use super::{Runner, SkillTools, Tool, ToolResult, ToolSpec, Turn};
 use crate::catalog::Entry;
 use crate::error::{Error, Result, quoted};
 use crate::skill::SkillName;
@@ -37,6 +38,7 @@ use crate::skill::SkillName;
 #[derive(Debug, Default)]
 pub struct Toolbox {
     read_only: bool,
+    runner: Option<Runner>,
     host: BTreeMap<String, Tool>,
     loaded: Mutex<BTreeSet<SkillName>>,
 }
@@ -57,6 +59,13 @@ impl Toolbox {
         Ok(self)
     }
 
+    /// Offers every skill as a tool too, named `skill_NAME`, whose schema is its inputs. Calling a
+    /// pipeline runs it, with this runner's tools and the toolbox's. Calling a skill of prose gives its instructions.
+    pub fn skill_tools(mut self, runner: Runner) -> Self {
+        self.runner = Some(runner);
+        self
+    }
+
     /// Forgets which skills were loaded, for a new conversation.
     pub fn reset(&self) {
         self.loaded.lock().clear();
@@ -64,8 +73,12 @@ impl Toolbox {
 
     /// The tools that the model may call now. Ask again after each call.
     pub async fn specs(&self, turn: &Turn) -> Result<Vec<ToolSpec>> {
-        let host = self.unlocked(turn).await?;
-        Ok(self.builtins(turn).map(Builtin::spec).chain(host.values().map(|tool| tool.spec().clone())).collect())
+        let mut specs = self.builtins(turn).map(Builtin::spec).collect_vec();
+        for entry in if self.runner.is_some() { turn.for_a_model().await? } else { Vec::new() } {
+            specs.extend(skill_tools::spec(turn, &entry).await);
+        }
+        specs.extend(self.unlocked(turn).await?.values().map(|tool| tool.spec().clone()));
+        Ok(specs.into_iter().unique_by(|spec| spec.name.clone()).collect())
     }
 
     /// Makes a model's call. The arguments are an object, or the JSON text of one. A failure is a
@@ -76,11 +89,19 @@ impl Toolbox {
             if let Some(builtin) = self.builtins(turn).find(|builtin| Builtin::named(name) == Some(*builtin)) {
                 return builtin.call(self, turn, &arguments).await;
             }
+            let mut skills = turn.first_catalog().skills.iter().filter(|entry| entry.manifest.model_invocable);
+            if let Some(runner) = self.runner.clone()
+                && let Some(entry) = skills.find(|entry| skill_tools::tool_name(entry) == name)
+            {
+                let runner = self.host.values().cloned().fold(runner, Runner::or_tool);
+                let outcome = skill_tools::call(&runner, turn, entry, arguments).await;
+                return outcome.inspect(|_| _ = self.loaded.lock().insert(entry.name().clone()));
+            }
             match self.unlocked(turn).await.map_err(builtin::advice)?.get(name) {
                 Some(tool) => tool.call(arguments.into()).await,
                 None => {
                     let specs = self.specs(turn).await.map_err(builtin::advice)?;
-                    let names = specs.iter().map(|spec| &spec.name).join(", ");
+                    let names = specs.iter().take(20).map(|spec| &spec.name).join(", ");
                     Err(format!(
                         "There is no tool named {}. Call one of {names}. A skill's own tools come once it is loaded.",
                         quoted(name)
@@ -93,7 +114,7 @@ impl Toolbox {
 
     /// A usable skill's tools, for a host that hands them out by itself.
     pub fn tools_of(&self, turn: &Turn, skill: &Entry) -> SkillTools {
-        let carried = if let Origin::Local(look) = turn.origin() { look.tools_of(skill) } else { &[] };
+        let carried = turn.carried_tools(skill);
         let mut tools = SkillTools { found: carried.to_vec(), missing: Vec::new() };
         // In `Bash(git:*)` the tool is `Bash`. What the rest allows is the host's to enforce.
         for name in skill.manifest.tools.iter().map(|name| name.split('(').next().unwrap_or_default().trim()).unique() {

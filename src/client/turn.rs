@@ -1,6 +1,6 @@
 //! One fixed view of a desk's skills, from which every read of a model's is answered.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, hash_map};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -10,12 +10,13 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::catalog::sealed::Sealed;
 use super::following::Following;
 use super::local::Look;
-use super::{Catalog, Desk, Skills};
-use crate::catalog::{Entry, Explanation, Hidden, LoadedSkill, Revision, not_found};
+use super::{Catalog, Desk, Skills, Tool};
+use crate::catalog::{Entry, Event, EventKind, Explanation, Hidden, LoadedSkill, Revision, not_found};
 use crate::error::Result;
+use crate::pipeline::Pipeline;
 use crate::prompt::{self, PromptFormat, PromptOptions};
 use crate::search::{Hit, Query, Terms, TermsCache};
-use crate::skill::SkillName;
+use crate::skill::{Call, SkillName};
 
 /// How many skills are fetched at a time, when all are wanted.
 const FETCHES: usize = 8;
@@ -61,6 +62,53 @@ impl Turn {
         self.skill(self.find(name)?, false).await
     }
 
+    /// A skill with all that its steps call, to see what a run of it needs. A [`Runner`](super::Runner) runs it.
+    pub async fn pipeline(&self, name: &str) -> Result<Pipeline> {
+        let root = self.find(name)?.name();
+        let (mut skills, mut wanted) = (HashMap::new(), vec![root.clone()]);
+        while let Some(name) = wanted.pop() {
+            if let hash_map::Entry::Vacant(slot) = skills.entry(name) {
+                let skill = self.peek(slot.key().as_str()).await?;
+                let calls = slot.insert(skill).steps.iter().map(|step| &step.call);
+                wanted.extend(
+                    calls.filter_map(|call| if let Call::Skill(name) = call { Some(name.clone()) } else { None }),
+                );
+            }
+        }
+        Pipeline::plan(root, &skills)
+    }
+
+    /// Refuses if the first of these skills, or one that it calls, has been withdrawn. A coordinator
+    /// that does not answer withdraws nothing.
+    pub(super) async fn still_has(&self, entries: &[Arc<Entry>]) -> Result<()> {
+        match (&self.0.origin, entries) {
+            (Origin::Following(following), _) => {
+                following.withdrawn(entries).await?.pop().map_or(Ok(()), |hidden| Err(hidden.into()))
+            }
+            (Origin::Asking(_), [first, ..]) => {
+                self.skill(first, false).await.err().filter(|error| !error.reason().is_transient()).map_or(Ok(()), Err)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The tools that a skill given in code came with.
+    pub(super) fn carried_tools(&self, entry: &Entry) -> &[Tool] {
+        if let Origin::Local(look) = &self.0.origin { look.tools_of(entry) } else { &[] }
+    }
+
+    pub(super) fn event(&self, kind: EventKind, entry: &Entry) -> Event {
+        let event =
+            Event::new(uuid::Uuid::new_v4().simple().to_string(), jiff::Timestamp::now(), kind, entry, self.revision());
+        match &self.0.origin {
+            Origin::Asking(desk) => Event { desk: Some(desk.name().clone()), ..event },
+            Origin::Following(Following { feed, .. }) => {
+                Event { desk: Some(feed.desk.name().clone()), subscriber: feed.id.clone(), ..event }
+            }
+            Origin::Local(_) => event,
+        }
+    }
+
     pub(super) fn origin(&self) -> &Origin {
         &self.0.origin
     }
@@ -81,7 +129,10 @@ impl Turn {
     async fn skill(&self, entry: &Arc<Entry>, is_load: bool) -> Result<LoadedSkill> {
         match &self.0.origin {
             Origin::Asking(desk) => Ok(desk.get(entry.name().as_str(), is_load).await?.0),
-            Origin::Following(following) => following.skill(entry, is_load).await,
+            Origin::Following(following) if is_load => {
+                following.skill(entry).await.inspect(|_| following.feed.outbox.push(self.event(EventKind::Load, entry)))
+            }
+            Origin::Following(following) => following.skill(entry).await,
             Origin::Local(look) => look.load(entry.name()),
         }
     }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::Coordinator;
 use crate::catalog::{Entry, Event, EventKind, Resolved, Revision, Role, SkillUsage, UsageCounts, UsageQuery};
 use crate::error::{Error, Reason, Result};
-use crate::skill::limits::EVENTS_AT_ONCE;
+use crate::skill::limits::{EVENTS_AT_ONCE, PAYLOAD_BYTES, TOOL_NAME_BYTES};
 use crate::skill::{DeskName, SkillName};
 use crate::state::{Act, Actor};
 use crate::store::Journal;
@@ -72,6 +72,22 @@ fn check(event: &Event) -> Result<()> {
         format!("a subscriber's id has at most {SUBSCRIBER_BYTES} bytes and no control characters")
     } else if event.kind == EventKind::Other {
         "an event is of no kind that this server knows".into()
+    } else if (event.kind == EventKind::Load) != event.run.is_none() {
+        "a load has no run, and every other event has one".into()
+    } else if event.run.iter().any(|run| {
+        !is_plain(&run.id, ID_BYTES) || !is_plain(&run.step, ID_BYTES) || !is_plain(&run.called, TOOL_NAME_BYTES)
+    }) {
+        format!(
+            "a run's id and step have at most {ID_BYTES} bytes, what it called has {TOOL_NAME_BYTES}, and none has control characters"
+        )
+    } else if event
+        .run
+        .iter()
+        .flat_map(|run| [&run.arguments, &run.output])
+        .flatten()
+        .any(|text| text.len() > PAYLOAD_BYTES)
+    {
+        format!("an event's arguments and its output each have at most {PAYLOAD_BYTES} bytes")
     } else if event.time < Timestamp::UNIX_EPOCH {
         "an event's time is before 1970".into()
     } else {

@@ -7,7 +7,7 @@ use futures_util::{Stream, stream};
 
 use super::Coordinator;
 use crate::catalog::{
-    DeskEffect, Event, EventKind, LogEntry, LogPage, LogQuery, Revision, Scope, Touch, Verification, View,
+    DeskEffect, Event, EventKind, EventQuery, LogEntry, LogPage, LogQuery, Revision, Scope, Touch, Verification, View,
 };
 use crate::error::{Error, Result};
 use crate::skill::{DeskName, Digest};
@@ -18,8 +18,8 @@ const MOST_TOUCHED: usize = 10_000;
 /// How many revisions one page may look at and pass over, so that each is quick.
 const BUDGET: usize = 2000;
 
-fn page_size(query: &LogQuery) -> usize {
-    if query.page_size == 0 { 100 } else { query.page_size.min(1000) as usize }
+pub(super) fn page_size(asked: u32) -> usize {
+    if asked == 0 { 100 } else { asked.min(1000) as usize }
 }
 
 /// A page's token is its newest revision and, where there are loads, a dot and the key of its newest.
@@ -57,7 +57,7 @@ impl Coordinator {
         if query.desk.is_none() && may(Act::ReadEverything) {
             return self.audit(actor, &LogQuery { loads: false, ..query.clone() }).await;
         }
-        let (sees_shared, size) = (may(Act::ReadShared), page_size(query));
+        let (sees_shared, size) = (may(Act::ReadShared), page_size(query.page_size));
         let scopes = query.desk.clone().map(|desk| state.lineage(&Scope::Desk(desk))).unwrap_or_default();
         let is_told = |touch: &Touch| match &touch.scope {
             _ if touch.name.as_ref() != Some(name) => false,
@@ -113,9 +113,9 @@ impl Coordinator {
         entries: &mut Vec<LogEntry>,
     ) -> Result<Option<Revision>> {
         let is_exact = [query.desk.is_some(), query.skill.is_some() && query.actor.is_some()] == [false, false];
-        let most = if is_exact { page_size(query) } else { BUDGET };
+        let most = if is_exact { page_size(query.page_size) } else { BUDGET };
         for (index, revision) in self.journal.candidates(query, span, most + 1).await?.into_iter().enumerate() {
-            if entries.len() == page_size(query) || index == most {
+            if entries.len() == page_size(query.page_size) || index == most {
                 return Ok(Some(revision));
             }
             let mut entry = self.journal.entry(revision).await?;
@@ -131,20 +131,12 @@ impl Coordinator {
 
     /// Fills a page with loads, and gives the newest event that it did not reach.
     async fn loads(&self, query: &LogQuery, loads: &mut Vec<Event>) -> Result<Option<Event>> {
-        // A store that takes no writes still answers, without the last second's loads.
-        let _ = self.save_events().await;
-        let newest = page_start(query)?.1.max(EventKey::at(query.until.unwrap_or(jiff::Timestamp::MAX)));
-        let keys = newest..EventKey::past(query.since.unwrap_or_default());
-        for (index, event) in self.journal.events(query.desk.as_ref(), keys, BUDGET + 1).await?.into_iter().enumerate()
-        {
-            if loads.len() == page_size(query) || index == BUDGET {
-                return Ok(Some(event));
-            }
-            let is_wanted =
-                event.kind == EventKind::Load && query.skill.as_ref().is_none_or(|skill| *skill == event.skill);
-            loads.extend(is_wanted.then_some(event));
-        }
-        Ok(None)
+        let LogQuery { desk, skill, since, until, page_size, .. } = query.clone();
+        let of_loads =
+            EventQuery { desk, skill, kind: Some(EventKind::Load), since, until, page_size, ..EventQuery::default() };
+        let (found, older) = self.events_from(&of_loads, page_start(query)?.1).await?;
+        *loads = found;
+        Ok(older)
     }
 
     /// Leaves in an entry what the query is about, and adds what its desk was offered. `false` if that is nothing.

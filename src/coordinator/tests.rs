@@ -136,7 +136,7 @@ impl Rig {
                     .collect();
                 Command::Scan { edits, commits: Vec::new() }
             }
-            6 | 7 => own(owner, skill, OwnWrite::create(&name(skill), "Mine.", "0 steps").unwrap()),
+            6 | 7 => own(owner, skill, OwnWrite::create(&name(skill), "Mine.", "0 steps", "", false).unwrap()),
             8 => own(owner, skill, patch(" steps", "0 steps")),
             9 => own(owner, skill, pick(rng, &[OwnWrite::Archive, OwnWrite::Restore])),
             10 if rng.bool() => settings(SettingsChange { allow: list(rng), ..SettingsChange::default() }),
@@ -180,7 +180,7 @@ pub fn own(owner: &str, skill: &str, write: OwnWrite) -> Command {
 }
 
 pub fn create(owner: &str, skill: &str, body: &str) -> Command {
-    own(owner, skill, OwnWrite::create(&name(skill), "Mine.", body).unwrap())
+    own(owner, skill, OwnWrite::create(&name(skill), "Mine.", body, "", false).unwrap())
 }
 
 fn patch(old: &str, new: &str) -> OwnWrite {

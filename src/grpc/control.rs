@@ -53,6 +53,8 @@ impl ControlService for Edge {
     type ListHistoryStream = Out<pb::ListHistoryResponse>;
     type ListAuditStream = Out<pb::ListAuditResponse>;
     type ListUsageStream = Out<pb::ListUsageResponse>;
+    type ListEventsStream = Out<pb::ListEventsResponse>;
+    type WatchEventsStream = Out<pb::WatchEventsResponse>;
     type VerifyLogStream = Out<pb::VerifyLogResponse>;
     type DiffSkillStream = Out<pb::DiffSkillResponse>;
     type ListProposalsStream = Out<pb::ListProposalsResponse>;
@@ -111,6 +113,29 @@ impl ControlService for Edge {
             let (call, request) = Call::of(request)?;
             let skills = self.coordinator.usage(&call.actor, &request.try_into()?).await?;
             self.guarded(call, chunked(skills.into_iter().map(Into::into), |skills| pb::ListUsageResponse { skills }))
+        })
+        .await
+    }
+
+    async fn list_events(&self, request: Request<pb::ListEventsRequest>) -> Answer<Self::ListEventsStream> {
+        answer(async {
+            let (call, request) = Call::of(request)?;
+            let page = self.coordinator.events(&call.actor, &request.try_into()?).await?;
+            let first =
+                pb::ListEventsResponse { events: Vec::new(), next_page_token: page.next_page.unwrap_or_default() };
+            let events = chunked(page.events.into_iter().map(Into::into), |events| pb::ListEventsResponse {
+                events,
+                ..Default::default()
+            });
+            self.guarded(call, stream::iter([Ok(first)]).chain(events).boxed())
+        })
+        .await
+    }
+
+    async fn watch_events(&self, request: Request<pb::WatchEventsRequest>) -> Answer<Self::WatchEventsStream> {
+        answer(async {
+            let (call, request) = Call::of(request)?;
+            super::events::follow(Arc::clone(&self.watches), call.actor, request).await
         })
         .await
     }

@@ -10,6 +10,7 @@ use super::{Call, Edge, fingerprint, watch};
 use crate::catalog::{Moment, Resolved, Revision};
 use crate::coordinator::{ReadPoint, Sight};
 use crate::error::{Error, Result};
+use crate::mining::{MineOptions, TracesAdded};
 use crate::prompt::{self, DEFAULT_FILES};
 use crate::search::Query;
 use crate::skill::limits::Tally;
@@ -65,6 +66,8 @@ impl DeskService for Edge {
     type WatchStream = Out<pb::WatchResponse>;
     type ReadFileStream = Out<pb::ReadFileResponse>;
     type GetPromptStream = Out<pb::GetPromptResponse>;
+    type ListTracesStream = Out<pb::ListTracesResponse>;
+    type MineTracesStream = Out<pb::MineTracesResponse>;
     type ListOwnSkillsStream = Out<pb::ListOwnSkillsResponse>;
 
     async fn list_skills(&self, request: Request<pb::ListSkillsRequest>) -> Answer<Self::ListSkillsStream> {
@@ -223,9 +226,9 @@ impl DeskService for Edge {
         answer(async {
             let (call, request) = Call::of(request)?;
             let sent = fingerprint(&request);
-            let pb::CreateSkillRequest { desk, name, description, body, options } = request;
+            let pb::CreateSkillRequest { desk, name, description, body, options, toml, propose } = request;
             let name = SkillName::exact(&name)?;
-            let write = OwnWrite::create(&name, &description, &body)?;
+            let write = OwnWrite::create(&name, &description, &body, &toml, propose)?;
             let command = Command::Own(OwnCommand { desk: desk.parse()?, name, expected: None, write });
             Ok(pb::CreateSkillResponse { result: self.write(call, sent, options, command).await? })
         })
@@ -313,6 +316,52 @@ impl DeskService for Edge {
             Ok(pb::RestoreSkillResponse {
                 result: self.write_own(call, sent, skill, options, OwnWrite::Restore).await?,
             })
+        })
+        .await
+    }
+
+    async fn add_traces(&self, request: Request<pb::AddTracesRequest>) -> Answer<pb::AddTracesResponse> {
+        answer(async {
+            let (call, pb::AddTracesRequest { desk, traces }) = Call::of(request)?;
+            let traces = traces.into_iter().map(Into::into).collect();
+            let TracesAdded { added, known } = self.coordinator.add_traces(&call.actor, &desk.parse()?, traces).await?;
+            Ok(pb::AddTracesResponse { added, known })
+        })
+        .await
+    }
+
+    async fn list_traces(&self, request: Request<pb::ListTracesRequest>) -> Answer<Self::ListTracesStream> {
+        answer(async {
+            let (call, pb::ListTracesRequest { desk, limit }) = Call::of(request)?;
+            let (traces, mut hold) =
+                (self.coordinator.traces(&call.actor, &desk.parse()?, limit as usize).await?, call.allowance.buffer());
+            hold.resize(traces.iter().map(|trace| trace.size() as u64).sum())?;
+            self.guarded(
+                call,
+                chunked(hold.during(traces.into_iter().map(Into::into)), |traces| pb::ListTracesResponse { traces }),
+            )
+        })
+        .await
+    }
+
+    async fn clear_traces(&self, request: Request<pb::ClearTracesRequest>) -> Answer<pb::ClearTracesResponse> {
+        answer(async {
+            let (call, pb::ClearTracesRequest { desk }) = Call::of(request)?;
+            Ok(pb::ClearTracesResponse { cleared: self.coordinator.clear_traces(&call.actor, &desk.parse()?).await? })
+        })
+        .await
+    }
+
+    async fn mine_traces(&self, request: Request<pb::MineTracesRequest>) -> Answer<Self::MineTracesStream> {
+        answer(async {
+            let ((call, request), usual) = (Call::of(request)?, MineOptions::default());
+            let (min_count, min_outcome) =
+                (request.min_count.unwrap_or(usual.min_count), request.min_outcome.unwrap_or(usual.min_outcome));
+            let mined = self
+                .coordinator
+                .mine(&call.actor, &request.desk.parse()?, MineOptions { min_count, min_outcome })
+                .await?;
+            self.guarded(call, chunked(mined.into_iter().map(Into::into), |skills| pb::MineTracesResponse { skills }))
         })
         .await
     }

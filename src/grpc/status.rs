@@ -40,7 +40,12 @@ fn code(reason: Reason) -> Code {
         Reason::PermissionDenied => Code::PermissionDenied,
         Reason::ShuttingDown | Reason::StoreUnavailable | Reason::Unreachable | Reason::TlsFailed => Code::Unavailable,
         Reason::DataDamaged => Code::DataLoss,
-        Reason::CannotStart | Reason::PathUnwritable | Reason::Closed | Reason::Internal => Code::Internal,
+        Reason::CannotStart
+        | Reason::PathUnwritable
+        | Reason::InputMissing
+        | Reason::ToolMissing
+        | Reason::Closed
+        | Reason::Internal => Code::Internal,
     }
 }
 
@@ -70,8 +75,15 @@ mod tests {
     #[test]
     fn the_proto_gives_each_reason_with_its_status_code() {
         let proto = include_str!("../../proto/skilldesk/v1/types.proto");
-        let never_sent =
-            [Reason::CannotStart, Reason::TlsFailed, Reason::PathUnwritable, Reason::Closed, Reason::Unreachable];
+        let never_sent = [
+            Reason::CannotStart,
+            Reason::TlsFailed,
+            Reason::PathUnwritable,
+            Reason::Closed,
+            Reason::Unreachable,
+            Reason::InputMissing,
+            Reason::ToolMissing,
+        ];
         for reason in Reason::ALL.iter().filter(|reason| !never_sent.contains(reason)) {
             let (before, _) = proto.split_once(&format!("ERROR_REASON_{} =", reason.as_str())).unwrap();
             let comment = before.rsplit(";\n").next().unwrap();

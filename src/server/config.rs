@@ -50,7 +50,7 @@ pub struct Config {
     pub first_syncs: usize,
     /// How long a subscriber that dropped off is still waited for.
     pub subscriber_linger: Duration,
-    /// How long acks and events are kept.
+    /// How long acks, events and traces are kept.
     pub retention: Duration,
     /// How many skills of its own a desk may have.
     pub max_own_skills: usize,

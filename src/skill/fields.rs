@@ -6,7 +6,9 @@ use super::limits::{DESCRIPTION_CHARS, LIST_ITEMS};
 use super::needs::os_name;
 use super::node::{Node, same_key};
 use super::repair::Parsed;
-use super::{Call, Example, Fault, Manifest, Need, NeedKind, SkillName, SkipReason, Step, Warning, code, toml_file};
+use super::{
+    Call, Example, Fault, Manifest, Need, NeedKind, SkillName, SkipReason, Step, Template, Warning, code, toml_file,
+};
 use crate::error::{Reason, quoted};
 
 const TEXT_KEYS: [&str; 6] = ["name", "description", "version", "author", "license", "compatibility"];
@@ -137,6 +139,14 @@ impl Fields {
     pub fn manifest(&mut self, folder: Option<&str>) -> Result<(Manifest, Vec<Step>), Fault> {
         let in_toml = self.field("steps").is_some_and(|field| field.file == super::path::TOML);
         let steps = if in_toml { self.get("steps", toml_file::steps)? } else { Vec::new() };
+        for (number, why) in (1..)
+            .zip(&steps)
+            .filter_map(|(number, step)| Some((number, Template::parse(&step.arguments_template).err()?)))
+            .take(1)
+        {
+            let detail = format!("the skill cannot run: the arguments_template of step {number} {why}");
+            self.warnings.push(Warning::new(code::BAD_TEMPLATE, None, detail));
+        }
         let called = steps.iter().filter_map(|step| match &step.call {
             Call::Skill(name) => Some(name.clone()),
             Call::Tool(_) => None,

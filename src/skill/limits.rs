@@ -6,6 +6,12 @@ pub const NAME_CHARS: usize = 64;
 pub const DESCRIPTION_CHARS: usize = 1024;
 /// The most events in one report.
 pub(crate) const EVENTS_AT_ONCE: usize = 1000;
+/// The most traces in one request.
+pub(crate) const TRACES_AT_ONCE: usize = 1000;
+/// The most of a step's arguments, and of its output, that an event carries to the coordinator.
+pub(crate) const PAYLOAD_BYTES: usize = 16 << 10;
+/// The most of a tool's name that an event or a trace has.
+pub(crate) const TOOL_NAME_BYTES: usize = 128;
 /// Bytes in the header of a `SKILL.md`.
 pub const HEADER_BYTES: usize = 16 << 10;
 /// Levels of nesting in a header or a `skill.toml`.

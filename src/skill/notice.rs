@@ -21,6 +21,7 @@ pub(crate) mod code {
     pub const UNKNOWN_NEED: &str = "unknown-need";
     pub const FILE_LEFT_OUT: &str = "file-left-out";
     pub const BAD_DEPENDENCY: &str = "bad-dependency";
+    pub const BAD_TEMPLATE: &str = "bad-template";
     // These are about the roots as a whole.
     pub const ROOT_UNREADABLE: &str = "root-unreadable";
     pub const REMOVALS_HELD: &str = "removals-held";

@@ -7,7 +7,7 @@ use super::limits::HEADER_LEVELS;
 use super::node::{Node, same_key};
 use super::repair::Parsed;
 use super::text::{line_at, parse_pasted};
-use super::{Call, Fault, Step};
+use super::{Call, Fault, SkillName, Step};
 
 pub(crate) fn parse(text: &str) -> Result<Node, Fault> {
     parse_pasted(text, |text| table_node(&document(text)?, text, 0))
@@ -110,4 +110,22 @@ fn step(node: &Node) -> Result<Step, String> {
         _ => text("arguments_template")?.unwrap_or("{}").into(),
     };
     Ok(Step { call, arguments_template, output_key: text("output_key")?.map(String::from) })
+}
+
+/// A `skill.toml` that reads back as these fields.
+pub(crate) fn write(name: &SkillName, description: &str, tags: &[&str], steps: &[Step]) -> String {
+    let line = |key: &str, value: toml::Value| format!("{key} = {value}\n");
+    let mut text =
+        format!("[skill]\n{}{}", line("name", name.as_str().into()), line("description", description.into()));
+    text.extend((!tags.is_empty()).then(|| line("tags", tags.to_vec().into())));
+    for Step { call, arguments_template, output_key } in steps {
+        text += "\n[[skill.steps]]\n";
+        text += &match call {
+            Call::Tool(tool) => line("tool_name", tool.as_str().into()),
+            Call::Skill(skill) => line("skill_name", skill.as_str().into()),
+        };
+        text += &line("arguments_template", arguments_template.as_str().into());
+        text.extend(output_key.as_deref().map(|key| line("output_key", key.into())));
+    }
+    text
 }

@@ -22,6 +22,8 @@ pub(crate) enum OwnWrite {
     Create {
         skill: Arc<Skill>,
         blobs: Vec<Blob>,
+        /// Whether it is to be a proposal even with review off.
+        propose: bool,
     },
     Patch {
         old: String,
@@ -43,9 +45,25 @@ pub(crate) enum OwnWrite {
 
 impl OwnWrite {
     /// Reads a new skill, which needs no state, so that the writer does not have to.
-    pub fn create(name: &SkillName, description: &str, body: &str) -> Result<Self> {
-        let (reading, blobs) = Draft::new(name.as_str(), text::with_lf(description), body).read()?;
-        Ok(Self::Create { skill: Arc::new(reading.strict()?.skill), blobs })
+    pub fn create(name: &SkillName, description: &str, body: &str, toml: &str, propose: bool) -> Result<Self> {
+        let (draft, manifest) =
+            (Draft::new(name.as_str(), text::with_lf(description), body), Blob::new(toml.to_owned()));
+        let (reading, blobs) = if toml.is_empty() {
+            draft.read()?
+        } else if description.is_empty() && body.is_empty() {
+            let files = vec![FileInfo::of(TOML, &manifest, false)];
+            let reading = skill::read(Sources { toml: Some(toml.as_bytes()), files, ..Sources::default() })?;
+            (reading.clone(), vec![manifest, reading.body])
+        } else {
+            draft.file(TOML, manifest.bytes).read()?
+        };
+        if reading.skill.name() != name {
+            return Err(Error::new(
+                Reason::InvalidSkill,
+                format!("the {TOML} of {name} gives another name, {}", reading.skill.name()),
+            ));
+        }
+        Ok(Self::Create { skill: Arc::new(reading.strict()?.skill), blobs, propose })
     }
 
     pub(super) fn action(&self) -> &'static str {
@@ -76,13 +94,17 @@ impl OwnCommand {
         let old = data.own.get(name);
         let mut decision = Decision::default();
         let live = |skill| OwnSkill { skill, archived: false };
+        let is_a_proposal = matches!(self.write, OwnWrite::Create { propose: true, .. });
+        if is_a_proposal && data.proposals.values().any(|waiting| waiting.info.name == *name) {
+            return Ok(decision.warning(Some(format!("a proposal of {name} waits already"))));
+        }
         let mut revise = |path: &str, file: Option<(Blob, bool)>| {
             let (skill, blobs) = self.with_file(self.editable(state)?, path, file, stored)?;
             decision.blobs = blobs;
             Ok::<_, Error>(live(Arc::new(skill)))
         };
         let new = match &self.write {
-            OwnWrite::Create { skill, blobs } => {
+            OwnWrite::Create { skill, blobs, .. } => {
                 self.refuse_shared(state, "choose another name")?;
                 match old {
                     Some(OwnSkill { archived: false, .. }) => {
@@ -148,7 +170,7 @@ impl OwnCommand {
             decision.warnings.extend(
                 state.revoked.covers(&new.skill).then(|| format!("{name} is revoked, so the desk does not get it")),
             );
-            decision.edits.push(if state.reviews(desk) {
+            decision.edits.push(if is_a_proposal || state.reviews(desk) {
                 review::propose(state, context, desk, self.write.action(), new)?
             } else {
                 Edit::Own { desk: desk.clone(), name: name.clone(), skill: Some(new) }

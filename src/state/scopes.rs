@@ -62,14 +62,17 @@ pub(super) fn check_settings(scope: &Scope, settings: &Settings) -> Result<()> {
     if settings.declared_desks_only.is_some() && *scope != Scope::Firm {
         return Err(Error::invalid(format!("only the firm has declared-desks-only, and this is {scope}")));
     }
-    let capabilities = settings.capabilities.as_deref().unwrap_or_default();
+    let granted = [&settings.capabilities, &settings.tools].map(|list| list.as_deref().unwrap_or_default());
     let is_word =
         |name: &&String| (1..=128).contains(&name.len()) && !name.contains(char::is_control) && name.trim() == *name;
-    if let Some(name) = capabilities.iter().find(|name| !is_word(name)) {
-        return Err(Error::invalid(format!("{} is not a capability: give 1 to 128 bytes on one line", quoted(name))));
+    if let Some(name) = granted.into_iter().flatten().find(|name| !is_word(name)) {
+        return Err(Error::invalid(format!(
+            "{} is no capability or tool: give 1 to 128 bytes on one line",
+            quoted(name)
+        )));
     }
     let lengths = [&settings.allow, &settings.deny].map(|list| list.as_ref().map_or(0, Vec::len));
-    if lengths.into_iter().chain([capabilities.len()]).any(|length| length > LIST_ITEMS) {
+    if lengths.into_iter().chain(granted.map(<[_]>::len)).any(|length| length > LIST_ITEMS) {
         let message = format!("a list is over the limit of {LIST_ITEMS} items; use globs, tags or packages");
         return Err(Error::new(Reason::TooLarge, message));
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::time::Duration;
 
 use bytes::Bytes;
 use jiff::Timestamp;
@@ -10,9 +11,9 @@ use prost::Message;
 use super::row_codec::parse;
 use super::side::{DAY_SECONDS, SWEEP_ROWS, only};
 use super::{Journal, SideWrite, Table, damaged, decode, digest_from, pb};
-use crate::catalog::{Event, EventKind, Revision, UsageCounts};
+use crate::catalog::{Event, EventKind, Revision, RunOutcome, RunPart, UsageCounts};
 use crate::error::Result;
-use crate::skill::{DeskName, SkillName};
+use crate::skill::{Blob, DeskName, Digest, SkillName};
 
 /// An event's place among all, which sorts the newest first: its time inverted, its desk and its id.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,7 +44,52 @@ impl EventKey {
     }
 }
 
-fn micros(time: Timestamp) -> u64 {
+/// A key of [`Table::Arrivals`]: when an event was stored, and its key.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Arrival(Vec<u8>);
+
+impl Arrival {
+    /// Comes before those of this time and all later ones.
+    pub fn at(time: Timestamp) -> Self {
+        Self(micros(time).to_be_bytes().into())
+    }
+
+    pub fn time(&self) -> Timestamp {
+        self.0
+            .first_chunk()
+            .and_then(|time| Timestamp::from_microsecond(i64::from_be_bytes(*time)).ok())
+            .unwrap_or_default()
+    }
+
+    fn event(&self) -> EventKey {
+        EventKey(self.0.get(size_of::<u64>()..).unwrap_or_default().into())
+    }
+}
+
+/// An event whose arguments and output have not been fetched.
+pub(crate) struct StoredEvent {
+    pub event: Event,
+    payload: Option<Digest>,
+}
+
+const KINDS: [(EventKind, pb::EventKind); 4] = [
+    (EventKind::Load, pb::EventKind::Load),
+    (EventKind::RunStart, pb::EventKind::RunStart),
+    (EventKind::Step, pb::EventKind::Step),
+    (EventKind::RunEnd, pb::EventKind::RunEnd),
+];
+const OUTCOMES: [(RunOutcome, pb::RunOutcome); 4] = [
+    (RunOutcome::Success, pb::RunOutcome::Success),
+    (RunOutcome::Failure, pb::RunOutcome::Failure),
+    (RunOutcome::Unknown, pb::RunOutcome::Unknown),
+    (RunOutcome::Stopped, pb::RunOutcome::Stopped),
+];
+
+fn length(duration: Duration) -> u64 {
+    duration.as_micros().try_into().unwrap_or(u64::MAX)
+}
+
+pub(super) fn micros(time: Timestamp) -> u64 {
     time.as_microsecond().max(0) as u64
 }
 
@@ -51,11 +97,22 @@ fn day(time: Timestamp) -> u32 {
     (time.as_second().max(0) / DAY_SECONDS) as u32
 }
 
-fn encode(event: &Event) -> Bytes {
-    let kind = match event.kind {
-        EventKind::Load => pb::EventKind::Load,
-        EventKind::Other => pb::EventKind::Unspecified,
-    };
+fn payload(key: &EventKey, event: &Event) -> Option<Blob> {
+    let RunPart { arguments, output, .. } =
+        event.run.clone().filter(|run| run.arguments.is_some() || run.output.is_some())?;
+    Some(Blob::new(pb::Payload { salt: key.0.clone(), arguments, output }.encode_to_vec()))
+}
+
+fn encode(event: &Event, payload: Option<&Blob>) -> Bytes {
+    let kind = KINDS.iter().find(|(ours, _)| *ours == event.kind).map(|(_, stored)| *stored).unwrap_or_default();
+    let run = event.run.clone().map(|run| pb::RunPart {
+        id: run.id,
+        step: run.step,
+        called: run.called,
+        outcome: OUTCOMES.iter().find(|(ours, _)| Some(*ours) == run.outcome).map_or(0, |(_, stored)| (*stored).into()),
+        duration_micros: run.duration.map(length),
+        payload: payload.map(|blob| blob.digest.0.into()).unwrap_or_default(),
+    });
     let stored = pb::Event {
         id: event.id.clone(),
         time_micros: event.time.as_microsecond(),
@@ -65,17 +122,24 @@ fn encode(event: &Event) -> Bytes {
         skill: event.skill.to_string(),
         content_digest: event.content_digest.0.into(),
         revision: event.revision.0,
+        run,
     };
     stored.encode_to_vec().into()
 }
 
-fn decode_event(bytes: &[u8]) -> Result<Event> {
+fn decode_event(bytes: &[u8]) -> Result<StoredEvent> {
     let stored: pb::Event = decode(bytes)?;
-    Ok(Event {
-        kind: match stored.kind() {
-            pb::EventKind::Load => EventKind::Load,
-            pb::EventKind::Unspecified => EventKind::Other,
-        },
+    let payload = stored.run.as_ref().and_then(|run| digest_from(&run.payload).ok());
+    let event = Event {
+        kind: KINDS.iter().find(|(_, kind)| *kind == stored.kind()).map_or(EventKind::Other, |(ours, _)| *ours),
+        run: stored.run.map(|run| RunPart {
+            outcome: OUTCOMES.iter().find(|(_, outcome)| *outcome == run.outcome()).map(|(ours, _)| *ours),
+            id: run.id,
+            step: run.step,
+            called: run.called,
+            duration: run.duration_micros.map(Duration::from_micros),
+            ..RunPart::default()
+        }),
         id: stored.id,
         time: Timestamp::from_microsecond(stored.time_micros).map_err(damaged)?,
         desk: Some(parse(&stored.desk)?),
@@ -83,16 +147,23 @@ fn decode_event(bytes: &[u8]) -> Result<Event> {
         skill: SkillName::trusted(&stored.skill),
         content_digest: digest_from(&stored.content_digest)?,
         revision: Revision(stored.revision),
-    })
+    };
+    Ok(StoredEvent { event, payload })
 }
 
-fn encode_counts(UsageCounts { loads, last_used }: UsageCounts) -> Bytes {
-    pb::Usage { loads, last_micros: last_used.unwrap_or_default().as_microsecond() }.encode_to_vec().into()
+fn encode_counts(
+    UsageCounts { loads, runs, failures, total_duration, longest_duration, last_used }: UsageCounts,
+) -> Bytes {
+    let (last_micros, total_micros, longest_micros) =
+        (last_used.unwrap_or_default().as_microsecond(), length(total_duration), length(longest_duration));
+    pb::Usage { loads, runs, failures, last_micros, total_micros, longest_micros }.encode_to_vec().into()
 }
 
 fn decode_counts(bytes: &[u8]) -> Result<UsageCounts> {
-    let pb::Usage { loads, last_micros } = decode(bytes)?;
-    Ok(UsageCounts { loads, last_used: Some(Timestamp::from_microsecond(last_micros).map_err(damaged)?) })
+    let pb::Usage { loads, runs, failures, last_micros, total_micros, longest_micros } = decode(bytes)?;
+    let [total_duration, longest_duration] = [total_micros, longest_micros].map(Duration::from_micros);
+    let last_used = Some(Timestamp::from_microsecond(last_micros).map_err(damaged)?);
+    Ok(UsageCounts { loads, runs, failures, total_duration, longest_duration, last_used })
 }
 
 impl Journal {
@@ -105,12 +176,17 @@ impl Journal {
         let known =
             self.store.side_rows(Table::Events, events.keys().map(|key| only(key.0.clone())).collect(), 1).await?;
         known.into_iter().flatten().for_each(|(key, _)| drop(events.remove(&EventKey(key))));
-        let (mut writes, mut counts) = (Vec::new(), BTreeMap::<_, UsageCounts>::new());
+        let (mut writes, mut blobs, mut counts) = (Vec::new(), Vec::new(), BTreeMap::<_, UsageCounts>::new());
         for (key, mut event) in events {
-            let value = encode(&event);
+            let payload = payload(&key, &event);
+            let value = encode(&event, payload.as_ref());
             let mut put = |table, key, value| writes.push(SideWrite { table, key, value: Some(value) });
             put(Table::DeskEvents, key.under(key.desk()), value.clone());
-            put(Table::Arrivals, [&micros(now).to_be_bytes()[..], &key.0].concat(), Bytes::new());
+            put(Table::Arrivals, [&Arrival::at(now).0[..], &key.0].concat(), Bytes::new());
+            if let Some(blob) = payload {
+                put(Table::Texts, [&Arrival::at(now).0[..], &blob.digest.0].concat(), event.skill.to_string().into());
+                blobs.push(blob);
+            }
             // A desk whose clock is ahead must not make a skill look used for years to come.
             event.time = event.time.min(now);
             let (day, skill) = (day(event.time).to_be_bytes(), event.skill.as_str().as_bytes());
@@ -128,11 +204,16 @@ impl Journal {
             key,
             value: Some(encode_counts(counts)),
         });
-        self.store.write_side(writes.into_iter().chain(counts).collect()).await
+        self.store.write_side(writes.into_iter().chain(counts).collect(), blobs).await
     }
 
     /// Up to `most` events of one desk or of all, newest first.
-    pub async fn events(&self, desk: Option<&DeskName>, keys: Range<EventKey>, most: usize) -> Result<Vec<Event>> {
+    pub async fn events(
+        &self,
+        desk: Option<&DeskName>,
+        keys: Range<EventKey>,
+        most: usize,
+    ) -> Result<Vec<StoredEvent>> {
         let (table, range) = match desk.map(|desk| desk.as_str().as_bytes()) {
             _ if keys.is_empty() => return Ok(Vec::new()),
             Some(desk) => (Table::DeskEvents, keys.start.under(desk)..keys.end.under(desk)),
@@ -145,6 +226,41 @@ impl Journal {
             .iter()
             .map(|(_, value)| decode_event(value))
             .collect()
+    }
+
+    /// Up to `most` arrivals from one on, in order.
+    pub async fn arrivals(&self, from: Arrival, most: usize) -> Result<Vec<Arrival>> {
+        let rows = self.store.side_rows(Table::Arrivals, vec![from.0..vec![u8::MAX]], most).await?;
+        Ok(rows.into_iter().flatten().map(|(key, _)| Arrival(key)).collect())
+    }
+
+    /// The events of these arrivals, of one desk or of all. Those that arrived together are oldest first.
+    pub async fn arrived(&self, arrivals: &[Arrival], desk: Option<&DeskName>) -> Result<Vec<StoredEvent>> {
+        let keys = arrivals
+            .chunk_by(|a, b| a.time() == b.time())
+            .flat_map(|together| together.iter().rev())
+            .map(Arrival::event);
+        let wanted =
+            keys.filter(|key| desk.is_none_or(|desk| desk.as_str().as_bytes() == key.desk())).map(|key| only(key.0));
+        self.store
+            .side_rows(Table::Events, wanted.collect(), 1)
+            .await?
+            .concat()
+            .iter()
+            .map(|(_, value)| decode_event(value))
+            .collect()
+    }
+
+    /// Adds the arguments and outputs that have not been erased.
+    pub async fn with_payloads(&self, events: Vec<StoredEvent>) -> Result<Vec<Event>> {
+        let blobs = self.blobs(events.iter().filter_map(|stored| stored.payload).collect()).await?;
+        let whole = |StoredEvent { mut event, payload }| {
+            if let Some((run, bytes)) = event.run.as_mut().zip(payload.and_then(|digest| blobs.get(&digest))) {
+                pb::Payload { arguments: run.arguments, output: run.output, .. } = decode(bytes)?;
+            }
+            Ok(event)
+        };
+        events.into_iter().map(whole).collect()
     }
 
     /// Hands over each count from the day of `since` on. One desk and name may come many times.
@@ -180,7 +296,7 @@ impl Journal {
     /// Drops the events that arrived before a time, and the counts of the days before its day.
     pub(super) async fn sweep_activity(&self, before: Timestamp) -> Result<()> {
         let of_event = |arrival: &[u8]| {
-            let key = EventKey(arrival[size_of::<u64>()..].into());
+            let key = Arrival(arrival.into()).event();
             vec![(Table::DeskEvents, key.under(key.desk())), (Table::Events, key.0)]
         };
         self.drop_rows(Table::Arrivals, micros(before).to_be_bytes().into(), of_event).await?;

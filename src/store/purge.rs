@@ -150,13 +150,15 @@ impl Journal {
     /// Erases the blobs that nothing refers to, such as those of an install that was refused. A
     /// leaked secret may be among them. The census must have read the whole log.
     pub async fn erase_strays(&self, census: &Census) -> Result<()> {
-        let in_side_tables = self.side_blobs().await?;
+        // In this order, so that a blob which comes with its side row meanwhile is not taken for a stray.
+        let all = self.store.digests().await?;
+        let in_side_tables = self.side_blobs(&census.target.name).await?;
         let is_wanted = |digest: &Digest| {
             census.others.contains(digest)
                 || census.spent.contains(digest)
                 || census.ours.contains_key(digest)
                 || in_side_tables.contains(digest)
         };
-        self.store.erase(self.store.digests().await?.into_iter().filter(|digest| !is_wanted(digest)).collect()).await
+        self.store.erase(all.into_iter().filter(|digest| !is_wanted(digest)).collect()).await
     }
 }

@@ -74,6 +74,7 @@ pub(super) fn encode(edit: &Edit, blobs: &mut Vec<Blob>) -> pb::Row {
             allow: encode_texts(&settings.allow),
             deny: encode_texts(&settings.deny),
             capabilities: encode_texts(&settings.capabilities),
+            tools: encode_texts(&settings.tools),
             declared_desks_only: settings.declared_desks_only,
             review: settings.review,
             state: match settings.state {
@@ -211,6 +212,7 @@ pub(super) fn decode_settings(row: &pb::SettingsRow) -> Result<Settings> {
         allow: selectors(&row.allow)?,
         deny: selectors(&row.deny)?,
         capabilities: row.capabilities.clone().map(|list| list.items),
+        tools: row.tools.clone().map(|list| list.items),
         declared_desks_only: row.declared_desks_only,
         state: match row.state() {
             pb::DeskState::Unspecified => None,

@@ -10,7 +10,7 @@ use super::row_codec::{keep, parse};
 use super::{Journal, Pending, SideWrite, Table, blob_codec, damaged, decode, digest_from, pb};
 use crate::catalog::{Confirmation, Outcome, Revision, Subscriber};
 use crate::error::Result;
-use crate::skill::{DeskName, Digest};
+use crate::skill::{DeskName, Digest, SkillName};
 use crate::state::Position;
 
 pub(super) const DAY_SECONDS: i64 = 24 * 60 * 60;
@@ -43,6 +43,11 @@ pub(super) fn only(key: Vec<u8>) -> Range<Vec<u8>> {
 
 fn ack_key(desk: &DeskName, revision: u64) -> Vec<u8> {
     [&subscriber_key(desk, "")[..], &revision.to_be_bytes()].concat()
+}
+
+/// The blob that a row of [`Table::Texts`] stands for.
+fn text_of(key: &[u8]) -> Option<Digest> {
+    key.last_chunk().copied().map(Digest)
 }
 
 fn everything() -> Range<Vec<u8>> {
@@ -129,19 +134,19 @@ impl Journal {
         stored.as_ref().and_then(|(_, value)| value.split_first_chunk()).map(read).transpose()
     }
 
-    /// The blobs that side rows refer to.
-    pub(super) async fn side_blobs(&self) -> Result<HashSet<Digest>> {
+    /// The blobs that side rows refer to, but for the payloads of one skill's runs.
+    pub(super) async fn side_blobs(&self, but_for: &SkillName) -> Result<HashSet<Digest>> {
         let mut digests = HashSet::new();
-        for table in [Table::Subscribers, Table::Acks] {
+        for table in [Table::Subscribers, Table::Acks, Table::Texts] {
             let mut range = everything();
             while let rows @ [.., (last, _)] =
                 &self.store.side_rows(table, vec![range.clone()], SWEEP_ROWS).await?.concat()[..]
             {
                 range.start = only(last.clone()).end;
-                digests.extend(
-                    rows.iter()
-                        .filter_map(|(_, value)| digest_from(&decode::<pb::Subscriber>(value).ok()?.hidden).ok()),
-                );
+                digests.extend(rows.iter().filter_map(|(key, value)| match table {
+                    Table::Texts => text_of(key).filter(|_| value != but_for.as_str()),
+                    _ => digest_from(&decode::<pb::Subscriber>(value).ok()?.hidden).ok(),
+                }));
             }
         }
         Ok(digests)
@@ -218,16 +223,18 @@ impl Journal {
         }
         self.stage(blobs).await?;
         for some in writes.chunks(SWEEP_ROWS) {
-            self.store.write_side(some.to_vec()).await?;
+            self.store.write_side(some.to_vec(), Vec::new()).await?;
         }
         Ok(())
     }
 
-    /// Drops the receipts that are no longer looked for, and the acks and events from before a time.
+    /// Drops the receipts that are no longer looked for, and the acks, events and traces from before a time.
     pub async fn sweep(&self, now: Timestamp, before: Timestamp) -> Result<()> {
         self.drop_rows(Table::Receipts, receipt_key(now, 1, &[]), |_| Vec::new()).await?;
         let ack = |key: &[u8]| vec![(Table::Acks, key[size_of::<i64>()..].to_vec())];
         self.drop_rows(Table::AckTimes, before.as_microsecond().max(0).to_be_bytes().into(), ack).await?;
+        self.drop_rows(Table::Texts, before.as_microsecond().max(0).to_be_bytes().into(), |_| Vec::new()).await?;
+        self.sweep_traces(before).await?;
         self.sweep_activity(before).await
     }
 
@@ -243,9 +250,12 @@ impl Journal {
             &self.store.side_rows(table, vec![range.clone()], SWEEP_ROWS).await?.concat()[..]
         {
             range.start = only(last.clone()).end;
+            if table == Table::Texts {
+                self.store.erase(old.iter().filter_map(|(key, _)| text_of(key)).collect()).await?;
+            }
             let gone = old.iter().flat_map(|(key, _)| leads_to(key).into_iter().chain([(table, key.clone())]));
             let gone = gone.map(|(table, key)| SideWrite { table, key, value: None }).collect();
-            self.store.write_side(gone).await?;
+            self.store.write_side(gone, Vec::new()).await?;
         }
         Ok(())
     }

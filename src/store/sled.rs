@@ -377,7 +377,7 @@ impl Store for SledStore {
         .await
     }
 
-    async fn write_side(&self, side: Vec<SideWrite>) -> Result<()> {
-        self.run(|engine| engine.write(None, Batch { side, ..Batch::default() }).map(drop)).await
+    async fn write_side(&self, side: Vec<SideWrite>, blobs: Vec<Blob>) -> Result<()> {
+        self.run(|engine| engine.write(None, Batch { side, blobs, ..Batch::default() }).map(drop)).await
     }
 }

@@ -66,7 +66,7 @@ async fn conforms(store: &dyn Store) {
         (vec![sent.digest], vec![long.into()])
     );
 
-    store.write_side(vec![side("k1", None)]).await.unwrap();
+    store.write_side(vec![side("k1", None)], Vec::new()).await.unwrap();
     let everything = || vec![Vec::new()..b"z".into()];
     assert_eq!(store.side_rows(Table::Acks, everything(), 1).await.unwrap(), [[(b"k2".to_vec(), "2".into())]]);
     assert_eq!(store.side_rows(Table::Receipts, everything(), 9).await.unwrap(), [[]]);

@@ -1,12 +1,17 @@
-//! Conversions for events, usage, prompts and searches.
+//! Conversions for events, usage, traces, prompts and searches.
 
 use super::{given, optional, pb, required, skill_name, time, timestamp, twin_enums};
-use crate::catalog::{Event, EventKind, Revision, SkillUsage, UsageCounts, UsageQuery};
+use crate::catalog::{
+    Event, EventKind, EventQuery, Revision, RunOutcome, RunPart, SkillUsage, UsageCounts, UsageQuery,
+};
 use crate::error::{Error, Result};
+use crate::mining::{Mined, MinedState, Trace, TraceCall};
 use crate::prompt::{PromptFormat, PromptOptions};
 use crate::search::Hit;
 
-twin_enums!(EventKind: Load; else Other);
+twin_enums!(EventKind: Load, RunStart, Step, RunEnd; else Other);
+twin_enums!(RunOutcome: Success, Failure, Unknown, Stopped; else Unknown);
+twin_enums!(MinedState: New, Present, Pending, Rejected; else Other);
 twin_enums!(PromptFormat: Index, Xml, Agentskills, Full, Examples; else Index);
 
 fn or_empty(value: Option<impl ToString>) -> String {
@@ -24,6 +29,7 @@ impl From<Event> for pb::Event {
             skill: event.skill.to_string(),
             content_digest: event.content_digest.to_string(),
             revision: event.revision.0,
+            run: event.run.map(Into::into),
         }
     }
 }
@@ -41,19 +47,115 @@ impl TryFrom<pb::Event> for Event {
             skill: skill_name(&event.skill)?,
             content_digest: event.content_digest.parse()?,
             revision: Revision(event.revision),
+            run: event.run.map(Into::into),
         })
     }
 }
 
+fn length(duration: Option<prost_types::Duration>) -> Option<std::time::Duration> {
+    duration?.try_into().ok()
+}
+
+impl From<RunPart> for pb::RunPart {
+    fn from(RunPart { id, step, called, outcome, duration, arguments, output }: RunPart) -> Self {
+        let (outcome, duration) = (
+            outcome.map_or(0, |outcome| pb::RunOutcome::from(outcome).into()),
+            duration.and_then(|duration| duration.try_into().ok()),
+        );
+        Self { id, step, called, outcome, duration, arguments, output }
+    }
+}
+
+impl From<pb::RunPart> for RunPart {
+    fn from(run: pb::RunPart) -> Self {
+        let outcome = (run.outcome != 0).then(|| run.outcome().into());
+        let pb::RunPart { id, step, called, duration, arguments, output, .. } = run;
+        Self { id, step, called, outcome, duration: length(duration), arguments, output }
+    }
+}
+
+impl From<EventQuery> for pb::ListEventsRequest {
+    fn from(EventQuery { desk, skill, run, kind, since, until, page_size, page }: EventQuery) -> Self {
+        let filter = pb::EventFilter {
+            desk: or_empty(desk),
+            skill: or_empty(skill),
+            run_id: or_empty(run),
+            kind: kind.map_or(0, |kind| pb::EventKind::from(kind).into()),
+            since: since.map(timestamp),
+            until: until.map(timestamp),
+        };
+        Self { filter: Some(filter), page_size, page_token: or_empty(page) }
+    }
+}
+
+impl TryFrom<pb::ListEventsRequest> for EventQuery {
+    type Error = Error;
+
+    fn try_from(pb::ListEventsRequest { filter, page_size, page_token }: pb::ListEventsRequest) -> Result<Self> {
+        let filter = filter.unwrap_or_default();
+        Ok(Self {
+            kind: (filter.kind != 0).then(|| filter.kind().into()),
+            desk: optional(filter.desk)?,
+            skill: optional(filter.skill)?,
+            run: given(filter.run_id),
+            since: filter.since.map(time).transpose()?,
+            until: filter.until.map(time).transpose()?,
+            page_size,
+            page: given(page_token),
+        })
+    }
+}
+
+impl From<Trace> for pb::Trace {
+    fn from(Trace { id, query, result, outcome, skill, tools }: Trace) -> Self {
+        let tools = tools.into_iter().map(|TraceCall { name, arguments }| pb::TraceCall { name, arguments }).collect();
+        Self { id: or_empty(id), query, result, outcome, skill, tools }
+    }
+}
+
+impl From<pb::Trace> for Trace {
+    fn from(pb::Trace { id, query, result, outcome, skill, tools }: pb::Trace) -> Self {
+        let tools = tools.into_iter().map(|pb::TraceCall { name, arguments }| TraceCall { name, arguments }).collect();
+        Self { id: given(id), query, result, outcome, skill, tools }
+    }
+}
+
+impl From<Mined> for pb::MinedSkill {
+    fn from(Mined { name, tools, count, outcome, state, toml }: Mined) -> Self {
+        Self { name: name.to_string(), tools, count, outcome, state: pb::MinedState::from(state).into(), toml }
+    }
+}
+
+impl TryFrom<pb::MinedSkill> for Mined {
+    type Error = Error;
+
+    fn try_from(mined: pb::MinedSkill) -> Result<Self> {
+        let (state, pb::MinedSkill { name, tools, count, outcome, toml, .. }) = (mined.state().into(), mined);
+        Ok(Self { name: skill_name(&name)?, tools, count, outcome, state, toml })
+    }
+}
+
 impl From<UsageCounts> for pb::UsageCounts {
-    fn from(UsageCounts { loads, last_used }: UsageCounts) -> Self {
-        Self { loads, last_used: last_used.map(timestamp) }
+    fn from(UsageCounts { loads, runs, failures, total_duration, longest_duration, last_used }: UsageCounts) -> Self {
+        let [total_duration, longest_duration] =
+            [total_duration, longest_duration].map(|duration| duration.try_into().ok());
+        Self { loads, runs, failures, total_duration, longest_duration, last_used: last_used.map(timestamp) }
     }
 }
 
 fn counts(counts: Option<pb::UsageCounts>) -> Result<UsageCounts> {
-    let pb::UsageCounts { loads, last_used } = counts.unwrap_or_default();
-    Ok(UsageCounts { loads, last_used: last_used.map(time).transpose()? })
+    let pb::UsageCounts { loads, runs, failures, total_duration, longest_duration, last_used } =
+        counts.unwrap_or_default();
+    let [total_duration, longest_duration] =
+        [total_duration, longest_duration].map(|duration| length(duration).unwrap_or_default());
+    Ok(UsageCounts {
+        loads,
+        runs,
+        failures,
+        total_duration,
+        longest_duration,
+        last_used: last_used.map(time).transpose()?,
+    })
 }
 
 impl From<SkillUsage> for pb::SkillUsage {

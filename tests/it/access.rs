@@ -44,6 +44,7 @@ fn rules() -> BTreeMap<&'static str, (Raw, &'static str)> {
     const FLEET_READERS: &str = "auditor firm-reviewer macro-reviewer other-reviewer";
     let (fx, name) = (|| "fx".to_owned(), || "roll".to_owned());
     let skill = || Some(OwnSkillRef { desk: fx(), name: name(), ..Default::default() });
+    let filter = || Some(EventFilter { desk: fx(), ..Default::default() });
     let scope = || Some(Scope { scope: Some(scope::Scope::Desk(fx())) });
     let watch = watch_request::Request::Start(WatchStart { desk: fx(), ..Default::default() });
     let (install, import) = (
@@ -68,6 +69,10 @@ fn rules() -> BTreeMap<&'static str, (Raw, &'static str)> {
             GetPromptRequest { desk: fx() },
             SearchSkillsRequest { desk: fx(), query: name() },
             ListUsageRequest { desk: fx() },
+            ListEventsRequest { filter: filter() },
+            WatchEventsRequest { filter: filter() },
+            ListTracesRequest { desk: fx() },
+            MineTracesRequest { desk: fx() },
             ExplainSkillRequest { desk: fx(), name: name() },
             ListOwnSkillsRequest { desk: fx() },
             GetOwnSkillRequest { desk: fx(), name: name() };
@@ -85,6 +90,8 @@ fn rules() -> BTreeMap<&'static str, (Raw, &'static str)> {
             PurgeSkillRequest { name: name() };
         "fx" =>
             ReportEventsRequest { desk: fx() },
+            AddTracesRequest { desk: fx() },
+            ClearTracesRequest { desk: fx() },
             RollbackSkillRequest { desk: fx(), name: name() },
             CreateSkillRequest { desk: fx(), name: name(), description: name() },
             PatchSkillRequest { skill: skill() },

@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 const LAYERS: [&[&str]; 12] = [
     &["main", "cli"],
     &["server", "sync", "mcp"],
-    &["grpc"],
+    &["grpc", "executor"],
     &["client"],
     &["wire"],
     &["watch", "fleet"],
     &["coordinator"],
     &["store", "workspace", "archive", "tls"],
     &["state"],
-    &["catalog", "prompt", "portable", "search", "flags"],
+    &["catalog", "prompt", "portable", "search", "pipeline", "mining", "flags"],
     &["skill"],
     &["error"],
 ];

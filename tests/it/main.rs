@@ -20,6 +20,7 @@ mod limits;
 mod local;
 mod moving;
 mod outsiders;
+mod pipelines;
 mod protocol;
 mod reading;
 mod review;
@@ -27,6 +28,7 @@ mod status;
 mod support;
 mod sync;
 mod tls;
+mod traces;
 mod turns;
 mod usage;
 

@@ -174,6 +174,12 @@ impl Firm {
         self.client_with(&self.token)
     }
 
+    /// Whether any file of the store has this text.
+    pub fn stores(&self, text: &str) -> bool {
+        let mut files = walkdir::WalkDir::new(self.path("data")).into_iter().flatten();
+        files.any(|file| String::from_utf8_lossy(&fs::read(file.path()).unwrap_or_default()).contains(text))
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(self.path("server.log")).unwrap()
     }

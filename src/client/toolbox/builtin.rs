@@ -13,6 +13,7 @@ use crate::error::{Error, Reason, Result};
 use crate::prompt::{self, one_line, standard_description};
 use crate::search::DEFAULT_HITS;
 use crate::skill::{SkillName, text};
+use crate::wire::pb;
 
 /// The most characters of a file that one call gives.
 const PAGE_CHARS: usize = 50_000;
@@ -78,7 +79,17 @@ impl Builtin {
                 json!({
                     "name": text("Lower-case words joined by hyphens, at most 64 characters, such as roll-futures."),
                     "description": text("What it does and when to use it, in at most 1,024 characters."),
-                    "body": text("The instructions, in Markdown, with no header."),
+                    "body": text("The instructions, in Markdown, with no header. May be empty if there are steps."),
+                    "steps": {
+                        "type": "array",
+                        "description": "Only for a pipeline: fixed calls that run in order.",
+                        "items": {"type": "object", "properties": {
+                            "tool_name": text("The tool to call."),
+                            "skill_name": text("Or the skill to call."),
+                            "arguments_template": text("A JSON object, in whose values {word} stands for an input or an earlier output."),
+                            "output_key": text("The word by which later steps use its output."),
+                        }},
+                    },
                     "reason": reason,
                 }),
             ),
@@ -125,7 +136,16 @@ impl Builtin {
             Self::Create => {
                 let (name, description, body, reason) =
                     (text("name")?, text("description")?, text("body")?, text("reason")?);
-                write(turn, "created", async |desk| desk.create(name, description, body, reason).await).await
+                let create = async |desk: Desk| {
+                    let toml = pipeline(arguments.get("steps"))?;
+                    let (name, description, body) = (name.into(), description.into(), body.into());
+                    desk.create_from(
+                        pb::CreateSkillRequest { name, description, body, toml, ..Default::default() },
+                        reason.into(),
+                    )
+                    .await
+                };
+                write(turn, "created", create).await
             }
             Self::Patch => {
                 let (name, old, new, reason) = (text("name")?, text("old_text")?, text("new_text")?, text("reason")?);
@@ -137,6 +157,18 @@ impl Builtin {
         };
         outcome.map_err(advice)
     }
+}
+
+/// The `skill.toml` for a model's steps. It sets no field, so that a patch of `SKILL.md` still counts.
+fn pipeline(steps: Option<&Value>) -> Result<String> {
+    let Some(steps) = steps.filter(|steps| !steps.is_null() && **steps != json!([])) else { return Ok(String::new()) };
+    let mut steps = steps.clone();
+    for step in steps.as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut) {
+        step.retain(|_, value| !value.is_null());
+        step.values_mut().filter(|value| value.is_object()).for_each(|value| *value = value.to_string().into());
+    }
+    toml::to_string(&json!({"skill": {"steps": steps}}))
+        .map_err(|error| Error::invalid(format!("the steps cannot be written: {error}")))
 }
 
 /// To a model, a skill with `disable-model-invocation` does not exist, not even among the nearest names.
@@ -230,7 +262,9 @@ pub(super) fn advice(error: Error) -> String {
         Reason::PatchMismatch => {
             "Call `read_skill_file` for SKILL.md, and give an `old_text` that occurs there exactly once."
         }
-        Reason::InvalidArgument | Reason::InvalidSkill | Reason::TooLarge => "Correct that, and call the tool again.",
+        Reason::InputMissing | Reason::InvalidArgument | Reason::InvalidSkill | Reason::TooLarge => {
+            "Correct that, and call the tool again."
+        }
         reason if reason.is_transient() || reason == Reason::Overtaken => {
             "Go on with what you have, and try again later."
         }
