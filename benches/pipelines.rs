@@ -22,7 +22,7 @@ fn traces(tools: usize) -> impl Iterator<Item = Trace> {
     (0..10_000).map(move |_| {
         let start = Trace::new(0.3 + 0.7 * rng.f64());
         (0..20).fold(start, |trace, _| {
-            let arguments = json!({"pair": format!("pair-{}", rng.u8(..8)), "lots": rng.u8(..), "venue": "primary"});
+            let arguments = json!({"pair": format!("pair-{}", rng.u8(..8)), "lots": rng.u32(..), "venue": "primary"});
             trace.call(format!("tool_{}", rng.usize(..tools)), &arguments)
         })
     })

@@ -1,6 +1,7 @@
 //! Finds the runs of tool calls that a desk keeps making with success, and writes each as a skill. Pure.
 
 mod arguments;
+mod lines;
 mod trace;
 
 use std::collections::{HashMap, HashSet};
@@ -8,6 +9,7 @@ use std::collections::{HashMap, HashSet};
 use itertools::Itertools;
 
 use self::arguments::Parsed;
+pub(crate) use self::lines::{Numbered, TraceLines};
 pub(crate) use self::trace::TRACE_BYTES;
 pub use self::trace::{Trace, TraceCall, TracesAdded};
 use crate::error::{Error, Result};
@@ -95,36 +97,44 @@ pub(crate) struct Known {
 /// One run of tools, over all the traces.
 #[derive(Default)]
 struct Tally {
-    /// The trace and the call at which each occurrence begins.
-    places: Vec<(usize, usize)>,
     traces: u32,
+    /// The number of the last trace that has it, counted from 1.
+    last: u32,
     outcomes: f64,
-    stands_alone: bool,
 }
 
-/// The runs that are kept, best first.
-fn frequent(traces: &[Trace], options: &MineOptions) -> Vec<(Vec<String>, Tally)> {
-    let (mut tool_ids, mut run_ids, mut tallies) = (HashMap::new(), HashMap::new(), Vec::<(usize, Tally)>::new());
+/// A run that is kept.
+struct Found {
+    tools: Vec<String>,
+    tally: Tally,
+    /// The trace and the call at which each occurrence begins.
+    places: Vec<(usize, usize)>,
+}
+
+/// Best first.
+fn frequent(traces: &[Trace], options: &MineOptions) -> Vec<Found> {
+    let (mut tool_ids, mut run_ids, mut tallies) =
+        (foldhash::HashMap::default(), foldhash::HashMap::default(), Vec::<Tally>::new());
     // For each trace, call and length: the run that begins there.
     let mut runs_at = Vec::new();
-    for (index, trace) in traces.iter().enumerate() {
+    for (number, trace) in (1..).zip(traces) {
         let mut id = |name| {
             let next = tool_ids.len() as u32 + 1;
             *tool_ids.entry(name).or_insert(next)
         };
         let ids = trace.tools.iter().map(|call| id(&call.name)).collect_vec();
         let mut here = vec![[None; LONGEST + 1]; ids.len()];
-        for (length, (start, window)) in
-            (SHORTEST..=LONGEST).flat_map(|length| ids.windows(length).enumerate().map(move |one| (length, one)))
+        for (start, length) in
+            (0..ids.len()).cartesian_product(SHORTEST..=LONGEST).filter(|(start, length)| start + length <= ids.len())
         {
-            let key = window.iter().fold(0_u128, |key, id| key << 32 | u128::from(*id));
-            let run = *run_ids.entry(key).or_insert(tallies.len());
-            tallies.extend((run == tallies.len()).then(|| (length, Tally::default())));
-            let tally = &mut tallies[run].1;
-            if tally.places.last().is_none_or(|(last, _)| *last != index) {
+            let key: [u32; LONGEST] =
+                std::array::from_fn(|offset| if offset < length { ids[start + offset] } else { 0 });
+            let run = *run_ids.entry(key).or_insert(tallies.len() as u32);
+            tallies.extend((run as usize == tallies.len()).then(Tally::default));
+            let tally = &mut tallies[run as usize];
+            if std::mem::replace(&mut tally.last, number) != number {
                 (tally.traces, tally.outcomes) = (tally.traces + 1, tally.outcomes + trace.outcome);
             }
-            tally.places.push((index, start));
             here[start][length] = Some(run);
         }
         runs_at.push(here);
@@ -133,22 +143,40 @@ fn frequent(traces: &[Trace], options: &MineOptions) -> Vec<(Vec<String>, Tally)
     let is_kept = |tally: &Tally| {
         tally.traces >= options.min_count && tally.outcomes / f64::from(tally.traces) >= options.min_outcome - 1e-9
     };
-    let kept = tallies.iter().map(|(_, tally)| is_kept(tally)).collect_vec();
-    for (length, tally) in tallies.iter_mut().filter(|(_, tally)| is_kept(tally)) {
-        let is_inside_another = |&(trace, start): &(usize, usize)| {
-            let mut around = (*length + 1..=LONGEST)
-                .flat_map(|longer| ((start + *length).saturating_sub(longer)..=start).map(move |from| (from, longer)));
-            around.any(|(from, longer)| runs_at[trace][from][longer].is_some_and(|run| kept[run]))
-        };
-        tally.stands_alone = !tally.places.iter().all(is_inside_another);
+    let kept = tallies.iter().map(is_kept).collect_vec();
+    let occurrences = || {
+        let calls = runs_at
+            .iter()
+            .enumerate()
+            .flat_map(|(trace, here)| here.iter().enumerate().map(move |(start, runs)| (trace, start, runs)));
+        let all = calls.flat_map(|(trace, start, runs)| {
+            (SHORTEST..=LONGEST).rev().filter_map(move |length| Some((runs[length]? as usize, trace, start, length)))
+        });
+        all.filter(|(run, ..)| kept[*run])
+    };
+    // They come by where they begin, the longest first. So one is inside another unless it reaches further than all before it.
+    let (mut found, mut places, mut reach) = (Vec::new(), vec![None; tallies.len()], (0, 0));
+    for (run, trace, start, length) in occurrences() {
+        if (trace, start + length) > reach {
+            reach = (trace, start + length);
+            places[run].get_or_insert_with(|| {
+                let tools = traces[trace].tools[start..start + length].iter().map(|call| call.name.clone()).collect();
+                found.push(Found { tools, tally: std::mem::take(&mut tallies[run]), places: Vec::new() });
+                found.len() - 1
+            });
+        }
     }
-    let named = tallies.into_iter().filter(|(_, tally)| tally.stands_alone).map(|(length, tally)| {
-        let (trace, start) = tally.places[0];
-        (traces[trace].tools[start..start + length].iter().map(|call| call.name.clone()).collect_vec(), tally)
+    for (run, trace, start, _) in occurrences() {
+        places[run].inspect(|place| found[*place].places.push((trace, start)));
+    }
+    found.sort_by(|a, b| {
+        b.tally
+            .outcomes
+            .total_cmp(&a.tally.outcomes)
+            .then(b.tools.len().cmp(&a.tools.len()))
+            .then_with(|| a.tools.cmp(&b.tools))
     });
-    named
-        .sorted_by(|a, b| b.1.outcomes.total_cmp(&a.1.outcomes).then(b.0.len().cmp(&a.0.len())).then(a.0.cmp(&b.0)))
-        .collect()
+    found
 }
 
 /// The plain name if it fits, and then ones with a hash of the tools.
@@ -163,15 +191,13 @@ fn names(tools: &[String]) -> impl Iterator<Item = SkillName> {
 
 pub(crate) fn mine(traces: &[Trace], options: &MineOptions, mut known: Known) -> Vec<Mined> {
     let (parsed, mut mined) = (Parsed::of(traces), Vec::new());
-    for (tools, tally) in frequent(traces, options) {
-        let before = known
-            .runs
-            .remove(&tools)
-            .or_else(|| Some((names(&tools).take(2).find(|name| known.erased.contains(name))?, MinedState::Rejected)));
+    for Found { tools, tally, places } in frequent(traces, options) {
+        let erased = (!known.erased.is_empty()).then(|| names(&tools).take(2).find(|name| known.erased.contains(name)));
+        let before = known.runs.remove(&tools).or(erased.flatten().map(|name| (name, MinedState::Rejected)));
         let fresh = || Some((names(&tools).find(|name| known.names.insert(name.clone()))?, MinedState::New));
         let Some((name, state)) = before.or_else(fresh) else { continue };
         let description = format!("Calls {}.", tools.join(", then "));
-        let toml = toml_file::write(&name, &description, &[TAG], &parsed.steps(&tools, &tally.places));
+        let toml = toml_file::write(&name, &description, &[TAG], &parsed.steps(&tools, &places));
         let outcome = (tally.outcomes / f64::from(tally.traces) * 1e9).round() / 1e9;
         mined.extend((toml.len() as u64 <= MANIFEST_BYTES).then_some(Mined {
             name,

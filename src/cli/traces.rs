@@ -14,8 +14,8 @@ use super::input;
 use super::output::{self, Done, Failure};
 use crate::catalog::Outcome;
 use crate::client::Desk;
-use crate::error::{Error, Result};
-use crate::mining::{MineOptions, Mined, MinedState, TRACE_BYTES, Trace, TracesAdded, WINDOW};
+use crate::error::Error;
+use crate::mining::{MineOptions, Mined, MinedState, Numbered, TRACE_BYTES, TraceLines, TracesAdded, WINDOW};
 use crate::skill::path::TOML;
 
 /// How many lines may wait to be sent. Each may be a megabyte.
@@ -99,36 +99,24 @@ impl Traces {
     }
 }
 
-/// Hands over each line that is not blank, with its number, until `take` says to stop. A line that is too long is never held whole.
-fn read_traces(from: impl Read, mut take: impl FnMut(u64, Result<Trace>) -> bool) -> io::Result<()> {
+/// Hands over each trace until `take` says to stop. A line that is too long is never held whole.
+fn read_traces(from: impl Read, mut take: impl FnMut(Numbered) -> bool) -> io::Result<()> {
     let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(from);
-    let (mut line, mut number, mut previous) = (Vec::new(), 0, 0);
+    let (mut lines, mut line, mut number, mut previous) = (TraceLines::default(), Vec::new(), 0, 0);
     for byte in BufReader::new(decoded).bytes().chain([Ok(b'\n')]) {
-        match (byte?, &mut previous) {
-            (b'\n', previous @ b'\r') => *previous = b'\n',
-            (end @ (b'\n' | b'\r'), previous) => {
-                (number, *previous) = (number + 1, end);
-                let trace = match str::from_utf8(&line)
-                    .map(|text| text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}'))
-                {
-                    _ if line.len() > TRACE_BYTES => {
-                        Some(Err(Error::invalid(format!("it is over the limit of {} MiB", TRACE_BYTES >> 20))))
-                    }
-                    Ok(text) if text.is_empty() || text.starts_with("```") => None,
-                    Ok(text) if !text.contains('\0') => Some(text.parse()),
-                    _ => Some(Err(Error::invalid("this is not UTF-8 text; save the file as UTF-8"))),
-                };
-                line.clear();
-                if trace.is_some_and(|trace| !take(number, trace)) {
-                    break;
+        let byte = byte?;
+        match (std::mem::replace(&mut previous, byte), byte) {
+            (b'\r', b'\n') => {}
+            (_, b'\n' | b'\r') => {
+                number += 1;
+                if !lines.push(number, &std::mem::take(&mut line)).into_iter().all(&mut take) {
+                    return Ok(());
                 }
             }
-            (byte, previous) => {
-                *previous = byte;
-                line.extend((line.len() <= TRACE_BYTES).then_some(byte));
-            }
+            _ => line.extend((line.len() <= TRACE_BYTES).then_some(byte)),
         }
     }
+    lines.finish().into_iter().all(take);
     Ok(())
 }
 
@@ -137,9 +125,7 @@ async fn add(path: &Path, desk: &Desk, as_json: bool) -> Done {
     let from: Box<dyn Read + Send> =
         if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path).map_err(unreadable)?) };
     let (sender, mut lines) = mpsc::channel(LINES_AHEAD);
-    let reading = tokio::task::spawn_blocking(move || {
-        read_traces(from, |number, trace| sender.blocking_send((number, trace)).is_ok())
-    });
+    let reading = tokio::task::spawn_blocking(move || read_traces(from, |trace| sender.blocking_send(trace).is_ok()));
     let (mut total, mut faults, mut batch) = (TracesAdded::default(), Vec::new(), Vec::new());
     while lines.recv_many(&mut batch, LINES_AHEAD).await > 0 {
         let (first, mut good) = (batch[0].0, Vec::new());

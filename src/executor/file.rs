@@ -41,8 +41,8 @@ fn entries(value: Option<&Value>) -> Result<Vec<(&String, &Value)>, String> {
 
 fn program(argv: Vec<String>) -> Result<Program, String> {
     match argv.split_first() {
-        Some((name, arguments)) if !name.is_empty() => {
-            Ok(Program { name: name.clone(), arguments: arguments.into(), ..Program::default() })
+        Some((name, arguments)) if !name.trim().is_empty() => {
+            Ok(Program { name: name.trim().into(), arguments: arguments.into(), ..Program::default() })
         }
         _ => Err("it names no program".into()),
     }

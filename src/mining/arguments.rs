@@ -1,10 +1,15 @@
 //! From the arguments that a run of tools was seen with, to its steps' templates.
+//!
+//! Values stay as their JSON text, which is quick to compare and keeps a number's digits.
 
+use std::borrow::Cow;
 use std::cell::OnceCell;
-use std::collections::HashSet;
 
+use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::Trace;
 use crate::skill::{Call, Step, normalise, starts_word};
@@ -12,18 +17,45 @@ use crate::skill::{Call, Step, normalise, starts_word};
 /// A longer value is data rather than procedure, so it becomes an input even if it never varied.
 const CONSTANT_BYTES: usize = 64 << 10;
 
+/// A JSON object's keys in order, each with the text of its value.
+#[derive(Default)]
+struct Fields<'a>(Vec<(Cow<'a, str>, &'a str)>);
+
+impl<'a> Deserialize<'a> for Fields<'a> {
+    fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'a> Visitor<'a> for Fields<'a> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<Self, M::Error> {
+        #[derive(serde::Deserialize)]
+        struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+        while let Some((Key(key), value)) = map.next_entry::<_, &RawValue>()? {
+            self.0.push((key, value.get()));
+        }
+        Ok(self)
+    }
+}
+
 /// Each call's arguments, parsed when they are first wanted.
-pub(super) struct Parsed<'a>(Vec<Vec<(&'a str, OnceCell<Value>)>>);
+pub(super) struct Parsed<'a>(Vec<Vec<(&'a str, OnceCell<Fields<'a>>)>>);
 
 /// What one argument was in each occurrence of a run, if it was given.
-type Column<'a> = Vec<Option<&'a Value>>;
+type Column<'a> = Vec<Option<&'a str>>;
 
 /// The names in one skill's context.
 #[derive(Default)]
 struct Words<'a> {
     taken: HashSet<String>,
-    /// Each with the key that it is named after.
-    inputs: Vec<(String, &'a str, Column<'a>)>,
+    /// By the key that they are named after.
+    inputs: HashMap<String, Vec<(String, Column<'a>)>>,
 }
 
 impl<'a> Parsed<'a> {
@@ -40,11 +72,11 @@ impl<'a> Parsed<'a> {
     pub fn steps(&self, tools: &[String], places: &[(usize, usize)]) -> Vec<Step> {
         let mut words = Words::default();
         let template = |offset: usize| {
-            let column = places.iter().map(|&(trace, start): &(usize, usize)| {
+            let objects = places.iter().map(|&(trace, start)| {
                 let (json, parsed) = &self.0[trace][start + offset];
-                Some(parsed.get_or_init(|| serde_json::from_str(json).unwrap_or_default()))
+                parsed.get_or_init(|| serde_json::from_str(json).unwrap_or_default())
             });
-            words.object(&column.collect())
+            words.object(&objects.collect_vec())
         };
         let templates = (0..tools.len()).map(template).collect_vec();
         let step = |(tool, arguments_template): (&String, _)| Step {
@@ -56,13 +88,14 @@ impl<'a> Parsed<'a> {
     }
 }
 
-/// A value as JSON in which nothing reads as a placeholder.
-fn literal(value: &Value) -> String {
-    let json = value.to_string();
+/// The same JSON on one line, with nothing in it that reads as a placeholder.
+fn literal(json: &str) -> String {
     let mut pieces = json.split('{');
     let first = pieces.next().unwrap_or_default().to_owned();
-    // Outside a string, a brace is followed by a quote or its closing brace.
-    pieces.fold(first, |text, piece| text + if piece.starts_with(starts_word) { "\\u007b" } else { "{" } + piece)
+    // Outside a string, no letter follows a brace. Inside one, there is no line break.
+    let escaped =
+        pieces.fold(first, |text, piece| text + if piece.starts_with(starts_word) { "\\u007b" } else { "{" } + piece);
+    if escaped.contains(['\n', '\r']) { escaped.replace(['\n', '\r'], " ") } else { escaped }
 }
 
 impl<'a> Words<'a> {
@@ -74,49 +107,56 @@ impl<'a> Words<'a> {
         [word.clone()].into_iter().chain(numbered).find(|word| self.taken.insert(word.clone())).unwrap_or_default()
     }
 
-    fn object(&mut self, column: &Column<'a>) -> String {
-        let keys = column
-            .iter()
-            .flatten()
-            .filter_map(|value| value.as_object())
-            .flat_map(|object| object.keys())
-            .unique()
-            .collect_vec();
-        let field = |key: &'a String| {
-            format!(
-                "{}: {}",
-                literal(&key.as_str().into()),
-                self.value(key, column.iter().map(|value| (*value)?.get(key)).collect())
-            )
-        };
-        format!("{{{}}}", keys.into_iter().map(field).join(", "))
+    fn object(&mut self, objects: &[&Fields<'a>]) -> String {
+        let (mut columns, mut places) = (Vec::<(&str, Column<'a>)>::new(), HashMap::default());
+        for (row, Fields(fields)) in objects.iter().enumerate() {
+            for (index, (key, value)) in fields.iter().enumerate() {
+                // Most calls of a tool have the same keys in the same order.
+                let is_in_place = columns.get(index).is_some_and(|(other, _)| other == key);
+                let place = if is_in_place { index } else { *places.entry(key).or_insert(columns.len()) };
+                columns.extend((place == columns.len()).then(|| (&**key, vec![None; objects.len()])));
+                columns[place].1[row] = Some(*value);
+            }
+        }
+        let field = |(key, column)| format!("{}: {}", literal(&Value::from(key).to_string()), self.value(key, column));
+        format!("{{{}}}", columns.into_iter().map(field).join(", "))
     }
 
-    fn value(&mut self, key: &'a str, column: Column<'a>) -> String {
+    fn value(&mut self, key: &str, column: Column<'a>) -> String {
         if let Ok(Some(same)) = column.iter().all_equal_value()
-            && let constant = literal(same)
-            && constant.len() <= CONSTANT_BYTES
+            && same.len() <= CONSTANT_BYTES
         {
-            return constant;
+            return literal(same);
         }
-        let given = || column.iter().flatten().filter(|value| !value.is_null());
-        if given().next().is_some() && given().all(|value| value.is_object()) {
-            return self.object(&column);
-        }
-        if let Ok(Some(length)) = given().map(|value| value.as_array().map(Vec::len)).all_equal_value() {
-            let item = |index| self.value(key, column.iter().map(|value| (*value)?.get(index)).collect());
-            return format!("[{}]", (0..length).map(item).join(", "));
-        }
-        let is_text = given().all(|value| value.is_string());
-        // Two arguments of one name that were always equal are one input.
-        let word = match self.inputs.iter().find(|(_, other_key, other)| *other_key == key && *other == column) {
-            Some((word, ..)) => word.clone(),
-            None => {
-                let word = self.fresh(key);
-                self.inputs.push((word.clone(), key, column));
-                word
+        let given = || column.iter().flatten().filter(|json| **json != "null");
+        match given().map(|json| json.as_bytes()[0]).all_equal_value() {
+            Ok(b'{') => {
+                let objects = column
+                    .iter()
+                    .map(|json| serde_json::from_str(json.unwrap_or_default()).unwrap_or_default())
+                    .collect_vec();
+                return self.object(&objects.iter().collect_vec());
             }
-        };
+            Ok(b'[') => {
+                let lists =
+                    column.iter().map(|json| serde_json::from_str::<Vec<&RawValue>>((*json)?).ok()).collect_vec();
+                if let Ok(length) = lists.iter().flatten().map(Vec::len).all_equal_value() {
+                    let item = |index: usize| {
+                        self.value(key, lists.iter().map(|list| Some(list.as_ref()?[index].get())).collect())
+                    };
+                    return format!("[{}]", (0..length).map(item).join(", "));
+                }
+            }
+            _ => {}
+        }
+        let is_text = given().all(|json| json.starts_with('"'));
+        // Two arguments of one name that were always equal are one input.
+        let twin = self.inputs.get(key).into_iter().flatten().find(|(_, other)| *other == column);
+        let word = twin.map(|(word, _)| word.clone()).unwrap_or_else(|| {
+            let word = self.fresh(key);
+            self.inputs.entry(key.into()).or_default().push((word.clone(), column));
+            word
+        });
         if is_text { format!("\"{{{word}}}\"") } else { format!("{{{word}}}") }
     }
 }

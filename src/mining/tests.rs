@@ -120,8 +120,8 @@ proptest! {
     fn mining_agrees_with_a_brute_force_count(traces in traces(["a", "b", "c"].map(String::from).into()), min_count in 1..4_u32) {
         let options = MineOptions { min_count, ..MineOptions::default() };
         let found = frequent(&traces, &options);
-        prop_assert!(found.is_sorted_by(|a, b| a.1.outcomes >= b.1.outcomes));
-        let found: BTreeMap<_, _> = found.into_iter().map(|(tools, tally)| (tools, (tally.traces, tally.outcomes))).collect();
+        prop_assert!(found.is_sorted_by(|a, b| a.tally.outcomes >= b.tally.outcomes));
+        let found: BTreeMap<_, _> = found.into_iter().map(|Found { tools, tally, .. }| (tools, (tally.traces, tally.outcomes))).collect();
         prop_assert_eq!(found, brute_force(&traces, &options));
     }
 

@@ -104,10 +104,15 @@ impl FromStr for SkillName {
 
 /// NFKC, lower case, and one hyphen for each inner run of anything but letters and digits.
 pub(crate) fn normalise(text: &str) -> String {
-    let mut name = String::new();
+    let mut name = String::with_capacity(text.len());
     let mut in_word = false;
     // Lower-casing can leave a letter and a mark that compose, hence the second pass.
-    for c in text.nfkc().flat_map(char::to_lowercase).nfkc() {
+    let lower = if text.is_ascii() {
+        text.to_ascii_lowercase()
+    } else {
+        text.nfkc().flat_map(char::to_lowercase).nfkc().collect()
+    };
+    for c in lower.chars() {
         // Many scripts spell words with marks that Unicode does not count as letters.
         let keep = c.is_alphanumeric() || (in_word && is_combining_mark(c));
         if keep && !in_word && !name.is_empty() {

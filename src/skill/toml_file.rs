@@ -2,6 +2,7 @@
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
+use toml_writer::ToTomlValue;
 
 use super::limits::HEADER_LEVELS;
 use super::node::{Node, same_key};
@@ -114,18 +115,17 @@ fn step(node: &Node) -> Result<Step, String> {
 
 /// A `skill.toml` that reads back as these fields.
 pub(crate) fn write(name: &SkillName, description: &str, tags: &[&str], steps: &[Step]) -> String {
-    let line = |key: &str, value: toml::Value| format!("{key} = {value}\n");
-    let mut text =
-        format!("[skill]\n{}{}", line("name", name.as_str().into()), line("description", description.into()));
-    text.extend((!tags.is_empty()).then(|| line("tags", tags.to_vec().into())));
+    let line = |key: &str, value: &str| format!("{key} = {}\n", value.to_toml_value());
+    let mut text = format!("[skill]\n{}{}", line("name", name.as_str()), line("description", description));
+    text.extend((!tags.is_empty()).then(|| format!("tags = {}\n", tags.to_toml_value())));
     for Step { call, arguments_template, output_key } in steps {
         text += "\n[[skill.steps]]\n";
         text += &match call {
-            Call::Tool(tool) => line("tool_name", tool.as_str().into()),
-            Call::Skill(skill) => line("skill_name", skill.as_str().into()),
+            Call::Tool(tool) => line("tool_name", tool.as_str()),
+            Call::Skill(skill) => line("skill_name", skill.as_str()),
         };
-        text += &line("arguments_template", arguments_template.as_str().into());
-        text.extend(output_key.as_deref().map(|key| line("output_key", key.into())));
+        text += &line("arguments_template", arguments_template.as_str());
+        text.extend(output_key.as_deref().map(|key| line("output_key", key)));
     }
     text
 }
