@@ -4,6 +4,7 @@ mod activity;
 mod agent;
 mod apply;
 mod args;
+mod backup;
 mod catalog;
 mod desk;
 mod incident;
@@ -75,6 +76,9 @@ enum Command {
     Remove(transfer::Remove),
     Import(transfer::Import),
     Export(transfer::Export),
+    Backup(backup::Backup),
+    Restore(backup::Restore),
+    Resume(backup::Resume),
     History(log::History),
     Diff(log::Diff),
     Audit(log::Audit),
@@ -107,6 +111,9 @@ impl Command {
             Self::Events(command) => command.run().await,
             Self::Run(command) => command.run().await,
             Self::Traces(command) => command.run().await,
+            Self::Backup(command) => command.run().await,
+            Self::Restore(command) => command.run().await,
+            Self::Resume(command) => command.run().await,
             Self::Agent(command) => command.run().await,
             Self::Overlay(command) => command.run().await,
             Self::Desk(command) => command.run().await,
@@ -147,7 +154,12 @@ fn run(command: Command) -> Done {
     let filter = EnvFilter::try_from_env("SKILLDESK_LOG").unwrap_or_else(|_| "warn,skilldesk=info".into());
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
-    logs.with_ansi(colour).log_internal_errors(false).init();
+    let in_json = matches!(&command, Command::Serve(serve) if serve.log_format == "json");
+    if in_json {
+        logs.log_internal_errors(false).json().flatten_event(true).init();
+    } else {
+        logs.with_ansi(colour).log_internal_errors(false).init();
+    }
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     if !matches!(command, Command::Serve(_)) {
         builder.worker_threads(1);
@@ -157,7 +169,7 @@ fn run(command: Command) -> Done {
     let outcome = runtime.block_on(command.run());
     // A scan of a hung mount must not keep the process alive.
     runtime.shutdown_timeout(std::time::Duration::from_secs(2));
-    outcome
+    outcome.map_err(|failure| if in_json { failure.logged() } else { failure })
 }
 
 /// clap's complaint and its tips, without the usage text.

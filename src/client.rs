@@ -6,6 +6,7 @@ mod call;
 
 mod activity;
 mod admin;
+mod backup;
 mod bundle;
 mod cache;
 mod catalog;

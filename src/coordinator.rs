@@ -4,11 +4,13 @@
 
 mod activity;
 mod audit;
+mod backup;
 mod events;
 mod importer;
 mod prompts;
 mod published;
 mod reads;
+mod replica;
 mod shared;
 mod survey;
 mod tokens;
@@ -29,9 +31,11 @@ pub(crate) use versions::FilePair;
 
 use self::activity::Ledger;
 use self::published::Published;
+use self::replica::Replica;
 use self::writer::{Job, Writer};
 use crate::catalog::{Revision, Written};
 use crate::error::{Error, Reason, Result};
+use crate::metrics::METRICS;
 use crate::search::{TermsCache, terms_cache};
 use crate::skill::{DeskName, Digest};
 use crate::state::{Act, Actor, Command, Quota, State};
@@ -57,6 +61,7 @@ pub(crate) struct Coordinator {
     journal: Arc<Journal>,
     published: Arc<Published>,
     jobs: mpsc::Sender<Job>,
+    replica: Replica,
     ledger: Arc<Ledger>,
     terms: TermsCache,
     /// Held while traces are added, and while some are mined.
@@ -80,9 +85,11 @@ impl Coordinator {
         journal.finish_purge(state.head.revision).await?;
         let published = Arc::new(Published::new(state));
         let (jobs, queue) = mpsc::channel(writer::GROUP_JOBS);
+        let (nudges, nudged) = mpsc::channel(1);
         let writer = Writer::new(Arc::clone(&journal), Arc::clone(&published), quota);
         Ok((
             Arc::new(Self {
+                replica: Replica::new(nudges),
                 ledger: Ledger::new(Arc::clone(&journal)),
                 terms: terms_cache(),
                 tracing: Arc::default(),
@@ -94,7 +101,7 @@ impl Coordinator {
                 roots: RwLock::default(),
                 rescans: OnceLock::new(),
             }),
-            writer.run(queue),
+            writer.run(queue, nudged),
         ))
     }
 
@@ -107,6 +114,11 @@ impl Coordinator {
     pub fn state_for(&self, actor: &Actor, act: Act<'_>) -> Result<Arc<State>> {
         let state = self.state();
         state.permit(actor, jiff::Timestamp::now(), act).map(|()| state)
+    }
+
+    /// What the last scan of this process's roots found.
+    pub fn roots(&self) -> Arc<RootsReport> {
+        Arc::clone(&self.roots.read())
     }
 
     /// Raises, changes or clears a warning about the server. `status` shows it, and it is logged once.
@@ -140,7 +152,7 @@ impl Coordinator {
         // The writer checks again, against the state that it decides in.
         self.state_for(&write.actor, write.command.act())?;
         write.check()?;
-        let (answer, answered) = oneshot::channel();
+        let ((answer, answered), _timer) = (oneshot::channel(), METRICS.write_seconds.start_timer());
         self.jobs.send(Job { write, census, answer }).await.map_err(|_| stopping())?;
         answered.await.map_err(|_| stopping())?
     }
@@ -149,7 +161,7 @@ impl Coordinator {
     pub async fn rescan(&self, actor: Actor, reason: String, accept_removals: bool) -> Result<Written> {
         self.state_for(&actor, Act::WriteShared)?;
         let rescans =
-            self.rescans.get().ok_or_else(|| Error::invalid("the server was started with no folders to scan"))?;
+            self.rescans.get().ok_or_else(|| Error::invalid("this server was started with no folders to scan"))?;
         let (answer, answered) = oneshot::channel();
         rescans.send(importer::Rescan { actor, reason, accept_removals, answer }).await.map_err(|_| stopping())?;
         answered.await.map_err(|_| stopping())?

@@ -133,6 +133,8 @@ reasons! {
     Overtaken = "OVERTAKEN",
     /// A newer stream has the same desk and subscriber id. Do not reconnect.
     SubscriberReplaced = "SUBSCRIBER_REPLACED",
+    /// The store was restored, and desks are turned away until an admin resumes it.
+    OnHold = "ON_HOLD",
     /// The server is stopping. Try again.
     ShuttingDown = "SHUTTING_DOWN",
     /// The store cannot be used at present. Try again with the same request id.
@@ -162,7 +164,10 @@ reasons! {
 impl Reason {
     /// Whether the same call may succeed later, unchanged.
     pub fn is_transient(self) -> bool {
-        matches!(self, Self::ShuttingDown | Self::StoreUnavailable | Self::LimitReached | Self::Unreachable)
+        matches!(
+            self,
+            Self::OnHold | Self::ShuttingDown | Self::StoreUnavailable | Self::LimitReached | Self::Unreachable
+        )
     }
 }
 

@@ -1,28 +1,28 @@
 //! Who subscribes, and what each has confirmed. Kept in memory, and saved in batches.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+mod replicas;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{Stream, stream};
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
-use tokio::time::{Instant, sleep_until};
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{Instant, sleep, timeout};
 
-use crate::catalog::{Awaited, Hidden, Revision, Subscriber};
+pub(crate) use self::replicas::SILENCE;
+use crate::catalog::{Hidden, Revision, Subscriber};
 use crate::error::Result;
+use crate::metrics::METRICS;
 use crate::skill::DeskName;
-use crate::store::Journal;
+use crate::store::{FleetChanges, Journal, Posting};
 
 const SAVE_EVERY: Duration = Duration::from_secs(1);
 const SWEEP_EVERY: Duration = Duration::from_secs(600);
+/// How long acks that another replica may be waiting for are gathered.
+const GATHER: Duration = Duration::from_millis(20);
 
-/// While confirmations are awaited: how often they are counted, and the longest that nothing is said.
-const LOOK_EVERY: Duration = Duration::from_millis(20);
-const QUIET: Duration = Duration::from_millis(400);
-
-type Tally = (Vec<Awaited>, u32, Option<Vec<Awaited>>);
 type Key = (DeskName, String);
 
 pub(crate) struct Fleet {
@@ -30,7 +30,12 @@ pub(crate) struct Fleet {
     /// How long a subscriber that dropped off is still waited for.
     linger: Duration,
     retention: Duration,
+    /// This process among those that share the store, or else 0.
+    replica: u64,
+    started: Timestamp,
     roll: Mutex<Roll>,
+    /// Asks for a save ahead of its time.
+    hurry: Notify,
     /// Held for the whole of a save, so that saves land in order and those who wait share one.
     saving: tokio::sync::Mutex<()>,
 }
@@ -49,6 +54,16 @@ struct Member {
     info: Subscriber,
     /// The number of its open stream. Dropping the sender tells that stream that it was replaced.
     stream: Option<(u64, oneshot::Sender<()>)>,
+    /// See [`Posting::generation`]. `None` from when it joins until that is stored.
+    generation: Option<u64>,
+    /// When the oldest change was made that it was pushed and has not acked.
+    owed_since: Option<Timestamp>,
+}
+
+impl Member {
+    fn new(info: Subscriber) -> Self {
+        Self { info, stream: None, generation: None, owed_since: None }
+    }
 }
 
 /// One stream's hold on its subscriber's record. It does nothing once the stream is replaced.
@@ -61,16 +76,29 @@ pub(crate) struct Membership {
 impl Fleet {
     pub async fn open(journal: Arc<Journal>, linger: Duration, retention: Duration) -> Result<Arc<Self>> {
         let mut roll = Roll::default();
-        for mut info in journal.subscribers().await? {
+        let replica = if journal.is_shared() { fastrand::u64(1..) } else { 0 };
+        if journal.is_shared() {
+            journal.note_replica(replica, Some(Timestamp::now())).await?;
+        }
+        for Posting { mut info, .. } in if journal.is_shared() { Vec::new() } else { journal.postings(None).await? } {
             let key = (info.desk.clone(), info.id.clone());
             // One that was connected when the server stopped has dropped off only now.
             if std::mem::take(&mut info.connected) {
                 info.last_contact = Timestamp::now();
                 roll.dirty.insert(key.clone());
             }
-            roll.members.insert(key, Member { info, stream: None });
+            roll.members.insert(key, Member::new(info));
         }
-        Ok(Arc::new(Self { journal, linger, retention, roll: Mutex::new(roll), saving: Default::default() }))
+        Ok(Arc::new(Self {
+            journal,
+            linger,
+            retention,
+            replica,
+            started: Timestamp::now(),
+            roll: Mutex::new(roll),
+            hurry: Notify::new(),
+            saving: Default::default(),
+        }))
     }
 
     /// Registers a stream. The receiver ends when a newer stream takes its place.
@@ -92,78 +120,69 @@ impl Fleet {
         let mut roll = self.roll.lock();
         roll.streams_opened += 1;
         let stream = roll.streams_opened;
-        let member = roll.members.entry(key.clone()).or_insert(Member { info: new, stream: None });
+        let member = roll.members.entry(key.clone()).or_insert(Member::new(new));
+        (member.generation, member.owed_since) = (None, None);
         (member.info.connected, member.info.last_contact, member.stream) = (true, last_contact, Some((stream, keep)));
         roll.dirty.insert(key.clone());
         (Membership { fleet: Arc::clone(self), key, stream }, replaced)
     }
 
-    /// By desk and id.
-    pub fn subscribers(&self, desk: Option<&DeskName>) -> Vec<Subscriber> {
-        let roll = self.roll.lock();
-        let all = roll.members.values().map(|member| &member.info);
-        all.filter(|info| desk.is_none_or(|desk| info.desk == *desk)).cloned().collect()
-    }
-
-    /// For each desk with a subscriber, how many are connected.
-    pub fn connected(&self) -> BTreeMap<DeskName, u32> {
-        let mut counts = BTreeMap::new();
+    /// Of this process's subscribers: how many are current, lagging and dropped, and the longest lag of one that is connected.
+    pub fn census(&self) -> ([usize; 3], Duration) {
+        let (mut counts, now) = ([0; 3], Timestamp::now());
+        let mut oldest = now;
         for Member { info, .. } in self.roll.lock().members.values() {
-            *counts.entry(info.desk.clone()).or_default() += u32::from(info.connected);
+            counts[if info.connected { usize::from(info.lagging) } else { 2 }] += 1;
+            oldest = info.behind_since.filter(|_| info.connected).map_or(oldest, |since| since.min(oldest));
         }
-        counts
+        (counts, now.duration_since(oldest).unsigned_abs())
     }
 
-    /// Follows who has acked a revision. Each item has those that have since the last item, how many
-    /// have in all, and on the last item those that have not. Only desks that `counts` picks are waited for.
-    pub fn confirmations(
-        self: Arc<Self>,
-        revision: Revision,
-        patience: Duration,
-        counts: impl Fn(&DeskName) -> bool + Send + Sync + 'static,
-    ) -> impl Stream<Item = Tally> {
-        let deadline = Instant::now() + patience;
-        let look = Arc::new(move |told: &mut HashSet<Key>| {
-            let (mut fresh, mut waiting) = (Vec::new(), Vec::new());
-            let roll = self.roll.lock();
-            for (key, Member { info, .. }) in
-                roll.members.iter().filter(|(key, _)| !told.contains(key) && counts(&key.0))
-            {
-                let list = if info.acked >= Some(revision) { &mut fresh } else { &mut waiting };
-                list.push(Awaited { desk: key.0.clone(), id: key.1.clone(), connected: info.connected });
-            }
-            told.extend(fresh.iter().map(|one| (one.desk.clone(), one.id.clone())));
-            (fresh, waiting)
-        });
-        stream::unfold(Some(HashSet::new()), move |told| {
-            let look = Arc::clone(&look);
-            async move {
-                let (mut told, speak_by) = (told?, deadline.min(Instant::now() + QUIET));
-                loop {
-                    sleep_until(deadline.min(Instant::now() + LOOK_EVERY)).await;
-                    let (fresh, waiting) = look(&mut told);
-                    let done = waiting.is_empty() || Instant::now() >= deadline;
-                    if done || !fresh.is_empty() || Instant::now() >= speak_by {
-                        return Some(((fresh, told.len() as u32, done.then_some(waiting)), (!done).then_some(told)));
-                    }
-                }
-            }
-        })
-    }
-
-    /// Saves and sweeps until it is dropped.
+    /// Saves, and keeps in step with other replicas, until it is dropped.
     pub async fn run(self: Arc<Self>) {
-        let mut next_sweep = Instant::now();
+        let (mut in_step, mut next_step, mut forks) = (self.started, Instant::now(), self.journal.forks());
         loop {
-            tokio::time::sleep(SAVE_EVERY).await;
+            if timeout(SAVE_EVERY, self.hurry.notified()).await.is_ok() {
+                sleep(GATHER).await;
+            }
+            if std::mem::replace(&mut forks, self.journal.forks()) != forks {
+                self.doubt_the_dropped();
+            }
             let mut outcome = self.save().await;
-            if outcome.is_ok() && next_sweep <= Instant::now() {
-                next_sweep += SWEEP_EVERY;
-                outcome = self.journal.sweep(Timestamp::now(), ago(self.retention)).await;
+            if self.journal.is_shared() && outcome.is_ok() && next_step <= Instant::now() {
+                let began = Timestamp::now();
+                outcome = self.keep_in_step(in_step).await.inspect(|()| in_step = began);
+                next_step = Instant::now() + SAVE_EVERY / 2;
             }
             // The writer reports a store that fails, once.
             outcome.unwrap_or_else(|error| tracing::debug!(%error, "cannot save the subscribers yet"));
         }
+    }
+
+    /// Drops what is past its retention, until it is dropped.
+    pub async fn sweep(self: Arc<Self>) {
+        loop {
+            sleep(SAVE_EVERY).await;
+            match self.journal.sweep(Timestamp::now(), ago(self.retention)).await.and(self.sweep_others().await) {
+                Ok(()) => sleep(SWEEP_EVERY).await,
+                Err(error) => tracing::debug!(%error, "cannot drop old rows yet"),
+            }
+        }
+    }
+
+    /// After a fork, a revision that a subscriber acked may be another change's. Those that come back start anew by themselves.
+    fn doubt_the_dropped(&self) {
+        let Roll { members, dirty, .. } = &mut *self.roll.lock();
+        for (key, Member { info, .. }) in members.iter_mut().filter(|(_, member)| !member.info.connected) {
+            (info.acked, info.lagging) = (None, true);
+            dirty.insert(key.clone());
+        }
+    }
+
+    /// Saves for the last time.
+    pub async fn close(&self) -> Result<()> {
+        self.save().await?;
+        if self.journal.is_shared() { self.journal.note_replica(self.replica, None).await } else { Ok(()) }
     }
 
     /// Forgets those that dropped off long ago, and stores what has changed.
@@ -173,22 +192,50 @@ impl Fleet {
     }
 
     async fn save_now(&self) -> Result<()> {
-        let (dirty, changed, gone, acks) = {
+        let (dirty, streams, mut changes) = {
             let mut roll = self.roll.lock();
-            let Roll { members, dirty, acks, .. } = &mut *roll;
+            let Roll { members, dirty, acks, streams_opened } = &mut *roll;
             let cutoff = ago(self.linger);
             let expired =
                 members.extract_if(.., |_, member| !member.info.connected && member.info.last_contact < cutoff);
             dirty.extend(expired.map(|(key, _)| key));
-            let changed: Vec<_> = dirty.iter().filter_map(|key| Some(members.get(key)?.info.clone())).collect();
-            let gone: Vec<_> = dirty.iter().filter(|key| !members.contains_key(key)).cloned().collect();
-            (std::mem::take(dirty), changed, gone, std::mem::take(acks))
+            let posting = |member: &Member| Posting {
+                info: member.info.clone(),
+                replica: self.replica,
+                generation: member.generation.unwrap_or(0),
+            };
+            let changed = dirty.iter().filter_map(|key| members.get(key)).map(posting).collect();
+            let gone = dirty
+                .iter()
+                .filter(|key| !members.contains_key(key))
+                .map(|(desk, id)| (desk.clone(), id.clone(), self.replica))
+                .collect();
+            (
+                std::mem::take(dirty),
+                *streams_opened,
+                FleetChanges { changed, gone, acks: std::mem::take(acks), joined: Vec::new() },
+            )
         };
-        self.journal.save_fleet(&changed, &gone, &acks).await.inspect_err(|_| {
-            let mut roll = self.roll.lock();
+        let claimed = if self.journal.is_shared() { self.claim(&mut changes).await } else { Ok(()) };
+        let saved = match claimed {
+            Ok(()) => self.journal.save_fleet(&changes).await,
+            failed => failed,
+        };
+        let mut roll = self.roll.lock();
+        if saved.is_err() {
             roll.dirty.extend(dirty);
-            roll.acks.extend(acks);
-        })
+            roll.acks.extend(changes.acks);
+            return saved;
+        }
+        for Posting { info, generation, .. } in changes.joined {
+            // One that has joined again meanwhile must claim again.
+            let member = roll.members.get_mut(&(info.desk, info.id));
+            member
+                .into_iter()
+                .filter(|member| member.stream.as_ref().is_none_or(|(number, _)| *number <= streams))
+                .for_each(|member| member.generation = Some(generation));
+        }
+        Ok(())
     }
 }
 
@@ -198,7 +245,7 @@ fn ago(duration: Duration) -> Timestamp {
 
 impl Membership {
     /// Stores the subscriber before it is sent anything, so that a revocation waits for it even after a crash.
-    pub async fn register(&self) {
+    pub async fn register(&self) -> Result<()> {
         let (fleet, key) = (Arc::clone(&self.fleet), self.key.clone());
         // A task of its own: a save that is dropped half way would lose what it had taken.
         let saved = tokio::spawn(async move {
@@ -206,8 +253,8 @@ impl Membership {
             let is_unsaved = fleet.roll.lock().dirty.contains(&key);
             if is_unsaved { fleet.save_now().await } else { Ok(()) }
         });
-        // A store that takes no writes still serves watches, and the next save tries again.
-        let _ = saved.await;
+        // The only server of a store knows of it anyway, and its next save tries again. Other replicas would not.
+        saved.await.unwrap_or(Ok(())).or_else(|error| if self.fleet.journal.is_shared() { Err(error) } else { Ok(()) })
     }
 
     fn update(&self, change: impl FnOnce(&mut Roll)) {
@@ -240,17 +287,24 @@ impl Membership {
         });
     }
 
-    /// An update to this revision is on its way.
-    pub fn sent(&self, revision: Revision) {
-        self.update_member(|member, _| member.info.sent = revision);
+    /// An update to this revision is on its way. `made` is when that was, unless this is the stream's first.
+    pub fn sent(&self, revision: Revision, made: Option<Timestamp>) {
+        self.update_member(|member, _| (member.info.sent, member.owed_since) = (revision, member.owed_since.or(made)));
     }
 
-    pub fn acked(&self, revision: Revision, hidden: Vec<Hidden>) {
-        self.update_member(|Member { info, .. }, acks| {
+    /// `revoked` is the revision of the last change to the revocations.
+    pub fn acked(&self, revision: Revision, hidden: Vec<Hidden>, revoked: Revision) {
+        self.update_member(|Member { info, owed_since, .. }, acks| {
+            if self.fleet.journal.is_shared() && (info.acked.unwrap_or_default() < revoked && revoked <= revision) {
+                self.fleet.hurry.notify_one();
+            }
             let is_news = info.lagging && info.acked < Some(revision) || info.hidden != hidden;
             (info.acked, info.hidden, info.last_contact) = (info.acked.max(Some(revision)), hidden, Timestamp::now());
             if is_news {
                 acks.push(Subscriber { lagging: revision < info.sent, ..info.clone() });
+            }
+            if let Some(made) = owed_since.take_if(|_| is_news) {
+                METRICS.commit_to_ack_seconds.observe(info.last_contact.duration_since(made).as_secs_f64().max(0.0));
             }
         });
     }

@@ -52,6 +52,8 @@ mod grpc;
 #[cfg(feature = "server")]
 mod mcp;
 #[cfg(feature = "server")]
+mod metrics;
+#[cfg(feature = "server")]
 pub mod server;
 #[cfg(feature = "server")]
 mod state;

@@ -3,9 +3,12 @@
 mod certificate;
 mod config;
 mod listener;
+mod probes;
+mod storage;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
@@ -19,21 +22,25 @@ use self::certificate::Certificate;
 pub use self::certificate::Tls;
 pub use self::config::Config;
 use self::listener::{Door, Listener};
+use self::probes::Probes;
+pub use self::storage::{Postgres, restore};
 use crate::coordinator::{Coordinator, Importer, ImporterConfig};
 use crate::error::{Error, Reason, Result};
 use crate::fleet::Fleet;
 use crate::grpc;
 use crate::state::Quota;
-use crate::store::{Journal, SledStore};
 use crate::watch::Watches;
 use crate::workspace::Roots;
 
-/// How long calls that are under way may take once the server is stopping.
+/// How long calls that are under way may take once the server is stopping, and its last saves after that.
 const DRAIN: Duration = Duration::from_secs(5);
 
 /// A running coordinator. Dropping it stops it at once; [`Server::run_until`] drains it.
 pub struct Server {
     address: SocketAddr,
+    metrics_address: Option<SocketAddr>,
+    drain_delay: Duration,
+    probes: Arc<Probes>,
     watches: Arc<Watches>,
     health: HealthReporter,
     /// Ends once the server is draining and its last connection has closed.
@@ -48,31 +55,45 @@ impl Server {
         config.check()?;
         let (first_admin, certificate) =
             (config.first_admin()?, config.tls.clone().map(Certificate::open).transpose()?);
-        let journal = Arc::new(Journal::new(SledStore::open(&config.data).await?));
+        let (probes, mut workers) =
+            (Arc::new(Probes { certificate: certificate.clone(), ..Probes::default() }), JoinSet::new());
+        // First, so that a long start is not taken for a hang.
+        let mut metrics_address = None;
+        if let Some(address) = config.metrics {
+            let (address, serving) = Arc::clone(&probes).listen(address).await?;
+            workers.spawn(serving);
+            metrics_address = Some(address);
+        }
+        let journal = Arc::new(config.open_store().await?);
         let quota = Quota { skills: config.max_own_skills, bytes: config.max_own_bytes };
         let (coordinator, writer) = Coordinator::open(Arc::clone(&journal), quota, first_admin).await?;
         config.check_exposure(coordinator.authenticates())?;
         let listener = Listener::bind(config.listen).await?;
-        let mut workers = JoinSet::new();
         if let Some(certificate) = &certificate {
             workers.spawn(Arc::clone(certificate).run(Arc::clone(&coordinator)));
         }
         workers.spawn(writer);
         workers.spawn(Arc::clone(&coordinator).keep_events());
         if !config.roots.is_empty() {
-            let roots = Roots { store: config.data.canonicalize().ok(), ..config.roots.clone() };
+            let roots = Roots {
+                store: config.data.canonicalize().ok().filter(|_| config.postgres.is_none()),
+                ..config.roots.clone()
+            };
             let following =
                 ImporterConfig { roots, scan_interval: config.scan_interval, use_events: config.use_events };
+            workers.spawn(Arc::clone(&coordinator).keep_lease());
             workers.spawn(Importer::start(Arc::clone(&coordinator), following).await?.run());
         }
         let fleet = Fleet::open(journal, config.subscriber_linger, config.retention).await?;
         workers.spawn(Arc::clone(&fleet).run());
+        workers.spawn(Arc::clone(&fleet).sweep());
         let watches = Arc::new(Watches {
             coordinator,
             fleet,
             gate: Semaphore::new(config.first_syncs),
             heartbeat: config.heartbeat,
             stall: config.stall_timeout,
+            isolation: config.isolation_timeout,
             draining: CancellationToken::new(),
         });
         let (health, health_service) = tonic_health::server::health_reporter();
@@ -80,20 +101,35 @@ impl Server {
             health.set_service_status(service, ServingStatus::Serving).await;
         }
         let routes = with_reflection(grpc::routes(Arc::clone(&watches)).add_service(health_service))?;
-        let mut server = Self { address: listener.address, watches, health, listener: JoinSet::new(), workers };
+        probes.serving.get_or_init(|| Arc::clone(&watches));
+        workers.spawn(mirror_readiness(Arc::clone(&probes), health.clone()));
+        let mut server = Self {
+            address: listener.address,
+            metrics_address,
+            drain_delay: config.drain_delay,
+            probes,
+            watches,
+            health,
+            listener: JoinSet::new(),
+            workers,
+        };
         let limits = grpc::Limits {
             streams: config.max_streams,
             writes_per_second: config.max_write_rate,
             bytes: config.max_bytes_in_flight,
         };
         server.listener.spawn(listener.serve(Door {
-            gate: grpc::Gate::new(routes, Arc::clone(&server.watches.coordinator), limits),
+            gate: Arc::new(grpc::Gate::new(routes, Arc::clone(&server.watches.coordinator), limits)),
             certificate,
             handshake: config.handshake_timeout,
             streams: config.max_streams,
             draining: server.watches.draining.clone(),
         }));
         let state = server.watches.coordinator.state();
+        metrics_address.inspect(|address| tracing::info!("metrics and probes are at http://{address}/metrics"));
+        if state.on_hold {
+            tracing::warn!("{}", crate::state::on_hold());
+        }
         tracing::info!(revision = %state.head.revision, shared_skills = state.shared.all().count(), tls = config.tls.is_some(), authentication = server.watches.coordinator.authenticates(), "listening on {}", server.address);
         Ok(server)
     }
@@ -101,6 +137,11 @@ impl Server {
     /// Where it listens. With port 0 in the configuration, this has the port that was chosen.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// Where it serves metrics and probes, if it does.
+    pub fn metrics_address(&self) -> Option<SocketAddr> {
+        self.metrics_address
     }
 
     /// Serves until `stop` is ready, then ends the watches and lets other calls finish.
@@ -113,6 +154,11 @@ impl Server {
             Some(died) = self.listener.join_next() => Err(died),
         };
         tracing::info!("stopping");
+        self.probes.stopping.store(true, Ordering::Relaxed);
+        if outcome.is_ok() {
+            // A cluster goes on sending calls here until it has seen that.
+            tokio::time::sleep(self.drain_delay).await;
+        }
         for service in grpc::SERVICES.into_iter().chain([""]) {
             self.health.set_service_status(service, ServingStatus::NotServing).await;
             // This ends the health watches, which would hold up the drain.
@@ -122,8 +168,11 @@ impl Server {
         let _ = tokio::time::timeout(DRAIN, self.listener.join_next()).await;
         self.listener.shutdown().await;
         self.workers.shutdown().await;
-        if let Err(error) = self.watches.fleet.save().await.and(self.watches.coordinator.save_events().await) {
-            tracing::warn!(%error, "the last acks and loads could not be stored");
+        let Watches { coordinator, fleet, .. } = &*self.watches;
+        let last =
+            async { fleet.close().await.and(coordinator.save_events().await).and(coordinator.give_up_lease().await) };
+        if !matches!(tokio::time::timeout(DRAIN, last).await, Ok(Ok(()))) {
+            tracing::warn!("the last acks and loads could not be stored");
         }
         outcome.map_err(|died| {
             let cause = died.err().map_or("it ended".into(), |error| error.to_string());
@@ -135,6 +184,28 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         self.watches.draining.cancel();
+    }
+}
+
+/// Keeps gRPC's health service saying what `/readyz` does.
+async fn mirror_readiness(probes: Arc<Probes>, health: HealthReporter) {
+    let mut was_ready = true;
+    loop {
+        tokio::time::sleep(Duration::from_millis(250)).await;
+        let is_ready = probes.unready().is_none();
+        // Once it is draining, the statuses are gone for good.
+        if std::mem::replace(&mut was_ready, is_ready) != is_ready
+            && probes.serving.get().is_some_and(|watches| !watches.draining.is_cancelled())
+        {
+            for service in grpc::SERVICES.into_iter().chain([""]) {
+                health
+                    .set_service_status(
+                        service,
+                        if is_ready { ServingStatus::Serving } else { ServingStatus::NotServing },
+                    )
+                    .await;
+            }
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use std::sync::{Arc, LazyLock};
 
 use imbl::OrdMap;
 
-pub(crate) use access::{Act, Actor, Token, no_token, unknown_token};
+pub(crate) use access::{Act, Actor, Token, no_token, on_hold, unknown_token};
 pub(crate) use apply::{Apply, effect};
 pub(crate) use command::{Blobs, Command, Context, Decision, Quota};
 pub(crate) use control::{Control, Purge, Purges, Target};
@@ -42,6 +42,10 @@ pub(crate) struct State {
     pub purges: Arc<Purges>,
     /// By id. None is ever removed.
     pub tokens: OrdMap<String, Arc<Token>>,
+    /// Set from a restore until an admin resumes the store.
+    pub on_hold: bool,
+    /// How often this process has found the log to be another than the one that it was following.
+    pub forks: u64,
 }
 
 /// One thing's new value. `None` removes it.
@@ -57,6 +61,7 @@ pub(crate) enum Edit {
     Revocation { name: SkillName, digest: Option<Digest>, revoked: bool },
     Proposal(Arc<Proposed>),
     Purge(Arc<Purge>),
+    Hold(bool),
 }
 
 impl Edit {
@@ -71,7 +76,7 @@ impl Edit {
     /// The desks whose streams must look again after this edit.
     pub fn reach(&self) -> Scope {
         match self {
-            Self::Shared { .. } | Self::Revocation { .. } | Self::Purge(_) => Scope::Firm,
+            Self::Shared { .. } | Self::Revocation { .. } | Self::Purge(_) | Self::Hold(_) => Scope::Firm,
             Self::Proposal(proposed) => Scope::Desk(proposed.info.desk.clone()),
             Self::Pin { scope, .. } | Self::Freeze { scope, .. } => scope.clone(),
             Self::Own { desk, .. } => Scope::Desk(desk.clone()),
@@ -142,6 +147,7 @@ impl State {
                 all.revision = all.revision.max(revision);
                 set(&mut all.by_name, name, Some(digests).filter(|digests| !digests.is_empty()));
             }
+            Edit::Hold(held) => self.on_hold = held,
             Edit::Purge(purge) => self.apply_purge(revision, &purge),
             Edit::Token(token) => drop(self.tokens.insert(token.info.id.clone(), token)),
         }

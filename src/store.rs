@@ -3,11 +3,15 @@
 //! docs/storage.md describes the format.
 
 mod activity;
+mod backup;
 mod blob_codec;
 mod control_codec;
+mod fleet;
+mod follow;
 mod journal;
 mod key;
 mod pack;
+mod postgres;
 mod purge;
 mod row_codec;
 mod search;
@@ -17,13 +21,17 @@ mod traces;
 mod verify;
 
 use std::ops::{Range, RangeInclusive};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 
 pub(crate) use self::sled::SledStore;
 pub(crate) use activity::{Arrival, EventKey};
+pub(crate) use backup::Reader as BackupReader;
+pub(crate) use fleet::{FleetChanges, Posting};
 pub(crate) use journal::{Journal, Pending, Provenance};
+pub(crate) use postgres::PostgresStore;
 pub(crate) use purge::Census;
 pub(crate) use side::Receipt;
 pub(crate) use verify::Verifier;
@@ -41,6 +49,11 @@ mod pb {
 /// What an engine must do. It knows keys and bytes, and nothing of skills.
 #[async_trait]
 pub(crate) trait Store: Send + Sync {
+    /// Its other side, if other processes may be using it too.
+    fn shared(&self) -> Option<&dyn Shared> {
+        None
+    }
+
     /// The newest durable record. After a failed write, this first tries to make the store
     /// writable again, and the head may then include that write, whole.
     async fn head(&self) -> Result<Position>;
@@ -56,6 +69,9 @@ pub(crate) trait Store: Send + Sync {
 
     /// The value that each key was given at exactly that revision.
     async fn rows_at(&self, keys: Vec<(Vec<u8>, Revision)>) -> Result<Vec<Option<Bytes>>>;
+
+    /// Up to `most` of all the rows, going on from one, in an order of the engine's own.
+    async fn all_rows(&self, after: Option<(Vec<u8>, Revision)>, most: usize) -> Result<Vec<Row>>;
 
     /// The newest `most` revisions in a range at which a key with one of these prefixes has a row, newest first.
     async fn revisions(
@@ -85,6 +101,35 @@ pub(crate) trait Store: Send + Sync {
     async fn write_side(&self, writes: Vec<SideWrite>, blobs: Vec<Blob>) -> Result<()>;
 }
 
+/// What an engine must do too if replicas share it.
+#[async_trait]
+pub(crate) trait Shared: Send + Sync {
+    /// The revision of the last commit that was heard of. Some are missed, so it is only a hint to look.
+    fn newest(&self) -> tokio::sync::watch::Receiver<u64>;
+
+    /// Keeps other replicas from appending until this one has, or for a few seconds. Without it, a
+    /// busy replica would win every conflict.
+    async fn reserve(&self) -> Result<()>;
+
+    /// Ends a reservation that no append has.
+    async fn release(&self);
+
+    /// The importer's epoch, if this holder has the lease afterwards. The epoch rises whenever the holder changes.
+    async fn lease(&self, holder: u64, lease: Lease) -> Result<Option<u64>>;
+
+    /// Empties the store.
+    async fn wipe(&self) -> Result<()>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Lease {
+    /// For this long, if it is the holder's already or has lapsed.
+    Ask(Duration),
+    /// For this long, whoever has it.
+    Seize(Duration),
+    GiveUp,
+}
+
 /// Records that follow one another, with all that must commit with them.
 #[derive(Clone, Default)]
 pub(crate) struct Batch {
@@ -93,6 +138,10 @@ pub(crate) struct Batch {
     pub rows: Vec<Row>,
     pub blobs: Vec<Blob>,
     pub side: Vec<SideWrite>,
+    /// Blobs to remove, before any other write can come to refer to them.
+    pub erase: Vec<Digest>,
+    /// In a shared store, the importer's epoch that must still be the newest.
+    pub epoch: Option<u64>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -100,6 +149,8 @@ pub(crate) enum Appended {
     Done,
     /// The head is not the expected one, and nothing was written.
     Conflict,
+    /// The epoch is not the newest, and nothing was written.
+    Superseded,
 }
 
 /// One thing's value from a revision on. No key is a prefix of another.
@@ -136,6 +187,12 @@ pub(crate) enum Table {
     TraceTimes = b'm',
     /// The blobs of traces and of events' payloads, by time. A payload's row has its skill's name.
     Texts = b'x',
+    /// Subscribers as they joined a replica, by time.
+    Joins = b'j',
+    /// When each replica last said that it is running.
+    Replicas = b'p',
+    /// Facts about the store as a whole, by name.
+    Marks = b'k',
     /// One row: the head's revision and hash.
     Seal = b'h',
 }
@@ -149,6 +206,14 @@ pub(crate) struct SideWrite {
     pub key: Vec<u8>,
     /// `None` removes the row.
     pub value: Option<Bytes>,
+}
+
+/// The first key past all that have this prefix. No key begins with the highest byte.
+fn past(prefix: &[u8]) -> Vec<u8> {
+    prefix
+        .iter()
+        .rposition(|byte| *byte != u8::MAX)
+        .map_or(vec![u8::MAX], |kept| [&prefix[..kept], &[prefix[kept] + 1]].concat())
 }
 
 fn damaged(what: impl std::fmt::Display) -> Error {

@@ -61,6 +61,12 @@ pub(crate) fn authorities(path: &Path) -> Result<RootCertStore> {
     Ok(roots)
 }
 
+pub(crate) fn system_authorities() -> RootCertStore {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    roots
+}
+
 pub(crate) fn unusable_pair(certificate: &Path, key: &Path, error: rustls::Error) -> Error {
     match error {
         rustls::Error::InconsistentKeys(_) => {

@@ -19,8 +19,9 @@ use crate::catalog::{Change, Cursor, Hidden, Resolved, Resolver, Revision, View,
 use crate::coordinator::{Coordinator, stopping};
 use crate::error::{Error, Reason, Result};
 use crate::fleet::{Fleet, Membership};
+use crate::metrics::OpenStream;
 use crate::skill::DeskName;
-use crate::state::{Act, Actor, Claim, Position};
+use crate::state::{Act, Actor, Claim, Position, on_hold};
 
 /// About how large a chunk is. A stream's buffers grow to its largest message and stay so.
 pub(crate) const CHUNK_BYTES: usize = 4 << 10;
@@ -36,6 +37,8 @@ pub(crate) struct Watches {
     pub heartbeat: Duration,
     /// How long a reader may take nothing.
     pub stall: Duration,
+    /// How long a replica that cannot reach the store goes on serving watches.
+    pub isolation: Duration,
     pub draining: CancellationToken,
 }
 
@@ -99,6 +102,8 @@ struct Session<'a> {
     out: mpsc::Sender<Outgoing>,
     /// The newest revision whose cursor the client can have from this stream.
     told: AtomicU64,
+    /// See [`State::forks`](crate::state::State::forks).
+    forks: u64,
 }
 
 impl Watches {
@@ -109,15 +114,28 @@ impl Watches {
         incoming: impl Stream<Item = Result<Incoming>>,
         out: mpsc::Sender<Outgoing>,
     ) -> End {
-        if let Err(error) = self.coordinator.state_for(&start.actor, Act::ReadCatalog(&start.desk)) {
+        let forks = match self.coordinator.state_for(&start.actor, Act::ReadCatalog(&start.desk)) {
+            Ok(state) if state.on_hold => return on_hold().into(),
+            Ok(state) => state.forks,
+            Err(error) => return error.into(),
+        };
+        if let Err(error) = self.coordinator.in_touch(self.isolation) {
             return error.into();
         }
+        let _counted = OpenStream::new();
         // One who may only read must not pose as the desk, or displace its subscriber.
         let subscriber =
             start.subscriber.filter(|_| self.coordinator.state_for(&start.actor, Act::Subscribe(&start.desk)).is_ok());
         let (membership, replaced) = subscriber.map(|id| self.fleet.join(start.desk.clone(), id)).unzip();
-        let session =
-            Session { watches: self, actor: start.actor, desk: start.desk, membership, out, told: AtomicU64::new(0) };
+        let session = Session {
+            watches: self,
+            actor: start.actor,
+            desk: start.desk,
+            membership,
+            out,
+            told: AtomicU64::new(0),
+            forks,
+        };
         let replaced = async {
             match replaced {
                 Some(replaced) => drop(replaced.await),
@@ -155,7 +173,11 @@ impl<'a> Session<'a> {
                     let was_told = cursor.revision.0 <= self.told.load(Ordering::Relaxed);
                     if was_told && Box::pin(self.watches.coordinator.confirm(cursor)).await?.is_some() {
                         let state = self.watches.coordinator.state_for(&self.actor, Act::Subscribe(&self.desk))?;
-                        membership.acked(cursor.revision, credible(hidden, &state.view(&self.desk)));
+                        membership.acked(
+                            cursor.revision,
+                            credible(hidden, &state.view(&self.desk)),
+                            state.revoked.revision,
+                        );
                     }
                 }
                 (Incoming::Ack { .. }, None) => {}
@@ -170,7 +192,9 @@ impl<'a> Session<'a> {
         let mut wakeup = coordinator.wakeup(self.desk.clone());
         let expiry = coordinator.expiry(&self.actor);
         if let Some(membership) = &self.membership {
-            Box::pin(membership.register()).await;
+            Box::pin(membership.register()).await?;
+            // A revocation that did not wait for it was made before this.
+            Box::pin(coordinator.refresh()).await?;
         }
         let permit = gate.acquire().await.map_err(|_| stopping())?;
         // What is boxed here is large and short-lived, and an idle stream should not pay for it.
@@ -223,17 +247,25 @@ impl<'a> Session<'a> {
     /// Waits for room, and brings the client from `held` to the newest view. Says whether that took an update.
     async fn catch_up(&self, held: &mut View, kind: Kind, place: &mut Place<'a>) -> Result<(Position, bool), End> {
         drop(self.room(place).await?);
-        let (position, view) = {
+        self.watches.coordinator.in_touch(self.watches.isolation)?;
+        let (position, made, view) = {
             // Every revocation wakes the streams that it touches, so this is where they end.
             let state = self.watches.coordinator.state_for(&self.actor, Act::ReadCatalog(&self.desk))?;
-            (state.head, state.view(&self.desk))
+            if state.forks != self.forks {
+                return Err(Error::new(
+                    Reason::StoreUnavailable,
+                    "the store has lost its newest revisions; start again with your cursor",
+                )
+                .into());
+            }
+            (state.head, Some(state.time).filter(|_| self.told.load(Ordering::Relaxed) > 0), state.view(&self.desk))
         };
         let revision = position.revision;
         let mut steps = changes(held, &view).peekable();
         let urgent = held.revoked.revision != view.revoked.revision;
         let sends = urgent || kind != Kind::Difference || steps.peek().is_some();
         if sends {
-            self.membership.iter().for_each(|membership| membership.sent(revision));
+            self.membership.iter().for_each(|membership| membership.sent(revision, made));
         }
         let mut more = sends;
         while more {

@@ -16,6 +16,8 @@ pub struct Bench {
     dir: tempfile::TempDir,
     data: PathBuf,
     server: Option<Child>,
+    /// More flags for the server.
+    pub flags: Vec<String>,
 }
 
 pub fn millis(duration: Duration) -> f64 {
@@ -29,7 +31,7 @@ pub fn median(mut values: Vec<f64>) -> f64 {
 
 impl Bench {
     pub fn new() -> Self {
-        Self { dir: tempfile::tempdir().unwrap(), data: PathBuf::new(), server: None }
+        Self { dir: tempfile::tempdir().unwrap(), data: PathBuf::new(), server: None, flags: Vec::new() }
     }
 
     pub fn workspace(&self) -> PathBuf {
@@ -96,7 +98,8 @@ impl Bench {
             .args(["serve", "--listen", "127.0.0.1:0", "--max-write-rate", "1000000", "--workspace"])
             .arg(self.workspace())
             .arg("--data")
-            .arg(&self.data);
+            .arg(&self.data)
+            .args(&self.flags);
         let server = self.server.insert(command.stderr(File::create(&log).unwrap()).spawn().unwrap());
         loop {
             let said = fs::read_to_string(&log).unwrap();

@@ -22,7 +22,7 @@ pub struct LogEntry {
     pub revision: Revision,
     /// When it was made.
     pub time: Timestamp,
-    /// `token:ID`, `admin-token-file`, `importer` or `anonymous`.
+    /// `token:ID`, `admin-token-file`, `importer`, `restore` or `anonymous`.
     pub actor: String,
     /// A fixed word, such as `agent-patch`, `scan` or `revoke`.
     pub action: String,
@@ -40,7 +40,7 @@ pub struct LogEntry {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Touch {
-    /// `shared`, `own`, `overlay`, `settings`, `pin`, `freeze`, `revocation`, `proposal`, `purge` or `token`.
+    /// `shared`, `own`, `overlay`, `settings`, `pin`, `freeze`, `revocation`, `proposal`, `purge`, `token` or `hold`.
     pub kind: String,
     /// The skill, if it is about one.
     pub name: Option<SkillName>,

@@ -28,6 +28,12 @@ impl Failure {
         Self { code: 2, message: Some(message.to_string()) }
     }
 
+    /// Puts the message in the log, in place of a line of its own.
+    pub fn logged(self) -> Self {
+        self.message.inspect(|message| tracing::error!("{}", without_tokens(message)));
+        Self { code: self.code, message: None }
+    }
+
     pub fn report(self) -> ExitCode {
         if let Some(message) = &self.message {
             tell(&format!("error: {message}"));

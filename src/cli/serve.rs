@@ -11,7 +11,7 @@ use super::args::duration;
 use super::interrupted;
 use super::output::{Done, Failure};
 use crate::error::Reason;
-use crate::server::{Config, Server, Tls};
+use crate::server::{Config, Postgres, Server, Tls};
 use crate::workspace::Roots;
 
 /// Runs the coordinator
@@ -27,16 +27,43 @@ pub(super) struct Serve {
     /// Another folder that links may lead into [env: SKILLDESK_ALLOW_LINKS, split at ':']
     #[arg(long, value_name = "DIR")]
     allow_links: Vec<PathBuf>,
-    /// The store's folder, made if it is absent
-    #[arg(long, value_name = "DIR", env = "SKILLDESK_DATA", default_value = "skilldesk-data")]
-    data: PathBuf,
+    #[command(flatten)]
+    store: StoreArgs,
     /// A host and a port. Beyond loopback it wants both TLS and authentication
     #[arg(long, value_name = "ADDR", env = "SKILLDESK_LISTEN", default_value = "127.0.0.1:7420", value_parser = address)]
     listen: SocketAddr,
+    /// Serves /metrics, /livez and /readyz here, over plain HTTP
+    #[arg(long, value_name = "ADDR", env = "SKILLDESK_METRICS", value_parser = address)]
+    metrics: Option<SocketAddr>,
+    /// How to write the log
+    #[arg(long, env = "SKILLDESK_LOG_FORMAT", default_value = "text", value_parser = ["text", "json"])]
+    pub log_format: String,
     #[command(flatten)]
     access: Access,
     #[command(flatten)]
     tuning: Tuning,
+}
+
+/// Which store.
+#[derive(Args)]
+pub(super) struct StoreArgs {
+    /// The store's folder, made if it is absent
+    #[arg(long, value_name = "DIR", env = "SKILLDESK_DATA", default_value = "skilldesk-data")]
+    data: PathBuf,
+    /// PostgreSQL in its place, as postgres://user:password@host/database. The variable keeps it out of the list of processes
+    #[arg(long, value_name = "URL", env = "SKILLDESK_STORE", hide_env_values = true)]
+    store: Option<String>,
+    /// How many connections to PostgreSQL to pool
+    #[arg(long, value_name = "N", env = "SKILLDESK_STORE_CONNECTIONS", default_value_t = 8)]
+    store_connections: usize,
+}
+
+impl StoreArgs {
+    pub fn config(&self) -> Config {
+        let mut postgres = self.store.as_ref().map(Postgres::new);
+        postgres.iter_mut().for_each(|postgres| postgres.connections = self.store_connections);
+        Config { data: self.data.clone(), postgres, ..Config::default() }
+    }
 }
 
 #[derive(Args)]
@@ -89,6 +116,12 @@ struct Tuning {
     /// How long a watcher may take nothing before its connection is closed
     #[arg(long, value_name = "TIME", env = "SKILLDESK_STALL_TIMEOUT", default_value = "30s", value_parser = duration)]
     stall_timeout: Duration,
+    /// How long a replica that cannot reach PostgreSQL stays ready, and goes on serving watches
+    #[arg(long, value_name = "TIME", env = "SKILLDESK_ISOLATION_TIMEOUT", default_value = "30s", value_parser = duration)]
+    isolation_timeout: Duration,
+    /// How long to go on serving, unready, after SIGTERM
+    #[arg(long, value_name = "TIME", env = "SKILLDESK_DRAIN_DELAY", default_value = "0s", value_parser = delay)]
+    drain_delay: Duration,
     /// How many watches may be in their first sync at once
     #[arg(long, value_name = "N", env = "SKILLDESK_FIRST_SYNCS", default_value_t = 32)]
     first_syncs: usize,
@@ -111,6 +144,10 @@ fn address(text: &str) -> Result<SocketAddr, String> {
     found.ok().flatten().ok_or_else(|| "give a host and a port, such as 127.0.0.1:7420".into())
 }
 
+fn delay(text: &str) -> Result<Duration, String> {
+    if text.trim_end_matches('s') == "0" { Ok(Duration::ZERO) } else { duration(text) }
+}
+
 /// The folders of a flag that can be repeated, or else those of its variable.
 fn folders(given: Vec<PathBuf>, variable: &str) -> Result<Vec<PathBuf>, Failure> {
     let Some(joined) = std::env::var_os(variable).filter(|_| given.is_empty()) else { return Ok(given) };
@@ -128,7 +165,9 @@ impl Serve {
         let Self { access, tuning, .. } = self;
         Ok(Config {
             roots: Roots { workspace: self.workspace, installed, allow_links, ..Roots::default() },
-            data: self.data,
+            metrics: self.metrics,
+            isolation_timeout: tuning.isolation_timeout,
+            drain_delay: tuning.drain_delay,
             listen: self.listen,
             tls: access.tls_cert.zip(access.tls_key).map(|(certificate, key)| Tls {
                 certificate,
@@ -151,6 +190,7 @@ impl Serve {
             retention: tuning.retention,
             max_own_skills: tuning.max_own_skills,
             max_own_bytes: u64::from(tuning.max_own_mib) << 20,
+            ..self.store.config()
         })
     }
 

@@ -28,25 +28,34 @@ pub(super) struct ForSubscriber {
     /// How long the last catalog is used with no word from the coordinator
     #[arg(help_heading = SUBSCRIBER, long, value_name = "TIME", env = "SKILLDESK_MAX_AGE", default_value = "7d", value_parser = duration)]
     max_age: Duration,
+    #[arg(skip)]
+    is_one_off: bool,
 }
 
 impl ForSubscriber {
     /// For a run that must hear from the coordinator itself.
     pub fn without_cache(self) -> Self {
-        Self { no_cache: true, ..self }
+        Self { no_cache: true, is_one_off: true, ..self }
     }
 
     /// A cache that was asked for must work. The default one is done without, with a warning.
     pub async fn subscribe(&self, manual_ack: bool) -> Result<Subscription, Failure> {
         let desk = self.target.desk()?;
         let options = |cache| SubscribeOptions { id: self.id.clone(), manual_ack, cache, max_age: self.max_age };
-        let cache = self.cache.clone().or_else(SubscribeOptions::default_cache).filter(|_| !self.no_cache);
-        match desk.subscribe_with(options(cache)).await {
-            Err(error) if error.reason() == Reason::PathUnwritable && self.cache.is_none() => {
-                output::tell(&format!("warning: {error}; give --cache or --no-cache"));
-                Ok(desk.subscribe_with(options(None)).await?)
+        let mut cache = self.cache.clone().or_else(SubscribeOptions::default_cache).filter(|_| !self.no_cache);
+        loop {
+            match desk.subscribe_with(options(cache.clone())).await {
+                Err(error)
+                    if error.reason() == Reason::PathUnwritable && self.cache.is_none() && cache.take().is_some() =>
+                {
+                    output::tell(&format!("warning: {error}; give --cache or --no-cache"));
+                }
+                // Whoever started a follower is not waiting on it, as the caller of a tool or a run is.
+                Err(error) if error.reason() == Reason::OnHold && manual_ack && !self.is_one_off => {
+                    output::tell(&format!("waiting: {error}"))
+                }
+                opened => return Ok(opened?),
             }
-            opened => Ok(opened?),
         }
     }
 }

@@ -188,6 +188,7 @@ impl Client {
             Err(error)
                 if error.reason().is_transient()
                     && error.retry_after().is_none()
+                    && error.reason() != Reason::OnHold
                     && !error.metadata().contains_key(UNSENT) =>
             {
                 let id = &options.request_id;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
-use rustls::{CertificateError, ClientConfig, RootCertStore};
+use rustls::{CertificateError, ClientConfig};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_util::either::Either;
@@ -29,14 +29,11 @@ impl TlsFiles {
     }
 
     pub fn config(&self) -> Result<ClientConfig> {
-        let system = || {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-            Ok(roots)
-        };
         let builder = ClientConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions();
         let builder = builder.map_err(|error| Error::new(Reason::Internal, error.to_string()))?;
-        let builder = builder.with_root_certificates(self.ca.as_deref().map_or_else(system, tls::authorities)?);
+        let builder = builder.with_root_certificates(
+            self.ca.as_deref().map_or_else(|| Ok(tls::system_authorities()), tls::authorities)?,
+        );
         let mut config = match &self.identity {
             None => builder.with_no_client_auth(),
             Some((certificate, key)) => builder

@@ -77,7 +77,12 @@ async fn first_catalog(desk: &Desk, mut live: watch::Receiver<Held>) -> Result<(
             _ if now.reached => return Ok(()),
             Some(error) if is_cached && error.reason().is_transient() => return Ok(()),
             // A server that is not up yet is waited for. One that refuses has answered.
-            Some(error) if !matches!(error.reason(), Reason::Unreachable | Reason::ShuttingDown) => {
+            Some(error)
+                if !matches!(
+                    error.reason(),
+                    Reason::Unreachable | Reason::ShuttingDown | Reason::StoreUnavailable | Reason::OnHold
+                ) =>
+            {
                 return Err(error.clone());
             }
             _ => {}

@@ -40,12 +40,29 @@ pub(super) struct Rescan {
     pub answer: oneshot::Sender<Result<Written>>,
 }
 
+/// What a scan's knowledge of the store depends on.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Terms {
+    /// The last purge, which also erases bytes that were staged and never used.
+    purged: Revision,
+    forks: u64,
+    /// Without an epoch another replica imports, and a scan stores nothing and only reports.
+    epoch: Option<u64>,
+}
+
+impl Coordinator {
+    fn terms(&self) -> Terms {
+        let state = self.state();
+        Terms { purged: state.purges.revision, forks: state.forks, epoch: self.importing() }
+    }
+}
+
 /// The parts that do blocking I/O. They move to a blocking thread for each use.
 struct Eyes {
     scanner: Scanner,
     events: Events,
-    /// The last purge that the scanner knows of.
-    purged: Revision,
+    /// What it last scanned under. When that changes, bytes that it takes to be stored may not be.
+    terms: Terms,
     /// What is under `desks/`, as of the start or the last rescan.
     desk_skills: Option<Vec<(Option<DeskName>, SkillName)>>,
 }
@@ -58,6 +75,10 @@ pub(crate) struct Importer {
     scan_interval: Duration,
     /// Whether the last scan read everything, and was stored.
     settled: bool,
+    /// Those of the last scan.
+    terms: Terms,
+    /// The epoch under which the roots were last found to be no older than the log.
+    trusted: Option<u64>,
 }
 
 impl Importer {
@@ -67,20 +88,35 @@ impl Importer {
             scanner: Scanner::new(config.roots, Keep::Nothing),
             events: Events::new(config.use_events),
             desk_skills: None,
-            purged: Revision(0),
+            terms: Terms::default(),
         };
         let (asker, rescans) = mpsc::channel(16);
         coordinator.rescans.get_or_init(|| asker);
         let hints = Arc::clone(&eyes.events.hints);
-        let mut importer =
-            Self { coordinator, eyes: Some(eyes), hints, rescans, scan_interval: config.scan_interval, settled: false };
+        let mut importer = Self {
+            coordinator,
+            eyes: Some(eyes),
+            hints,
+            rescans,
+            scan_interval: config.scan_interval,
+            settled: false,
+            terms: Terms::default(),
+            trusted: None,
+        };
         let is_empty = importer.coordinator.state().head.revision == Revision(0);
         let imported = async {
-            let (scan, plan) = importer.look(true, false).await?;
-            if let Some((_, error)) = scan.failed.first().filter(|_| is_empty) {
-                return Err(error.clone());
+            loop {
+                importer.coordinator.claim_lease(false).await?;
+                let (scan, plan) = importer.look(true, false).await?;
+                if let Some((_, error)) = scan.failed.first().filter(|_| is_empty) {
+                    return Err(error.clone());
+                }
+                // Until another replica's first import is in, this one would serve an empty catalog.
+                if importer.terms.epoch.is_some() || plan.edits.is_empty() || plan.based_on > Revision(0) {
+                    return importer.commit(scan, plan, Actor::Importer, String::new()).await;
+                }
+                sleep(SECOND_LOOK).await;
             }
-            importer.commit(scan, plan, Actor::Importer, String::new()).await
         };
         match imported.await {
             Err(error) if is_empty => return Err(error),
@@ -99,18 +135,19 @@ impl Importer {
                 Some(rescan) = self.rescans.recv() => self.rescan(rescan).await,
                 () = sleep_until(next_full.min(Instant::now() + ANCHOR_POLL).into()) => {}
             }
-            let full = Instant::now() >= next_full;
+            let terms = self.coordinator.terms();
+            let full =
+                Instant::now() >= next_full || (terms.epoch, terms.forks) != (self.terms.epoch, self.terms.forks);
             let due = full || self.hints.last().is_some();
             if !due && self.with_eyes(|eyes| eyes.events.roots_moved(&eyes.scanner)).await != Ok(true) {
                 continue;
             }
             // The periodic scan seldom finds anything, and most of its cost is in what follows the listing.
-            let purged = self.coordinator.state().purges.revision;
             if full
                 && self.settled
+                && terms == self.terms
                 && self.hints.last().is_none()
-                && self.with_eyes(move |eyes| eyes.purged == purged && eyes.events.nothing_changed(&eyes.scanner)).await
-                    == Ok(true)
+                && self.with_eyes(|eyes| eyes.events.nothing_changed(&eyes.scanner)).await == Ok(true)
             {
                 Arc::make_mut(&mut self.coordinator.roots.write()).scanned = Some(jiff::Timestamp::now());
                 next_full = Instant::now() + self.scan_interval;
@@ -138,6 +175,8 @@ impl Importer {
                 eyes.desk_skills = None;
             })
             .await?;
+            self.coordinator.claim_lease(true).await?;
+            self.trusted = self.coordinator.importing();
             let (scan, plan) = self.look(true, accept_removals).await?;
             let written = self.commit(scan, plan, actor, reason).await?;
             let report = Arc::clone(&self.coordinator.roots.read());
@@ -172,10 +211,15 @@ impl Importer {
             {
                 sleep_until(quiet.into()).await;
             }
-            let (coordinator, state) = (Arc::clone(&self.coordinator), self.coordinator.state());
+            self.terms = self.coordinator.terms();
+            if self.terms.epoch.is_some() {
+                // The last importer's last write must be in what the scan is compared with.
+                self.coordinator.refresh().await?;
+            }
+            let (coordinator, state, terms) = (Arc::clone(&self.coordinator), self.coordinator.state(), self.terms);
+            let terms = Terms { purged: state.purges.revision, ..terms };
             let scanned = self.with_eyes(move |eyes| {
-                // A purge also erases bytes that were staged and never used, which the scanner takes to be stored.
-                if std::mem::replace(&mut eyes.purged, state.purges.revision) != state.purges.revision {
+                if std::mem::replace(&mut eyes.terms, terms) != terms {
                     eyes.scanner.forget();
                     eyes.scanner.banned = Arc::clone(&state.purges.shared_contents);
                 }
@@ -221,9 +265,25 @@ impl Importer {
     }
 
     async fn commit(&mut self, scan: Scan, plan: Plan, actor: Actor, reason: String) -> Result<Written> {
-        let Plan { edits, report, based_on, .. } = plan;
+        let Plan { mut edits, report, based_on, .. } = plan;
+        let (is_shared, epoch) = (self.coordinator.journal.is_shared(), self.terms.epoch);
+        let mut superseded = None;
+        // A replica that takes over may have an older checkout than the last importer had.
+        if is_shared && epoch.is_some() && epoch != self.trusted {
+            superseded = self.coordinator.journal.superseded(&scan.commits, based_on).await?;
+            self.trusted = epoch.filter(|_| superseded.is_none() && scan.failed.is_empty());
+        }
+        if epoch.is_none() || superseded.is_some() {
+            edits.clear();
+        }
+        let waits = |commit| {
+            format!(
+                "the roots are at commit {commit}, which the log shows was superseded; they are imported once they move on, or by `rescan`"
+            )
+        };
+        self.coordinator.notice(code::COMMIT_SUPERSEDED, superseded.map(waits));
         let changed = edits.len();
-        let command = Command::Scan { edits, commits: scan.commits };
+        let command = Command::Scan { edits, commits: scan.commits, epoch: epoch.filter(|_| is_shared) };
         let written =
             self.coordinator.write(Write { actor, reason, request: None, command, prepared: based_on }).await?;
         // A file that could not be read may be readable next time, with no change to its listing.
@@ -249,7 +309,10 @@ impl Eyes {
             self.scanner.doubt_all();
         }
         let (runtime, mut stager) = (Handle::current(), Stager::default());
-        let scan = self.scanner.scan(&mut |blob| runtime.block_on(stager.add(coordinator, blob)));
+        let stores = self.terms.epoch.is_some();
+        let scan = self
+            .scanner
+            .scan(&mut |blob| if stores { runtime.block_on(stager.add(coordinator, blob)) } else { Ok(()) });
         scan.and_then(|scan| runtime.block_on(stager.flush(coordinator)).map(|()| scan))
             .inspect_err(|_| self.scanner.forget())
     }

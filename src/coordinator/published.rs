@@ -4,9 +4,11 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 use crate::catalog::Scope;
 use crate::skill::{DeskName, Warning};
@@ -18,11 +20,18 @@ pub(super) struct Published {
     desks: Mutex<HashMap<DeskName, watch::Sender<()>>>,
     /// What is wrong with the server, by its warning's code.
     notices: Mutex<BTreeMap<&'static str, String>>,
+    /// When the state was last known to be the store's newest.
+    reached: Mutex<Instant>,
 }
 
 impl Published {
     pub fn new(state: State) -> Self {
-        Self { state: RwLock::new(Arc::new(state)), desks: Mutex::default(), notices: Mutex::default() }
+        Self {
+            state: RwLock::new(Arc::new(state)),
+            desks: Mutex::default(),
+            notices: Mutex::default(),
+            reached: Mutex::new(Instant::now()),
+        }
     }
 
     pub fn state(&self) -> Arc<State> {
@@ -39,6 +48,18 @@ impl Published {
             _ => {}
         }
         notices.extend(trouble.map(|trouble| (code, trouble)));
+    }
+
+    pub fn has_notice(&self, code: &str) -> bool {
+        self.notices.lock().contains_key(code)
+    }
+
+    pub fn reached(&self) {
+        *self.reached.lock() = Instant::now();
+    }
+
+    pub fn silence(&self) -> Duration {
+        self.reached.lock().elapsed()
     }
 
     pub fn notices(&self) -> Vec<Warning> {

@@ -53,6 +53,10 @@ impl Sight {
 impl Coordinator {
     /// The position that a cursor stands for, if the log has it.
     pub async fn confirm(&self, claim: Claim) -> Result<Option<Position>> {
+        // It may be another replica's, and this one behind.
+        if claim.revision > self.state().head.revision {
+            self.refresh().await?;
+        }
         self.journal.confirm(claim, self.published.state().head).await
     }
 

@@ -10,8 +10,8 @@ use crate::catalog::{
     SubscriberQuery, changes,
 };
 use crate::error::{Error, Reason, Result};
-use crate::skill::{DeskName, SkillName, code};
-use crate::state::{Act, Actor, Apply, State};
+use crate::skill::{DeskName, SkillName, Warning, code};
+use crate::state::{Act, Actor, Apply, State, on_hold};
 
 const PAGE: u32 = 1000;
 const LARGEST_PAGE: u32 = 10_000;
@@ -124,19 +124,24 @@ impl Coordinator {
         let (state, report) = (self.state_for(actor, Act::ReadFleet)?, std::sync::Arc::clone(&self.roots.read()));
         let role = state.role(actor, Timestamp::now())?;
         let holds = state.holds().into_iter().filter(|hold| state.grants(role, Act::ReadScope(&hold.scope))).collect();
-        let notices = self.published.notices();
         Ok(Status {
             version: env!("CARGO_PKG_VERSION").into(),
             revision: state.head.revision,
             changed: Some(state.time).filter(|_| state.head.revision > Revision(0)),
-            writable: !notices.iter().any(|notice| notice.code == code::STORE_UNWRITABLE),
+            writable: !self.published.has_notice(code::STORE_UNWRITABLE),
             authentication: self.authenticates(),
             roots: report.states.clone(),
             scanned: report.scanned,
             skipped: report.skipped.len() as u32,
             holds,
-            warnings: [notices, self.root_warnings(&report)].concat(),
+            warnings: self.warnings(),
         })
+    }
+
+    /// What is wrong with the server, the store and the roots.
+    pub fn warnings(&self) -> Vec<Warning> {
+        let hold = self.state().on_hold.then(|| Warning::new(code::ON_HOLD, None, on_hold()));
+        hold.into_iter().chain(self.published.notices()).chain(self.root_warnings(&self.roots())).collect()
     }
 
     /// What applying would do. For a large firm that takes a while, so it is done off the runtime's threads.

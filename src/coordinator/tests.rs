@@ -67,7 +67,7 @@ impl Rig {
             self.journal.stage(blobs).await.unwrap();
             edits.push(Edit::put_shared(shared(source, skill)));
         }
-        self.write(Command::Scan { edits, commits: Vec::new() }).await.unwrap()
+        self.write(Command::Scan { edits, commits: Vec::new(), epoch: None }).await.unwrap()
     }
 
     /// Makes one write of any kind. Some are refused, and some change nothing.
@@ -134,7 +134,7 @@ impl Rig {
                     .filter(|_| rng.bool())
                     .map(|one| Edit::remove_shared(one))
                     .collect();
-                Command::Scan { edits, commits: Vec::new() }
+                Command::Scan { edits, commits: Vec::new(), epoch: None }
             }
             6 | 7 => own(owner, skill, OwnWrite::create(&name(skill), "Mine.", "0 steps", "", false).unwrap()),
             8 => own(owner, skill, patch(" steps", "0 steps")),
@@ -217,7 +217,7 @@ async fn accountable_a_past_view_is_what_was_served_then_even_after_restarts() {
             }
         }
         let state = rig.coordinator.state();
-        let replayed = rig.journal.catch_up(&State::default()).await.unwrap();
+        let replayed = rig.journal.catch_up(&State::default()).await.unwrap().unwrap().0;
         assert_eq!((replayed.head, &replayed.scopes), (state.head, &state.scopes), "seed {seed}");
         assert_eq!(rig.verify().await, [""; 0], "seed {seed}");
         assert!(replayed.shared.all().eq(state.shared.all()), "seed {seed}");

@@ -9,7 +9,7 @@ use super::{Coordinator, Write};
 use crate::catalog::{Role, TokenInfo, Written};
 use crate::error::{Error, Reason, Result, TOKEN_PREFIX};
 use crate::skill::Digest;
-use crate::state::{Act, Actor, Command, Token, no_token, unknown_token};
+use crate::state::{Act, Actor, Command, Token, no_token, on_hold, unknown_token};
 
 fn random_hex<const BYTES: usize>() -> Result<String> {
     let mut bytes = [0; BYTES];
@@ -36,10 +36,11 @@ impl Coordinator {
             return Ok(Actor::FirstAdmin);
         }
         let state = self.state();
+        // It may have been issued since the backup, and its desk should keep what it has.
+        let unknown = if state.on_hold && token.starts_with(TOKEN_PREFIX) { on_hold } else { unknown_token };
         let issued = token.strip_prefix(TOKEN_PREFIX).and_then(|rest| state.tokens.get(rest.split_once('_')?.0));
-        let actor = Actor::Token(
-            issued.filter(|issued| matches(&issued.hash)).ok_or_else(unknown_token)?.info.id.as_str().into(),
-        );
+        let actor =
+            Actor::Token(issued.filter(|issued| matches(&issued.hash)).ok_or_else(unknown)?.info.id.as_str().into());
         state.role(&actor, Timestamp::now())?;
         Ok(actor)
     }

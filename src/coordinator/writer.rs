@@ -9,16 +9,20 @@ use tokio::time::MissedTickBehavior;
 
 use super::Write;
 use super::published::Published;
-use crate::catalog::{Outcome, Scope, Written};
+use super::replica::Nudge;
+use crate::catalog::{Outcome, Written};
 use crate::error::{Error, Reason, Result};
 use crate::skill::{Digest, Hasher, code};
 use crate::state::{Blobs, Command, Context, Edit, Quota, State};
-use crate::store::{Census, Journal, Pending, Provenance, Receipt};
+use crate::store::{Appended, Census, Journal, Pending, Provenance, Receipt};
 
 /// The most writes that share one sync.
 pub(super) const GROUP_JOBS: usize = 256;
 /// How often an idle writer looks at the store's head, which also reopens a store that has failed.
 const POLL: Duration = Duration::from_secs(1);
+
+const KEPT_BY_POSTGRES: &str =
+    "PostgreSQL keeps deleted bytes until `VACUUM FULL skilldesk_blobs`, and in its WAL and its own backups";
 
 pub(super) struct Job {
     pub write: Write,
@@ -33,14 +37,17 @@ pub(super) struct Writer {
     quota: Quota,
     /// Set once a write has failed. Until the store is reopened, it may hold that write or not.
     failure: Option<Error>,
+    /// The last of this process's epochs as the importer that the store was found to have moved on from.
+    superseded: Option<u64>,
 }
 
 impl Writer {
     pub fn new(journal: Arc<Journal>, published: Arc<Published>, quota: Quota) -> Self {
-        Self { journal, published, quota, failure: None }
+        Self { journal, published, quota, failure: None, superseded: None }
     }
 
-    pub async fn run(mut self, mut queue: mpsc::Receiver<Job>) {
+    pub async fn run(mut self, mut queue: mpsc::Receiver<Job>, mut nudges: mpsc::Receiver<Nudge>) {
+        let mut newest = self.journal.shared().map(|store| store.newest());
         let mut poll = tokio::time::interval(POLL);
         poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut jobs = Vec::new();
@@ -57,6 +64,9 @@ impl Writer {
                             Some(failure) => Err(failure),
                             None => self.commit(group).await,
                         };
+                        if let Some(store) = self.journal.shared() {
+                            store.release().await;
+                        }
                         // A refusal may rest on a change that was then not stored, so all fail together.
                         answers.extend(outcome.unwrap_or_else(|error| vec![Err(self.fail(error)); group.len()]));
                     }
@@ -64,15 +74,22 @@ impl Writer {
                         let _ = job.answer.send(answer);
                     }
                 }
-                _ = poll.tick() => match self.catch_up().await {
-                    Ok(()) => {
-                        self.failure = None;
-                        self.published.notice(code::STORE_UNWRITABLE, None);
+                _ = poll.tick() => drop(self.poll().await),
+                Some(nudge) = nudges.recv() => drop(nudge.send(self.poll().await)),
+                Some(heard) = async { newest.as_mut()?.changed().await.ok().and(Some(*newest.as_ref()?.borrow())) } => {
+                    if heard > self.published.state().head.revision.0 {
+                        drop(self.poll().await);
                     }
-                    Err(error) => drop(self.fail(error)),
-                },
+                }
             }
         }
+    }
+
+    async fn poll(&mut self) -> Result<()> {
+        self.catch_up().await.map_err(|error| self.fail(error))?;
+        self.failure = None;
+        self.published.notice(code::STORE_UNWRITABLE, None);
+        Ok(())
     }
 
     fn fail(&mut self, error: Error) -> Error {
@@ -85,17 +102,15 @@ impl Writer {
     }
 
     async fn catch_up(&self) -> Result<()> {
-        let known = self.published.state();
-        let state = self.journal.catch_up(&known).await?;
-        if state.head != known.head {
-            self.journal.finish_purge(state.head.revision).await?;
-            self.published.publish(state, vec![Scope::Firm]);
+        if let Some((state, reach)) = self.journal.catch_up(&self.published.state()).await? {
+            self.published.publish(state, reach);
         }
+        self.published.reached();
         Ok(())
     }
 
     /// Decides each job against a state that has the earlier ones, and commits them with one sync.
-    async fn commit(&self, jobs: &mut [Job]) -> Result<Vec<Result<Written>>> {
+    async fn commit(&mut self, jobs: &mut [Job]) -> Result<Vec<Result<Written>>> {
         let ids: Vec<_> = jobs.iter().map(|job| receipt_id(&job.write)).collect();
         loop {
             let mut pending = Pending::on(State::clone(&self.published.state()));
@@ -121,28 +136,34 @@ impl Writer {
                 };
                 answers.push(decided.map(|(receipt, warnings)| written(write, receipt, warnings)));
             }
-            if self.journal.commit(&mut pending).await? {
-                let head = pending.state.head.revision;
-                if let ([Job { census: Some(census), .. }], false) = (&mut *jobs, pending.reach.is_empty()) {
-                    self.journal.finish_purge(head).await?;
-                    census.read_to(&self.journal, head).await?;
-                    self.journal.erase_strays(census).await?;
+            match self.journal.commit(&mut pending).await? {
+                Appended::Done => {
+                    self.published.publish(pending.state, pending.reach);
+                    return Ok(answers);
                 }
-                self.published.publish(pending.state, pending.reach);
-                return Ok(answers);
+                Appended::Superseded => self.superseded = jobs.iter().find_map(|job| epoch_of(&job.write)),
+                Appended::Conflict => {
+                    if let Some(store) = self.journal.shared() {
+                        store.reserve().await?;
+                    }
+                    self.catch_up().await?;
+                }
             }
-            self.catch_up().await?;
         }
     }
 
     async fn decide(
         &self,
         write: &Write,
-        census: Option<&mut Census>,
+        mut census: Option<&mut Census>,
         request: Digest,
         pending: &mut Pending,
     ) -> Result<(Receipt, Vec<String>)> {
         pending.state.permit(&write.actor, pending.time, write.command.act())?;
+        if epoch_of(write).is_some_and(|epoch| Some(epoch) == self.superseded) {
+            return Err(Error::new(Reason::Overtaken, "another replica has taken over importing the roots"));
+        }
+        pending.under_epoch(epoch_of(write));
         let mut blobs = Blobs::new();
         for digest in write.command.reads(&pending.state) {
             let bytes = match pending.blob(&digest) {
@@ -157,7 +178,7 @@ impl Writer {
                 "a skill was purged while this was under way, and nothing was done; try again",
             ));
         }
-        let (purge, kept) = match census {
+        let (purge, kept) = match &mut census {
             Some(census) => census
                 .read_to(&self.journal, pending.state.head.revision)
                 .await
@@ -179,14 +200,26 @@ impl Writer {
             (Command::Own(_), [Edit::Proposal(_)]) => Outcome::Proposed,
             _ => Outcome::Applied,
         };
+        let purged = decision
+            .edits
+            .iter()
+            .find_map(|edit| if let Edit::Purge(purge) = edit { Some(Arc::clone(purge)) } else { None });
+        decision.warnings.extend((purged.is_some() && self.journal.is_shared()).then(|| KEPT_BY_POSTGRES.into()));
         let (content_digest, warnings) =
             (decision.content_digest, kept.flatten().into_iter().chain(decision.warnings.drain(..)).collect());
         if outcome != Outcome::Unchanged {
             let action = if outcome == Outcome::Proposed { "propose" } else { write.command.action() };
             pending.push(&Provenance { actor: &write.actor.name(), action, reason: &write.reason }, decision)?;
         }
+        if let Some((purge, census)) = purged.zip(census) {
+            self.journal.erase_with(pending, &purge, census).await?;
+        }
         Ok((Receipt { request, outcome, position: pending.state.head, content_digest }, warnings))
     }
+}
+
+fn epoch_of(write: &Write) -> Option<u64> {
+    if let Command::Scan { epoch, .. } = write.command { epoch } else { None }
 }
 
 /// Ids are apart for each actor, and for each desk too, since without tokens all desks are one actor.

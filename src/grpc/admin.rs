@@ -9,9 +9,11 @@ use super::status::{answer, status};
 use super::stream::{Out, chunked};
 use super::{Call, Edge, fingerprint};
 use crate::catalog::{OverlayChange, Role, Scope, Settings, SettingsChange, SubscriberQuery};
-use crate::state::{Apply, Command, Removal};
+use crate::state::{Act, Apply, Command, Control, Removal};
 use crate::wire::pb::admin_service_server::AdminService;
 use crate::wire::{given, pb, required, time};
+
+const BACKUP_QUIET: std::time::Duration = std::time::Duration::from_secs(1);
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -22,6 +24,7 @@ impl AdminService for Edge {
     type ListSubscribersStream = Out<pb::ListSubscribersResponse>;
     type ListInventoryStream = Out<pb::ListInventoryResponse>;
     type PlanSetupStream = Out<pb::PlanSetupResponse>;
+    type ReadBackupStream = Out<pb::ReadBackupResponse>;
     type ListTokensStream = Out<pb::ListTokensResponse>;
     type ExportStateStream = Out<pb::ExportStateResponse>;
 
@@ -53,7 +56,7 @@ impl AdminService for Edge {
     async fn list_desks(&self, request: Request<pb::ListDesksRequest>) -> Answer<Self::ListDesksStream> {
         answer(async {
             let (call, _) = Call::of(request)?;
-            let desks = self.coordinator.desks(&call.actor, self.watches.fleet.connected())?;
+            let desks = self.coordinator.desks(&call.actor, self.watches.fleet.connected().await?)?;
             self.guarded(call, chunked(desks.into_iter().map(Into::into), |desks| pb::ListDesksResponse { desks }))
         })
         .await
@@ -94,7 +97,7 @@ impl AdminService for Edge {
             let query = SubscriberQuery::try_from(request)?;
             let page = self
                 .coordinator
-                .subscribers(&call.actor, &query, self.watches.fleet.subscribers(query.desk.as_ref()))
+                .subscribers(&call.actor, &query, self.watches.fleet.subscribers(query.desk.as_ref()).await?)
                 .await?;
             let first = pb::ListSubscribersResponse {
                 subscribers: Vec::new(),
@@ -199,8 +202,10 @@ impl AdminService for Edge {
         answer(async {
             let (call, request) = Call::of(request)?;
             let apply = Apply { setup: required(request.setup, "setup")?.try_into()?, prune: request.prune };
-            let plan =
-                self.coordinator.plan(&call.actor, apply, self.watches.fleet.connected().into_keys().collect()).await?;
+            let plan = self
+                .coordinator
+                .plan(&call.actor, apply, self.watches.fleet.connected().await?.into_keys().collect())
+                .await?;
             let first =
                 pb::PlanSetupResponse { revision: plan.revision.0, warnings: plan.warnings, ..Default::default() };
             let changes =
@@ -251,6 +256,34 @@ impl AdminService for Edge {
             Ok(pb::RevokeTokenResponse {
                 result: self.write(call, sent, request.options, Command::RevokeToken(request.id)).await?,
             })
+        })
+        .await
+    }
+
+    async fn read_backup(&self, request: Request<pb::ReadBackupRequest>) -> Answer<Self::ReadBackupStream> {
+        answer(async {
+            let (call, _) = Call::of(request)?;
+            self.coordinator.state_for(&call.actor, Act::ReadEverything)?;
+            // If the store cannot take the last second's acks, the rest is still worth having.
+            let _ = self.watches.fleet.save().await;
+            let (revision, pieces) = self.coordinator.backup(&call.actor)?;
+            // Listing a large store's blobs may take longer than a client waits in silence.
+            let pieces = tokio_stream::StreamExt::timeout_repeating(pieces, tokio::time::interval(BACKUP_QUIET));
+            let piece = move |(data, last)| pb::ReadBackupResponse { data, revision: revision.0, last };
+            let messages = futures_util::StreamExt::map(pieces, move |next| {
+                next.unwrap_or(Ok(Default::default())).map(piece).map_err(super::status::status)
+            });
+            self.guarded(call, Box::pin(messages))
+        })
+        .await
+    }
+
+    async fn resume(&self, request: Request<pb::ResumeRequest>) -> Answer<pb::ResumeResponse> {
+        answer(async {
+            let (call, request) = Call::of(request)?;
+            let result =
+                self.write(call, fingerprint(&request), request.options, Command::Control(Control::Resume)).await?;
+            Ok(pb::ResumeResponse { result })
         })
         .await
     }

@@ -282,9 +282,9 @@ impl ControlService for Edge {
             let tallies = Arc::clone(&self.watches.fleet)
                 .confirmations(revision, patience, move |desk| state.in_service(desk).is_ok());
             let names = |all: Vec<_>| all.into_iter().map(pb::Awaited::from).collect();
-            let messages = tallies.map(move |(confirmed, confirmed_count, unconfirmed)| {
+            let messages = tallies.map_err(status).map_ok(move |(confirmed, confirmed_count, unconfirmed)| {
                 let (done, unconfirmed) = (unconfirmed.is_some(), names(unconfirmed.unwrap_or_default()));
-                Ok(pb::WatchConfirmationsResponse { confirmed: names(confirmed), confirmed_count, unconfirmed, done })
+                pb::WatchConfirmationsResponse { confirmed: names(confirmed), confirmed_count, unconfirmed, done }
             });
             self.guarded(call, messages.boxed())
         })

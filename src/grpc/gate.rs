@@ -84,13 +84,19 @@ impl Gate {
     }
 
     pub fn call(
-        &self,
+        self: &Arc<Self>,
         connection: &Arc<Connection>,
         request: Request<Incoming>,
     ) -> impl Future<Output = Result<Response<Body>, Infallible>> + use<> {
-        let admitted =
-            self.admit(connection, request).map(|(request, place)| (self.routes.clone().call(request), place));
-        async move {
+        let (gate, connection) = (Arc::clone(self), Arc::clone(connection));
+        // Boxed, since hyper keeps room for this future for as long as the stream lives.
+        Box::pin(async move {
+            // So a write through one replica is seen by the next call to any, tokens included.
+            if gate.coordinator.may_be_behind() && !request.uri().path().starts_with(OPEN_TO_ALL) {
+                let _ = gate.coordinator.refresh().await;
+            }
+            let admitted =
+                gate.admit(&connection, request).map(|(request, place)| (gate.routes.clone().call(request), place));
             let (response, place) = match admitted {
                 Ok(admitted) => admitted,
                 Err(error) => return Ok(status(error).into_http()),
@@ -101,7 +107,7 @@ impl Gate {
                 error
             };
             Ok(response.await?.map(|body| Body::new(body.map_err(keep_place))))
-        }
+        })
     }
 
     fn admit(&self, connection: &Arc<Connection>, request: Request<Incoming>) -> Result<(Request<Body>, Hold)> {

@@ -38,7 +38,9 @@ fn code(reason: Reason) -> Code {
         Reason::QuotaExceeded | Reason::LimitReached => Code::ResourceExhausted,
         Reason::Unauthenticated => Code::Unauthenticated,
         Reason::PermissionDenied => Code::PermissionDenied,
-        Reason::ShuttingDown | Reason::StoreUnavailable | Reason::Unreachable | Reason::TlsFailed => Code::Unavailable,
+        Reason::OnHold | Reason::ShuttingDown | Reason::StoreUnavailable | Reason::Unreachable | Reason::TlsFailed => {
+            Code::Unavailable
+        }
         Reason::DataDamaged => Code::DataLoss,
         Reason::CannotStart
         | Reason::PathUnwritable
@@ -50,6 +52,7 @@ fn code(reason: Reason) -> Code {
 }
 
 pub(super) fn status(error: Error) -> Status {
+    crate::metrics::METRICS.refused(error.reason());
     let code = code(error.reason());
     if matches!(code, Code::DataLoss | Code::Internal) {
         tracing::error!("a call failed: {}", crate::error::printable(error.message()));

@@ -108,6 +108,10 @@ impl Certificate {
         Ok(Arc::new(Self { in_use: RwLock::new(files.load()?), files }))
     }
 
+    pub fn expiry(&self) -> Timestamp {
+        self.in_use.read().valid.end
+    }
+
     pub fn acceptor(&self) -> TlsAcceptor {
         Arc::clone(&self.in_use.read().config).into()
     }

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Tls;
+use super::{Postgres, Tls};
 use crate::error::{Error, Result};
 use crate::skill::Digest;
 use crate::tls;
@@ -20,6 +20,10 @@ pub struct Config {
     pub roots: Roots,
     /// The store's folder, which is made if it is absent.
     pub data: PathBuf,
+    /// A database to use in place of that folder, which any number of replicas may share.
+    pub postgres: Option<Postgres>,
+    /// Where to serve `/metrics`, `/livez` and `/readyz`, over plain HTTP.
+    pub metrics: Option<SocketAddr>,
     /// Where to listen. Beyond loopback the server wants both TLS and authentication.
     pub listen: SocketAddr,
     /// Turns TLS on.
@@ -46,6 +50,10 @@ pub struct Config {
     pub heartbeat: Duration,
     /// How long a watcher may take nothing before its connection is closed.
     pub stall_timeout: Duration,
+    /// How long a replica that cannot reach PostgreSQL stays ready, and goes on serving watches.
+    pub isolation_timeout: Duration,
+    /// How long it goes on serving, unready, once it is told to stop.
+    pub drain_delay: Duration,
     /// How many watches may be in their first sync at once. The others queue.
     pub first_syncs: usize,
     /// How long a subscriber that dropped off is still waited for.
@@ -64,6 +72,10 @@ impl Default for Config {
             roots: Roots::default(),
             data: "skilldesk-data".into(),
             listen: (Ipv4Addr::LOCALHOST, 7420).into(),
+            postgres: None,
+            metrics: None,
+            isolation_timeout: Duration::from_secs(30),
+            drain_delay: Duration::ZERO,
             tls: None,
             admin_token_file: None,
             insecure_no_tls: false,
@@ -156,6 +168,9 @@ impl Config {
             periods.iter().find(|(_, period)| !(Duration::from_millis(10)..=365 * DAY).contains(period))
         {
             return Err(Error::invalid(format!("the {name} must be between 10 ms and a year")));
+        }
+        if self.isolation_timeout < Duration::from_secs(2) {
+            return Err(Error::invalid("the isolation timeout must be at least 2 s"));
         }
         if !(1..=1_000_000).contains(&self.first_syncs) {
             return Err(Error::invalid("the number of first syncs must be between 1 and 1,000,000"));

@@ -36,7 +36,7 @@ pub(super) struct Listener {
 
 /// What all connections share.
 pub(super) struct Door {
-    pub gate: Gate,
+    pub gate: Arc<Gate>,
     pub certificate: Option<Arc<Certificate>>,
     /// How long a new connection has to finish its handshakes and make a call that is let in.
     pub handshake: Duration,

@@ -31,6 +31,8 @@ pub(crate) mod code {
     pub const NO_SKILLS: &str = "no-skills";
     // These are about the server.
     pub const STORE_UNWRITABLE: &str = "store-unwritable";
+    pub const COMMIT_SUPERSEDED: &str = "commit-superseded";
+    pub const ON_HOLD: &str = "on-hold";
     pub const BAD_CERTIFICATE: &str = "bad-certificate";
 }
 

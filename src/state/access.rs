@@ -77,6 +77,7 @@ impl State {
             Actor::Anonymous if self.tokens.is_empty() => Ok(&Role::Admin),
             Actor::Anonymous => Err(no_token()),
             Actor::Token(id) => match self.tokens.get(&**id).map(|token| &token.info) {
+                None | Some(TokenInfo { role: Role::Desk(_), .. }) if self.on_hold => Err(on_hold()),
                 None => Err(unknown_token()),
                 Some(TokenInfo { revoked: true, .. }) => refuse(format!("the token with id {id} is revoked")),
                 Some(TokenInfo { expires: Some(end), .. }) if *end <= now => {
@@ -204,6 +205,13 @@ impl Act<'_> {
             Self::Administer => "change this; use an admin's".into(),
         }
     }
+}
+
+pub(crate) fn on_hold() -> Error {
+    Error::new(
+        Reason::OnHold,
+        "the store was restored from a backup, and serves no desk until an admin runs `skilldesk resume`",
+    )
 }
 
 pub(crate) fn no_token() -> Error {

@@ -48,6 +48,8 @@ pub(crate) enum Command {
     Scan {
         edits: Vec<Edit>,
         commits: Vec<(Source, String)>,
+        /// The importer's epoch, where replicas share the store.
+        epoch: Option<u64>,
     },
 }
 
@@ -175,7 +177,7 @@ impl Command {
             Self::Apply(apply) => apply.decide(state),
             Self::IssueToken(token) => access::issue(state, token),
             Self::RevokeToken(id) => access::revoke(state, id),
-            Self::Scan { edits, commits } => {
+            Self::Scan { edits, commits, .. } => {
                 Ok(Decision { edits: edits.clone(), commits: commits.clone(), ..Decision::default() })
             }
         }

@@ -82,6 +82,7 @@ pub(crate) enum Control {
         digest: Option<Digest>,
         force: bool,
     },
+    Resume,
 }
 
 impl Control {
@@ -95,6 +96,7 @@ impl Control {
             Self::Freeze { .. } => "thaw",
             Self::Revoke { .. } => "revoke",
             Self::Reinstate { .. } => "reinstate",
+            Self::Resume => "resume",
         }
     }
 
@@ -103,6 +105,8 @@ impl Control {
             state.known(desk)?;
         }
         match self {
+            Self::Resume => Ok(Decision::of(state.on_hold.then_some(Edit::Hold(false)))
+                .warning((!state.on_hold).then(|| "the store is not on hold".into()))),
             Self::Rollback { name, skills } => Ok(put_uploaded(state, name, skills, Vec::new())),
             Self::Promote { desk, name, replace, expected } => promote(state, desk, name, *replace, *expected),
             Self::Pin { scope, name, pin } if state.scope(scope).pins.get(name) == pin.as_ref() => {

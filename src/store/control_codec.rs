@@ -179,6 +179,9 @@ pub(super) fn touch(row: &pb::Row) -> Result<Touch> {
                 format!("{} {fate}, a write by {}", row.id, row.proposer),
             )
         }
+        Thing::Hold(row) => {
+            ("hold", "", None, None, either(row.held, "desks are turned away", "desks are served again"))
+        }
         Thing::Purge(row) => {
             let detail = format!("versions erased: {}", row.content_digests.len());
             ("purge", row.name.as_str(), row.desk.as_deref().map_or(Ok(None), desk)?, None, detail)

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use bytes::Bytes;
 use jiff::Timestamp;
@@ -9,7 +10,7 @@ use prost::Message;
 use quick_cache::sync::Cache;
 
 use super::row_codec::{self, keep};
-use super::{Appended, Batch, Row, Store, damaged, decode, digest_from, key, pb, side};
+use super::{Appended, Batch, Row, Shared, Store, damaged, decode, key, pb, side};
 use crate::catalog::{Revision, Scope, SharedLayer, View};
 use crate::error::Result;
 use crate::skill::{Blob, DeskName, Digest};
@@ -25,6 +26,7 @@ pub(crate) struct Journal {
     hashes: Cache<Revision, Digest>,
     /// Past shared layers, by the revision that made each. After a restart, every desk asks for the same few.
     layers: Cache<Revision, Arc<SharedLayer>>,
+    pub(super) forks: AtomicU64,
 }
 
 #[derive(Clone)]
@@ -59,6 +61,11 @@ impl Pending {
         // The store keeps microseconds, and what is served must be what a restart would read.
         let time = Timestamp::from_microsecond(Timestamp::now().as_microsecond()).unwrap_or_default().max(state.time);
         Self { base: state.head, state, time, batch: Batch::default(), reach: Vec::new() }
+    }
+
+    /// Makes the commit depend on this still being the importer's epoch.
+    pub fn under_epoch(&mut self, epoch: Option<u64>) {
+        self.batch.epoch = self.batch.epoch.or(epoch);
     }
 
     /// Bytes that an earlier change of this group brought.
@@ -110,7 +117,20 @@ impl Journal {
             blobs: Cache::with_weighter(512, BLOB_CACHE_BYTES, ByLength),
             hashes: Cache::new(1024),
             layers: Cache::new(16),
+            forks: AtomicU64::new(0),
         }
+    }
+
+    pub fn shared(&self) -> Option<&dyn Shared> {
+        self.store.shared()
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.shared().is_some()
+    }
+
+    pub async fn head(&self) -> Result<Position> {
+        self.store.head().await
     }
 
     /// The newest state, from its rows. The log is not replayed.
@@ -126,37 +146,24 @@ impl Journal {
         Ok(state)
     }
 
-    /// Brings a state up to the store's head, which also reopens a store that failed a write.
-    pub async fn catch_up(&self, state: &State) -> Result<State> {
-        let head = self.store.head().await?;
-        let mut state = state.clone();
-        while state.head != head {
-            let Some(bytes) = self.store.records(Revision(state.head.revision.0 + 1), 1).await?.pop() else {
-                return self.load().await;
-            };
-            let record: pb::Record = decode(&bytes)?;
-            if digest_from(&record.previous)? != state.head.hash {
-                return self.load().await;
-            }
-            let revision = Revision(record.revision);
-            state.time = time_of(&record)?;
-            state.head = Position { revision, hash: Digest::of(&bytes) };
-            self.apply(&state.clone(), &mut state, record.rows.into_iter().map(|row| (revision, row)).collect())
-                .await?;
-        }
-        Ok(state)
-    }
-
-    /// Makes the pending changes durable. `false` if the log has moved on and nothing was written.
-    pub async fn commit(&self, pending: &mut Pending) -> Result<bool> {
+    /// Makes the pending changes durable, unless the log has moved on.
+    pub async fn commit(&self, pending: &mut Pending) -> Result<Appended> {
         let mut batch = std::mem::take(&mut pending.batch);
         batch.side.extend((!batch.records.is_empty()).then(|| side::seal(pending.state.head)));
-        let is_empty = batch.records.is_empty() && batch.side.is_empty();
-        if !is_empty && self.store.append(pending.base, batch).await? == Appended::Conflict {
-            return Ok(false);
+        let (is_empty, erases) = (batch.records.is_empty() && batch.side.is_empty(), !batch.erase.is_empty());
+        let appended = match is_empty {
+            false => self.store.append(pending.base, batch).await?,
+            // A refusal is right only if it was decided on the newest state.
+            true if self.is_shared() && self.head().await? != pending.base => Appended::Conflict,
+            true => Appended::Done,
+        };
+        if appended == Appended::Done {
+            if erases {
+                self.forget();
+            }
+            self.hashes.insert(pending.state.head.revision, pending.state.head.hash);
         }
-        self.hashes.insert(pending.state.head.revision, pending.state.head.hash);
-        Ok(true)
+        Ok(appended)
     }
 
     /// The position that a cursor stands for, if the log up to `head` has it.
@@ -257,6 +264,7 @@ impl Journal {
     pub(super) fn forget(&self) {
         self.blobs.clear();
         self.layers.clear();
+        self.hashes.clear();
     }
 
     /// The blobs that the store has among these, past the cache.

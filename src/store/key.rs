@@ -11,10 +11,11 @@ pub(super) const SHARED: &[u8] = b"s";
 /// An empty row, written at each revision that changes the shared layer.
 pub(super) const SHARED_MARK: &[u8] = b"m";
 pub(super) const REVOCATIONS: &[u8] = b"r";
+const HOLD: &[u8] = b"h";
 pub(super) const PURGES: &[u8] = b"x";
 /// The prefixes of all that is in a state, in the order in which it must be read: a purge says
 /// which bytes are gone, and a freeze is made from the shared layer.
-pub(super) const STATE: [&[u8]; 7] = [PURGES, SHARED, REVOCATIONS, b"t", b"f", b"g", b"d"];
+pub(super) const STATE: [&[u8]; 8] = [PURGES, SHARED, REVOCATIONS, HOLD, b"t", b"f", b"g", b"d"];
 pub(super) const GROUPS: &[u8] = b"g";
 
 // The kinds of thing in a scope.
@@ -91,6 +92,7 @@ pub(super) fn of(row: &pb::Row) -> Result<Vec<Vec<u8>>> {
         Thing::Own(_) => vec![scoped(OWN, name), by_name],
         Thing::Overlay(_) => vec![scoped(OVERLAY, name), by_name],
         Thing::Pin(_) => vec![scoped(PIN, name), by_name],
+        Thing::Hold(_) => vec![HOLD.into()],
         Thing::Settings(_) => vec![scoped(SETTINGS, "")],
         Thing::Freeze(_) => vec![scoped(FREEZE, "")],
         Thing::Token(row) => [named(b't', &row.id)].into_iter().chain(by_desk).collect(),

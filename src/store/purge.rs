@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 use super::pb::row::Thing;
 use super::row_codec::references;
-use super::{Journal, blob_codec, control_codec, decode, digest_from, pb};
+use super::{Journal, Pending, blob_codec, control_codec, decode, digest_from, pb};
 use crate::catalog::{Revision, Scope, Touch};
 use crate::error::Result;
 use crate::skill::Digest;
@@ -38,6 +38,8 @@ pub(crate) struct Census {
     ours: BTreeMap<Digest, Option<String>>,
     spent: HashSet<Digest>,
     others: HashSet<Digest>,
+    /// The blobs that no side row referred to, once that has been looked up.
+    loose: Option<Vec<Digest>>,
 }
 
 impl Census {
@@ -50,6 +52,7 @@ impl Census {
             ours: BTreeMap::new(),
             spent: HashSet::new(),
             others: HashSet::new(),
+            loose: None,
         }
     }
 
@@ -136,8 +139,9 @@ impl Census {
 
 impl Journal {
     /// Erases what the last record says to, if it is a purge. It does no harm to do that twice.
+    /// A shared store erased them with the commit, and another replica may be writing the same bytes anew.
     pub async fn finish_purge(&self, head: Revision) -> Result<()> {
-        let Some(bytes) = self.store.records(head, 1).await?.pop() else { return Ok(()) };
+        let Some(bytes) = self.store.records(head, 1).await?.pop().filter(|_| !self.is_shared()) else { return Ok(()) };
         for row in decode::<pb::Record>(&bytes)?.rows {
             if let Some(Thing::Purge(purge)) = row.thing {
                 self.store.erase(control_codec::decode_purge(&purge)?.erased).await?;
@@ -147,18 +151,24 @@ impl Journal {
         Ok(())
     }
 
-    /// Erases the blobs that nothing refers to, such as those of an install that was refused. A
-    /// leaked secret may be among them. The census must have read the whole log.
-    pub async fn erase_strays(&self, census: &Census) -> Result<()> {
-        // In this order, so that a blob which comes with its side row meanwhile is not taken for a stray.
-        let all = self.store.digests().await?;
-        let in_side_tables = self.side_blobs(&census.target.name).await?;
+    /// Has a purge's commit erase its blobs, and those that nothing refers to, such as the blobs of an
+    /// install that was refused: a leaked secret may be among them. The census must have read the whole log.
+    pub async fn erase_with(&self, pending: &mut Pending, purge: &Purge, census: &mut Census) -> Result<()> {
+        if census.loose.is_none() {
+            // In this order, so that a blob which comes with its side row meanwhile is not taken for a stray.
+            let all = self.store.digests().await?;
+            let in_side_tables = self.side_blobs(&census.target.name).await?;
+            census.loose = Some(all.into_iter().filter(|digest| !in_side_tables.contains(digest)).collect());
+        }
+        let erased: HashSet<_> = purge.erased.iter().collect();
+        pending.batch.blobs.retain(|blob| !erased.contains(&blob.digest));
+        let brought: HashSet<_> = pending.batch.blobs.iter().map(|blob| blob.digest).collect();
         let is_wanted = |digest: &Digest| {
-            census.others.contains(digest)
-                || census.spent.contains(digest)
+            [&census.others, &census.spent, &brought].iter().any(|set| set.contains(digest))
                 || census.ours.contains_key(digest)
-                || in_side_tables.contains(digest)
         };
-        self.store.erase(all.into_iter().filter(|digest| !is_wanted(digest)).collect()).await
+        pending.batch.erase =
+            census.loose.iter().flatten().filter(|digest| !is_wanted(digest)).chain(erased).copied().collect();
+        Ok(())
     }
 }

@@ -61,6 +61,7 @@ pub(super) fn encode(edit: &Edit, blobs: &mut Vec<Blob>) -> pb::Row {
             revoked: *revoked,
         }),
         Edit::Proposal(proposed) => Thing::Proposal(control_codec::encode_proposal(proposed, blobs)),
+        Edit::Hold(held) => Thing::Hold(pb::HoldRow { held: *held }),
         Edit::Purge(purge) => Thing::Purge(control_codec::encode_purge(purge)),
         Edit::Own { desk, name, skill } => Thing::Own(pb::OwnRow {
             desk: desk.to_string(),
@@ -197,6 +198,7 @@ impl Decoder<'_> {
                 digest: digest_from(&row.content_digest).ok(),
                 revoked: row.revoked,
             },
+            Thing::Hold(row) => Edit::Hold(row.held),
             Thing::Proposal(row) => Edit::Proposal(self.proposal(row)?),
             Thing::Purge(row) => Edit::Purge(Arc::new(control_codec::decode_purge(&row)?)),
         })

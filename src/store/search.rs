@@ -16,7 +16,7 @@ use crate::skill::DeskName;
 use crate::state::State;
 
 impl Journal {
-    async fn record(&self, revision: Revision) -> Result<pb::Record> {
+    pub(super) async fn record(&self, revision: Revision) -> Result<pb::Record> {
         let record: Option<pb::Record> =
             self.store.records(revision, 1).await?.pop().map(|bytes| decode(&bytes)).transpose()?;
         record

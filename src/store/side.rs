@@ -1,16 +1,15 @@
-//! The side tables: how requests were answered, who subscribes, and what each has acknowledged.
+//! The side tables: how requests were answered, and what all of them have in common.
 
 use std::collections::HashSet;
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 
 use jiff::Timestamp;
 use prost::Message;
 
-use super::row_codec::{keep, parse};
-use super::{Journal, Pending, SideWrite, Table, blob_codec, damaged, decode, digest_from, pb};
-use crate::catalog::{Confirmation, Outcome, Revision, Subscriber};
+use super::{Journal, Pending, SideWrite, Table, decode, digest_from, pb};
+use crate::catalog::{Outcome, Revision};
 use crate::error::Result;
-use crate::skill::{DeskName, Digest, SkillName};
+use crate::skill::{Digest, SkillName};
 use crate::state::Position;
 
 pub(super) const DAY_SECONDS: i64 = 24 * 60 * 60;
@@ -32,17 +31,9 @@ fn receipt_key(time: Timestamp, days_before: i64, id: &[u8]) -> Vec<u8> {
     [&(time.as_second() / DAY_SECONDS - days_before).to_be_bytes(), id].concat()
 }
 
-fn subscriber_key(desk: &DeskName, id: &str) -> Vec<u8> {
-    [desk.as_str().as_bytes(), &[0], id.as_bytes()].concat()
-}
-
 pub(super) fn only(key: Vec<u8>) -> Range<Vec<u8>> {
     let end = [&key[..], &[0]].concat();
     key..end
-}
-
-fn ack_key(desk: &DeskName, revision: u64) -> Vec<u8> {
-    [&subscriber_key(desk, "")[..], &revision.to_be_bytes()].concat()
 }
 
 /// The blob that a row of [`Table::Texts`] stands for.
@@ -50,7 +41,7 @@ fn text_of(key: &[u8]) -> Option<Digest> {
     key.last_chunk().copied().map(Digest)
 }
 
-fn everything() -> Range<Vec<u8>> {
+pub(super) fn everything() -> Range<Vec<u8>> {
     Vec::new()..vec![u8::MAX]
 }
 
@@ -104,28 +95,6 @@ impl Journal {
         rows.into_iter().flatten().map(read).collect()
     }
 
-    pub async fn subscribers(&self) -> Result<Vec<Subscriber>> {
-        self.subscriber_rows(Table::Subscribers, everything()).await
-    }
-
-    /// The acks of a desk's catalog at these revisions that are still kept, newest first.
-    pub async fn confirmations(
-        &self,
-        desk: &DeskName,
-        revisions: RangeInclusive<Revision>,
-    ) -> Result<Vec<Confirmation>> {
-        let range = ack_key(desk, revisions.start().0)
-            ..ack_key(desk, revisions.end().0.max(revisions.start().0) + u64::from(!revisions.is_empty()));
-        let confirmation = |ack: Subscriber| Confirmation {
-            desk: ack.desk,
-            subscriber: ack.id,
-            revision: ack.acked.unwrap_or_default(),
-            time: ack.last_contact,
-            hidden: ack.hidden,
-        };
-        Ok(self.subscriber_rows(Table::Acks, range).await?.into_iter().rev().map(confirmation).collect())
-    }
-
     pub(super) async fn sealed_head(&self) -> Result<Option<Position>> {
         let stored = self.store.side_rows(Table::Seal, vec![everything()], 1).await?.concat().pop();
         let read = |(revision, hash): (&[u8; 8], &[u8])| {
@@ -152,85 +121,11 @@ impl Journal {
         Ok(digests)
     }
 
-    async fn subscriber_rows(&self, table: Table, range: Range<Vec<u8>>) -> Result<Vec<Subscriber>> {
-        let rows = self.store.side_rows(table, vec![range], usize::MAX).await?;
-        let mut subscribers = Vec::new();
-        for (_, value) in rows.into_iter().flatten() {
-            let stored: pb::Subscriber = decode(&value)?;
-            subscribers.push(Subscriber {
-                desk: parse(&stored.desk)?,
-                id: stored.id,
-                connected: stored.connected,
-                sent: Revision(stored.sent_revision),
-                acked: stored.acked_revision.map(Revision),
-                lagging: stored.lagging,
-                behind_since: stored.behind_micros.map(Timestamp::from_microsecond).transpose().map_err(damaged)?,
-                last_contact: Timestamp::from_microsecond(stored.contact_micros).map_err(damaged)?,
-                // A purge may have taken it for a stray, between its staging and its row.
-                hidden: match digest_from(&stored.hidden) {
-                    Ok(digest) => blob_codec::decode_hidden(&self.blob(digest).await.unwrap_or_default())?,
-                    Err(_) => Vec::new(),
-                },
-            });
-        }
-        Ok(subscribers)
-    }
-
-    /// Stores subscribers' latest states, forgets those that are gone, and adds to the acks.
-    pub async fn save_fleet(
-        &self,
-        changed: &[Subscriber],
-        gone: &[(DeskName, String)],
-        acks: &[Subscriber],
-    ) -> Result<()> {
-        let mut blobs = Vec::new();
-        let mut encode = |subscriber: &Subscriber| {
-            let hidden = &subscriber.hidden;
-            let stored = pb::Subscriber {
-                desk: subscriber.desk.to_string(),
-                id: subscriber.id.clone(),
-                connected: subscriber.connected,
-                sent_revision: subscriber.sent.0,
-                acked_revision: subscriber.acked.map(|revision| revision.0),
-                lagging: subscriber.lagging,
-                behind_micros: subscriber.behind_since.map(|time| time.as_microsecond()),
-                contact_micros: subscriber.last_contact.as_microsecond(),
-                hidden: if hidden.is_empty() {
-                    Vec::new()
-                } else {
-                    keep(&mut blobs, blob_codec::encode_hidden(hidden))
-                },
-            };
-            Some(stored.encode_to_vec().into())
-        };
-        let mut writes = Vec::new();
-        for subscriber in changed {
-            let key = subscriber_key(&subscriber.desk, &subscriber.id);
-            writes.push(SideWrite { table: Table::Subscribers, key, value: encode(subscriber) });
-        }
-        for (desk, id) in gone {
-            writes.push(SideWrite { table: Table::Subscribers, key: subscriber_key(desk, id), value: None });
-        }
-        for ack in acks {
-            let time = ack.last_contact.as_microsecond().to_be_bytes();
-            let key = [&ack_key(&ack.desk, ack.acked.unwrap_or_default().0)[..], &time, ack.id.as_bytes()].concat();
-            writes.push(SideWrite {
-                table: Table::AckTimes,
-                key: [&time, &key[..]].concat(),
-                value: Some(bytes::Bytes::new()),
-            });
-            writes.push(SideWrite { table: Table::Acks, key, value: encode(ack) });
-        }
-        self.stage(blobs).await?;
-        for some in writes.chunks(SWEEP_ROWS) {
-            self.store.write_side(some.to_vec(), Vec::new()).await?;
-        }
-        Ok(())
-    }
-
     /// Drops the receipts that are no longer looked for, and the acks, events and traces from before a time.
     pub async fn sweep(&self, now: Timestamp, before: Timestamp) -> Result<()> {
         self.drop_rows(Table::Receipts, receipt_key(now, 1, &[]), |_| Vec::new()).await?;
+        let yesterday = now.as_microsecond() - DAY_SECONDS * 1_000_000;
+        self.drop_rows(Table::Joins, yesterday.to_be_bytes().into(), |_| Vec::new()).await?;
         let ack = |key: &[u8]| vec![(Table::Acks, key[size_of::<i64>()..].to_vec())];
         self.drop_rows(Table::AckTimes, before.as_microsecond().max(0).to_be_bytes().into(), ack).await?;
         self.drop_rows(Table::Texts, before.as_microsecond().max(0).to_be_bytes().into(), |_| Vec::new()).await?;

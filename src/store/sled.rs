@@ -20,7 +20,7 @@ use self::block::{put_number, take_number};
 use self::folder::Folder;
 use self::index::{Index, Writes};
 use super::pack::{self, Pack, Span};
-use super::{Appended, Batch, Row, SideRow, SideWrite, Store, Table, damaged, digest_from, unavailable};
+use super::{Appended, Batch, Row, SideRow, SideWrite, Store, Table, damaged, digest_from, past, unavailable};
 use crate::catalog::Revision;
 use crate::error::Result;
 use crate::skill::{Blob, Digest};
@@ -72,6 +72,15 @@ impl SledStore {
         tokio::task::spawn_blocking(open).await.map_err(unavailable)?
     }
 
+    pub fn exists(path: &Path) -> bool {
+        Folder::exists(path)
+    }
+
+    /// Deletes a store that is not open.
+    pub fn remove(path: &Path) -> Result<()> {
+        Folder::remove(path).map_err(unavailable)
+    }
+
     /// Takes a record out of the index, as no call can.
     #[cfg(test)]
     pub fn lose(&self, revision: Revision) -> Result<()> {
@@ -95,12 +104,6 @@ fn row_key(thing: &[u8], revision: Revision) -> Vec<u8> {
 
 fn log_key(revision: Revision) -> Vec<u8> {
     key(LOG, &[&revision.0.to_be_bytes()])
-}
-
-/// The first key past all that have this prefix.
-fn past(prefix: &[u8]) -> Vec<u8> {
-    let kept = prefix.iter().rposition(|byte| *byte != u8::MAX).unwrap_or_default();
-    [&prefix[..kept], &[prefix[kept].saturating_add(1)]].concat()
 }
 
 fn two_numbers(mut bytes: Vec<u8>, numbers: [u64; 2]) -> Vec<u8> {
@@ -228,7 +231,7 @@ impl Engine {
         if expected.is_some_and(|expected| expected != tail.head) {
             return Ok(Appended::Conflict);
         }
-        let Batch { records, rows, blobs, side } = batch;
+        let Batch { records, rows, blobs, side, .. } = batch;
         // Each frame comes with its key, and the start of the value that will say where it is.
         let (mut writes, mut frames) = (Writes::new(), Vec::new());
         let mut put = |key: Vec<u8>, value: Option<Bytes>, inline: usize| match value {
@@ -312,8 +315,14 @@ impl Store for SledStore {
         .await
     }
 
-    async fn append(&self, expected: Position, batch: Batch) -> Result<Appended> {
-        self.run(move |engine| engine.write(Some(expected), batch)).await
+    async fn append(&self, expected: Position, mut batch: Batch) -> Result<Appended> {
+        // No other append can come between the two. After a crash there, a purge's record says what to erase.
+        let erase = std::mem::take(&mut batch.erase);
+        self.run(move |engine| match engine.write(Some(expected), batch)? {
+            Appended::Done if !erase.is_empty() => engine.erase(&erase).map(|()| Appended::Done),
+            other => Ok(other),
+        })
+        .await
     }
 
     async fn records(&self, first: Revision, most: usize) -> Result<Vec<Bytes>> {
@@ -333,6 +342,16 @@ impl Store for SledStore {
         };
         self.run(move |engine| engine.with_index(|index| keys.iter().map(|key| read(engine, index, key)).collect()))
             .await
+    }
+
+    async fn all_rows(&self, after: Option<(Vec<u8>, Revision)>, most: usize) -> Result<Vec<Row>> {
+        let start = after.map_or(vec![ROWS], |(thing, revision)| [row_key(&thing, revision), vec![0]].concat());
+        let found =
+            self.run(move |engine| engine.with_index(|index| engine.scan(index, start..past(&[ROWS]), most))).await?;
+        found
+            .into_iter()
+            .map(|(key, value)| split_row_key(&key).map(|(key, revision)| Row { key: key.into(), revision, value }))
+            .collect()
     }
 
     async fn revisions(

@@ -10,6 +10,9 @@ use crate::coordinator::tests::{Rig, create};
 use crate::skill::Draft;
 use crate::state::{Actor, Command, Context, Quota, State, Target};
 
+#[path = "../../tests/it/database.rs"]
+mod database;
+
 fn row(key: &str, revision: u64, value: &str) -> Row {
     Row { key: key.into(), revision: Revision(revision), value: value.to_owned().into() }
 }
@@ -60,6 +63,11 @@ async fn conforms(store: &dyn Store) {
         let found = store.revisions(vec![prefix.into()], Revision(1)..=Revision(last), most).await.unwrap();
         assert!(found.iter().map(|revision| &revision.0).eq(expected), "{prefix} {last} {most}");
     }
+    let first = store.all_rows(None, 3).await.unwrap();
+    let rest = store.all_rows(first.last().map(|last| (last.key.clone(), last.revision)), 3).await.unwrap();
+    let mut all = [first, rest].concat();
+    all.sort_by_key(|row| (row.key.clone(), row.revision));
+    assert_eq!(all, [row("a1", 1, "old"), row("a1", 2, "new"), row("a2", 2, ""), row("b1", 1, &long)]);
     store.erase(vec![staged.digest, Digest::of(&long)]).await.unwrap();
     assert_eq!(
         (store.digests().await.unwrap(), store.records(Revision(2), 1).await.unwrap()),
@@ -70,6 +78,25 @@ async fn conforms(store: &dyn Store) {
     let everything = || vec![Vec::new()..b"z".into()];
     assert_eq!(store.side_rows(Table::Acks, everything(), 1).await.unwrap(), [[(b"k2".to_vec(), "2".into())]]);
     assert_eq!(store.side_rows(Table::Receipts, everything(), 9).await.unwrap(), [[]]);
+
+    let writes = vec![side("k2", None), side("k2", Some("last")), side("k3", Some("gone")), side("k3", None)];
+    store.write_side(writes, vec![Blob::new("beside"), Blob::new("beside")]).await.unwrap();
+    let ranges = vec![b"k3".to_vec()..b"z".into(), Vec::new()..b"k3".into()];
+    assert_eq!(store.side_rows(Table::Acks, ranges, 9).await.unwrap(), [vec![], vec![(b"k2".to_vec(), "last".into())]]);
+    let purge = || Batch { erase: vec![Digest::of("")], side: vec![side("k2", None)], ..batch("three", Vec::new()) };
+    assert_eq!(store.append(head, purge()).await.unwrap(), Appended::Conflict);
+    assert_eq!(
+        (store.digests().await.unwrap().len(), store.side_rows(Table::Acks, everything(), 9).await.unwrap()[0].len()),
+        (2, 1)
+    );
+
+    let head = store.head().await.unwrap();
+    let racing = futures_util::future::try_join_all((0..6).map(|_| store.append(head, purge()))).await.unwrap();
+    assert_eq!(racing.iter().filter(|appended| **appended == Appended::Done).count(), 1);
+    assert_eq!(
+        (store.head().await.unwrap().revision, store.digests().await.unwrap()),
+        (Revision(3), vec![Digest::of("beside")])
+    );
 }
 
 fn files(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
@@ -86,6 +113,31 @@ async fn refusal(path: &Path) -> String {
 async fn sled_conforms() {
     let dir = tempfile::tempdir().unwrap();
     conforms(&SledStore::open(dir.path()).await.unwrap()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn postgres_conforms() {
+    let database = database::Database::start();
+    conforms(&PostgresStore::open(&database.url(), 4).await.unwrap()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn postgres_stores_open_together_and_fence_an_old_importer_and_a_paused_writer() {
+    let database = database::Database::start();
+    let (url, hour) = (database.url(), Duration::from_secs(3600));
+    let stores = futures_util::future::try_join_all((0..5).map(|_| PostgresStore::open(&url, 4))).await.unwrap();
+    let lease = async |holder: usize, lease| stores[holder].lease(holder as u64, lease).await.unwrap();
+    assert_eq!((lease(1, Lease::Ask(hour)).await, lease(2, Lease::Ask(hour)).await), (Some(1), None));
+    assert_eq!((lease(1, Lease::GiveUp).await, lease(2, Lease::Ask(hour)).await), (Some(1), Some(2)));
+    assert_eq!((lease(3, Lease::Seize(hour)).await, lease(2, Lease::GiveUp).await), (Some(3), None));
+    let scan = |epoch| Batch { epoch: Some(epoch), ..batch("one", Vec::new()) };
+    assert_eq!(stores[2].append(Position::default(), scan(2)).await.unwrap(), Appended::Superseded);
+    stores[4].reserve().await.unwrap();
+    assert_eq!(stores[3].append(Position::default(), scan(3)).await.unwrap(), Appended::Done);
+    assert!(stores[4].append(Position::default(), batch("late", Vec::new())).await.is_err());
+    stores[0].newest().wait_for(|revision| *revision == 1).await.unwrap();
 }
 
 #[tokio::test]
@@ -195,7 +247,7 @@ async fn durable_a_purge_that_was_cut_short_is_finished_at_the_next_start() {
         Context { actor: &Actor::Anonymous, reason: "r", time: pending.time, quota, blobs: &Default::default(), purge };
     let decision = Command::Purge(target).decide(&pending.state, &context).unwrap();
     pending.push(&Provenance { actor: "anonymous", action: "purge", reason: "r" }, decision).unwrap();
-    assert!(journal.commit(&mut pending).await.unwrap());
+    assert_eq!(journal.commit(&mut pending).await.unwrap(), Appended::Done);
     drop(journal);
     let has = |text: &str| String::from_utf8_lossy(&fs::read(dir.path().join("pack")).unwrap()).contains(text);
     assert!(has("swordfish"));

@@ -17,6 +17,7 @@ async fn watches(rig: &Rig, heartbeat: Duration) -> Arc<Watches> {
     let hour = Duration::from_secs(3600);
     Arc::new(Watches {
         coordinator: Arc::clone(&rig.coordinator),
+        isolation: hour,
         fleet: Fleet::open(Arc::clone(&rig.journal), hour, hour).await.unwrap(),
         gate: Semaphore::new(1),
         heartbeat,
@@ -128,7 +129,7 @@ fn many(count: usize, take: usize) -> impl Iterator<Item = (Source, Draft)> {
 
 async fn subscriber(watches: &Watches, is_ready: impl Fn(Option<&Subscriber>) -> bool) -> Option<Subscriber> {
     loop {
-        let found = watches.fleet.subscribers(None).pop();
+        let found = watches.fleet.subscribers(None).await.unwrap().pop();
         if is_ready(found.as_ref()) {
             return found;
         }
@@ -283,5 +284,5 @@ async fn a_subscriber_lags_until_it_acks_and_is_remembered_until_it_says_goodbye
     twin.connect(&server, Some("one"));
     assert!(matches!(reader.end().await, End::Failed(error) if error.reason() == Reason::SubscriberReplaced));
     twin.send(Incoming::Goodbye);
-    assert_eq!((twin.end().await, server.fleet.subscribers(None)), (End::Closed, vec![]));
+    assert_eq!((twin.end().await, server.fleet.subscribers(None).await.unwrap()), (End::Closed, vec![]));
 }

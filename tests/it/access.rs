@@ -102,7 +102,7 @@ fn rules() -> BTreeMap<&'static str, (Raw, &'static str)> {
         SCOPE_READERS => GetSettingsRequest { scope: scope() }, ListOverlaysRequest { scope: scope() }, ListSubscribersRequest { desk: fx() };
         FLEET_READERS => ListDesksRequest {}, GetStatusRequest {};
         "auditor firm-reviewer macro-reviewer other-reviewer publisher" => ListInventoryRequest {};
-        "auditor" => ExportStateRequest {}, ListTokensRequest {}, PlanSetupRequest { setup: Some(Setup::default()) };
+        "auditor" => ExportStateRequest {}, ReadBackupRequest {}, ListTokensRequest {}, PlanSetupRequest { setup: Some(Setup::default()) };
         "publisher" =>
             RescanRequest {},
             InstallSkillsRequest { request: Some(install) },
@@ -113,6 +113,7 @@ fn rules() -> BTreeMap<&'static str, (Raw, &'static str)> {
             ImportStateRequest { request: Some(import) },
             ApplySetupRequest { setup: Some(Setup::default()) },
             CreateTokenRequest { role: Some(Role { kind: RoleKind::Admin.into(), ..Default::default() }) },
+            ResumeRequest {},
             RevokeTokenRequest {};
     }
 }

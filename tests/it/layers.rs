@@ -12,7 +12,7 @@ const LAYERS: [&[&str]; 12] = [
     &["wire"],
     &["watch", "fleet"],
     &["coordinator"],
-    &["store", "workspace", "archive", "tls"],
+    &["store", "workspace", "archive", "tls", "metrics"],
     &["state"],
     &["catalog", "prompt", "portable", "search", "pipeline", "mining", "flags"],
     &["skill"],

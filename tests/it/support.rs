@@ -180,6 +180,24 @@ impl Firm {
         files.any(|file| String::from_utf8_lossy(&fs::read(file.path()).unwrap_or_default()).contains(text))
     }
 
+    /// The status and the body of a path on the server's `--metrics` side.
+    pub fn http(&self, path: &str) -> (u16, String) {
+        let (log, mut answer) = (self.log(), String::new());
+        let address = log.split_once("are at http://").and_then(|(_, rest)| rest.split_once('/')).unwrap().0;
+        let mut stream = std::net::TcpStream::connect(address).unwrap();
+        write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+        std::io::Read::read_to_string(&mut stream, &mut answer).unwrap();
+        (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.into())
+    }
+
+    pub fn metric(&self, name: &str) -> f64 {
+        self.http("/metrics")
+            .1
+            .lines()
+            .find_map(|line| line.strip_prefix(&format!("skilldesk_{name} "))?.parse().ok())
+            .unwrap()
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(self.path("server.log")).unwrap()
     }
@@ -199,7 +217,7 @@ impl Firm {
         let mut server = Process(command.stderr(File::create(self.path("server.log")).unwrap()).spawn().unwrap());
         self.address = eventually("the server to listen", || {
             assert!(server.0.try_wait().unwrap().is_none(), "the server ended: {}", self.log());
-            Some(self.log().split_once("listening on ")?.1.split_once(' ')?.0.to_owned())
+            Some(self.log().split_once("listening on ")?.1.split_once([' ', '"'])?.0.to_owned())
         });
         self.server = Some(server);
     }

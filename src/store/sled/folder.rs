@@ -64,6 +64,17 @@ impl Folder {
         Ok((folder, index, pack))
     }
 
+    pub fn exists(path: &Path) -> bool {
+        path.join("FORMAT").exists()
+    }
+
+    /// Whatever else is in the folder stays.
+    pub fn remove(path: &Path) -> io::Result<()> {
+        fs::remove_file(path.join("pack"))?;
+        fs::remove_dir_all(path.join("sled"))?;
+        ["FORMAT", "LOCK"].iter().try_for_each(|name| fs::remove_file(path.join(name)))
+    }
+
     pub fn open_index(&self) -> Result<Index> {
         let path = self.path.join("sled");
         let open = || sled::Config::new().path(&path).cache_capacity(CACHE_BYTES).open();

@@ -1,0 +1,123 @@
+//! What it takes to be one replica among several: being as new as the store, and the importer's lease.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Mutex, mpsc, oneshot, watch};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{Coordinator, stopping};
+use crate::error::{Error, Reason, Result};
+use crate::skill::code;
+use crate::store::Lease;
+
+/// How long a call waits to learn of other replicas' writes.
+const REFRESH_PATIENCE: Duration = Duration::from_secs(2);
+const LEASE: Duration = Duration::from_secs(6);
+const RENEW_EVERY: Duration = Duration::from_secs(1);
+
+/// Asks the writer to catch up.
+pub(super) type Nudge = oneshot::Sender<Result<()>>;
+
+pub(super) struct Replica {
+    id: u64,
+    nudges: mpsc::Sender<Nudge>,
+    /// When the last look at the store's head began, and what came of it. Those who wait share the next.
+    looked: Mutex<(Instant, Result<()>)>,
+    /// Its epoch, while this process is the importer.
+    pub epoch: watch::Sender<Option<u64>>,
+}
+
+impl Replica {
+    pub fn new(nudges: mpsc::Sender<Nudge>) -> Self {
+        Self {
+            id: fastrand::u64(1..),
+            nudges,
+            looked: Mutex::new((Instant::now(), Ok(()))),
+            epoch: watch::Sender::default(),
+        }
+    }
+}
+
+impl Coordinator {
+    /// Whether a call must first wait for [`Self::refresh`]. A replica that has lost the store answers from what it has.
+    pub fn may_be_behind(&self) -> bool {
+        self.journal.is_shared() && !self.published.has_notice(code::STORE_UNWRITABLE)
+    }
+
+    /// Returns once the state has every write that any replica had answered when this was called.
+    pub async fn refresh(&self) -> Result<()> {
+        if !self.journal.is_shared() {
+            return Ok(());
+        }
+        let asked = Instant::now();
+        let look = async {
+            let mut looked = self.replica.looked.lock().await;
+            if looked.0 <= asked {
+                *looked = (Instant::now(), self.look_at_head().await);
+            }
+            looked.1.clone()
+        };
+        let slow = || Error::new(Reason::StoreUnavailable, "this replica cannot catch up with the store at present");
+        timeout(REFRESH_PATIENCE, look).await.map_err(|_| slow())?
+    }
+
+    async fn look_at_head(&self) -> Result<()> {
+        let before = self.state().head;
+        let (head, after) = (self.journal.head().await?, self.state().head);
+        if head == before || head == after || (before.revision < head.revision && head.revision < after.revision) {
+            return Ok(());
+        }
+        self.settle().await
+    }
+
+    /// Returns once the writer has finished what it was doing, and has caught up with the store.
+    pub(super) async fn settle(&self) -> Result<()> {
+        let (nudge, done) = oneshot::channel();
+        self.replica.nudges.send(nudge).await.map_err(|_| stopping())?;
+        done.await.map_err(|_| stopping())?
+    }
+
+    /// Refuses once a shared store has been out of reach for so long, since others may have changed it.
+    pub fn in_touch(&self, patience: Duration) -> Result<()> {
+        if self.journal.is_shared() && self.published.silence() > patience {
+            return Err(Error::new(Reason::StoreUnavailable, "this replica is cut off from the store; try another"));
+        }
+        Ok(())
+    }
+
+    /// The epoch under which this process may import the roots, if it may.
+    pub fn importing(&self) -> Option<u64> {
+        *self.replica.epoch.borrow()
+    }
+
+    /// The only process of a store that is not shared always has the lease.
+    pub(super) async fn claim_lease(&self, by_force: bool) -> Result<()> {
+        let lease = if by_force { Lease::Seize(LEASE) } else { Lease::Ask(LEASE) };
+        let epoch = match self.journal.shared() {
+            Some(store) => store.lease(self.replica.id, lease).await?,
+            None => Some(0),
+        };
+        if self.replica.epoch.send_replace(epoch) != epoch && self.journal.is_shared() {
+            tracing::info!(epoch, "{} replica imports the roots", if epoch.is_some() { "this" } else { "another" });
+        }
+        Ok(())
+    }
+
+    /// Renews the importer's lease, or takes it when it lapses, until it is dropped.
+    pub async fn keep_lease(self: Arc<Self>) {
+        loop {
+            sleep(RENEW_EVERY).await;
+            // The writer reports a store that fails, and the epoch stops an importer whose lease has passed on.
+            let _ = self.claim_lease(false).await;
+        }
+    }
+
+    /// Lets another replica take over the roots at once.
+    pub async fn give_up_lease(&self) -> Result<()> {
+        match self.journal.shared().filter(|_| self.importing().is_some()) {
+            Some(store) => store.lease(self.replica.id, Lease::GiveUp).await.map(drop),
+            None => Ok(()),
+        }
+    }
+}

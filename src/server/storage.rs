@@ -1,0 +1,112 @@
+//! Opening the store that a configuration names, and restoring a backup into it.
+
+use std::fs::{self, File};
+use std::io::BufReader;
+use std::path::Path;
+
+use super::Config;
+use crate::catalog::Revision;
+use crate::error::{Error, Reason, Result};
+use crate::fleet::SILENCE;
+use crate::store::{BackupReader, Journal, PostgresStore, SledStore};
+
+/// A PostgreSQL database that replicas share.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Postgres {
+    url: String,
+    /// How many connections its pool may have. One more listens for other replicas' writes.
+    pub connections: usize,
+}
+
+impl Postgres {
+    /// From a URL such as `postgres://user:password@host/database`, which is read when the store is opened.
+    pub fn new(url: impl Into<String>) -> Self {
+        Self { url: url.into(), connections: 8 }
+    }
+}
+
+/// Without the URL, which may hold a password.
+impl std::fmt::Debug for Postgres {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Postgres").field("connections", &self.connections).finish_non_exhaustive()
+    }
+}
+
+impl Config {
+    async fn journal(&self) -> Result<Journal> {
+        match &self.postgres {
+            Some(Postgres { connections: ..4, .. }) => Err(Error::invalid("the store needs at least 4 connections")),
+            Some(Postgres { url, connections }) => Ok(Journal::new(PostgresStore::open(url, *connections).await?)),
+            None if self.data.to_string_lossy().contains("://") => {
+                Err(Error::invalid("the data folder is a URL; give that as --store"))
+            }
+            None => Ok(Journal::new(SledStore::open(&self.data).await?)),
+        }
+    }
+
+    pub(super) async fn open_store(&self) -> Result<Journal> {
+        let journal = self.journal().await?;
+        if journal.is_half_restored().await? {
+            return Err(Error::new(
+                Reason::CannotStart,
+                "the store is being restored, or its restore was cut short; let it finish, or run it again",
+            ));
+        }
+        Ok(journal)
+    }
+
+    /// Removes all that is in the store.
+    async fn discard(&self, journal: Journal) -> Result<()> {
+        match journal.shared() {
+            Some(store) => store.wipe().await,
+            None => {
+                drop(journal);
+                SledStore::remove(&self.data)
+            }
+        }
+    }
+}
+
+/// Restores a backup into the store that `config` names, which must be empty and not in use. It gives
+/// the backup's revision, or `None` if the store has data already and so was left as it is.
+///
+/// The store is then on hold until [`Admin::resume`](crate::Admin::resume). After an error it is empty.
+/// This reads the file on the calling thread.
+pub async fn restore(backup: &Path, config: &Config) -> Result<Option<Revision>> {
+    let unreadable = |error| Error::new(Reason::PathUnreadable, format!("cannot read {}: {error}", backup.display()));
+    let open = || BackupReader::open(BufReader::new(File::open(backup).map_err(unreadable)?));
+    let is_new = config.postgres.is_none() && !SledStore::exists(&config.data);
+    // A bad backup must not leave even an empty store behind. One that has data needs no backup at all.
+    if is_new {
+        open()?.check()?;
+    }
+    let (had_folder, mut journal) = (config.data.exists(), config.journal().await?);
+    let is_half = journal.is_half_restored().await?;
+    if !is_half && journal.head().await?.revision > Revision(0) {
+        return Ok(None);
+    } else if !is_new {
+        open()?.check()?;
+    }
+    let lately = jiff::Timestamp::now() - SILENCE;
+    if journal.replicas().await?.values().any(|heard| *heard > lately) {
+        return Err(Error::new(Reason::CannotStart, "a server is running on the store; stop every replica first"));
+    }
+    if is_half {
+        config.discard(journal).await?;
+        journal = config.journal().await?;
+    }
+    let reader = open()?;
+    let revision = reader.head.revision;
+    match journal.restore(reader).await {
+        Ok(()) => Ok(Some(revision)),
+        // What is there is another's.
+        Err(error) if error.reason() == Reason::CannotStart => Err(error),
+        Err(error) => {
+            // If this fails too, the store stays marked, and no server opens it.
+            let _ = config.discard(journal).await;
+            let _ = (!had_folder && config.postgres.is_none()).then(|| fs::remove_dir(&config.data));
+            Err(error)
+        }
+    }
+}

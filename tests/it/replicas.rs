@@ -1,0 +1,301 @@
+//! Replicas on one real PostgreSQL.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use skilldesk::{Reason, Skills, SubscribeOptions, WriteOptions};
+
+use crate::database::{Database, PASSWORD};
+use crate::operating::{fill, survey};
+use crate::support::*;
+
+fn serve(firm: &mut Firm, database: &Database, flags: &[&str]) {
+    firm.serve(&[&["--store", &database.url(), "--metrics", "127.0.0.1:0"], flags].concat());
+}
+
+/// They start together, over one workspace that has the skill `hedge`.
+fn replicas<const N: usize>(database: &Database, flags: &[&str]) -> [Firm; N] {
+    let mut firms: [_; N] = std::array::from_fn(|_| Firm::new());
+    put_skill(firms[0].installed(), "hedge", "A skill.");
+    let workspace = firms[0].workspace.clone();
+    std::thread::scope(|scope| {
+        for firm in &mut firms {
+            firm.workspace.clone_from(&workspace);
+            write(firm.path("token"), "0123456789abcdef".repeat(3));
+            scope.spawn(move || {
+                serve(firm, database, flags);
+                firm.token = "0123456789abcdef".repeat(3);
+                assert_eq!(firm.names("fx"), ["hedge"]);
+            });
+        }
+    });
+    firms
+}
+
+fn importer(firms: &[Firm]) -> usize {
+    eventually("an importer", || firms.iter().position(|firm| firm.server.is_some() && firm.metric("importer") == 1.0))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn durable_and_convergent_while_a_replica_the_importer_and_the_database_are_killed() {
+    let database = Database::start();
+    let mut firms = replicas::<3>(&database, &[]);
+    let (acked, stop) = (Arc::new(Mutex::new(vec![Vec::new(); 6])), Arc::new(AtomicBool::new(false)));
+    let (mut writers, mut watchers) = (Vec::new(), Vec::new());
+    for writer in 0..6 {
+        let desks = firms.each_ref().map(|firm| firm.client().desk(format!("d{}", writer % 2)).unwrap());
+        let subscription = desks[writer % 3].subscribe().await.unwrap();
+        let (mut updates, acked, stop) = (subscription.updates(), Arc::clone(&acked), Arc::clone(&stop));
+        let watching = tokio::spawn(async move {
+            let mut newest = Default::default();
+            while let Ok(update) = updates.next().await {
+                assert!(!update.reset && update.catalog.revision >= newest && update.removed.is_empty(), "{update:?}");
+                newest = update.catalog.revision;
+            }
+        });
+        watchers.push((subscription, watching));
+        writers.push(tokio::spawn(async move {
+            // A write that fails goes to the next replica, with the same id.
+            for name in (0..300).map(|index| format!("w{writer}-{index}")).take_while(|_| !stop.load(Ordering::Relaxed))
+            {
+                for desk in desks.iter().cycle().skip(writer) {
+                    let create = desk.create(&name, "Mine.", &name, WriteOptions::from("why").request_id(&name));
+                    let outcome = tokio::time::timeout(std::time::Duration::from_secs(2), create).await;
+                    tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+                    match outcome {
+                        Ok(Ok(written)) => {
+                            acked.lock().unwrap()[writer].push((name, written.revision.0));
+                            break;
+                        }
+                        Ok(Err(error)) => assert!(error.reason().is_transient(), "{error}"),
+                        Err(_) => {}
+                    }
+                }
+            }
+        }));
+    }
+    let progress = async || {
+        let counts = || acked.lock().unwrap().iter().map(Vec::len).collect::<Vec<_>>();
+        let before = counts();
+        until("every writer to get on", async || {
+            counts().iter().zip(&before).all(|(now, then)| *now > then + 2).then_some(())
+        })
+        .await;
+    };
+    for (step, victim) in [("follower", 1), ("importer", 0)] {
+        progress().await;
+        let victim = (importer(&firms) + victim) % 3;
+        firms[victim].server = None;
+        put_skill(firms[0].installed(), step, "Added meanwhile.");
+        eventually("the import", || firms[(victim + 1) % 3].names("d0").contains(&step.into()).then_some(()));
+        progress().await;
+        serve(&mut firms[victim], &database, &[]);
+    }
+    database.crash();
+    put_skill(firms[0].installed(), "database", "Added meanwhile.");
+    database.up();
+    progress().await;
+    stop.store(true, Ordering::Relaxed);
+    futures_util::future::try_join_all(writers).await.unwrap();
+
+    let acked = acked.lock().unwrap().clone();
+    assert_eq!(
+        acked.iter().flatten().map(|(_, revision)| revision).collect::<BTreeSet<_>>().len(),
+        acked.concat().len()
+    );
+    for (index, (subscription, watching)) in watchers.into_iter().enumerate() {
+        let own = acked.iter().skip(index % 2).step_by(2).flatten().map(|(name, _)| name.as_str());
+        let wanted: BTreeSet<_> = own.chain(["hedge", "follower", "importer", "database"]).collect();
+        let has_all = async || {
+            subscription
+                .catalog()
+                .await
+                .unwrap()
+                .skills
+                .iter()
+                .map(|entry| entry.name().as_str())
+                .collect::<BTreeSet<_>>()
+                == wanted
+        };
+        until("a watcher to converge", async || has_all().await.then_some(())).await;
+        subscription.close().await;
+        watching.await.unwrap();
+    }
+    let heads: BTreeSet<_> = firms.iter().map(|firm| firm.ok("audit --verify")).collect();
+    assert!(heads.len() == 1 && firms.iter().all(|firm| !firm.log().contains(PASSWORD)));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn any_replica_answers_for_the_whole_fleet() {
+    let database = Database::start();
+    let [a, b, mut c] = replicas(&database, &["--admin-token-file", "token"]);
+    let token = a.issue("desk --desk fx");
+    let on = |firm: &Firm| firm.client_with(&token).desk("fx").unwrap();
+    for round in 0..10 {
+        let name = format!("s{round}");
+        let cursor = on(&b).create(&name, "Mine.", "One.", "why").await.unwrap().cursor.unwrap();
+        on(&c).patch(&name, "One", "Two", "why").await.unwrap();
+        assert_eq!(
+            (on(&a).load(&name).await.unwrap().body, on(&a).at(cursor).load(&name).await.unwrap().body),
+            ("Two.".into(), "One.".into())
+        );
+    }
+
+    let subscribe = async |firm: &Firm, id: &str| {
+        let mut options = SubscribeOptions::default();
+        options.id = Some(id.into());
+        on(firm).subscribe_with(options).await.unwrap()
+    };
+    let (first, _doomed) = (subscribe(&a, "moves").await, subscribe(&c, "doomed").await);
+    let moved = subscribe(&b, "moves").await;
+    assert_eq!(
+        until("the first to be replaced", async || first.catalog().await.err()).await.reason(),
+        Reason::SubscriberReplaced
+    );
+    assert_eq!(a.json("revoke s0 --wait=60")["confirmed"], 2);
+    assert!(moved.catalog().await.unwrap().get("s0").is_none());
+
+    c.server = None;
+    let waited = a.feed("revoke s1 --wait=1 --json", "");
+    assert!(
+        waited.status.code() == Some(1) && String::from_utf8_lossy(&waited.stdout).contains("doomed"),
+        "{waited:?}"
+    );
+    let connected =
+        async || subscribers(&a.client()).await.into_iter().map(|one| (one.id, one.connected)).collect::<Vec<_>>();
+    until("the dead replica to be noticed", async || {
+        (connected().await == [("doomed".into(), false), ("moves".into(), true)]).then_some(())
+    })
+    .await;
+    a.ok(&format!("token revoke {}", a.json("token list")[0]["id"].as_str().unwrap()));
+    assert_eq!(
+        until("the stream to end", async || moved.catalog().await.err()).await.reason(),
+        Reason::Unauthenticated
+    );
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_firm_moves_from_sled_to_postgres_and_back() {
+    let (database, mut firm) = (Database::start(), Firm::serving(&["hedge", "bad"]));
+    fill(&firm);
+    let (before, restore) = (survey(&firm), format!("restore saved --store {}", database.url()));
+    firm.ok("backup saved");
+    let mut early = Firm::new();
+    serve(&mut early, &database, &[]);
+    firm.fails(1, &restore, "a server is running");
+    early.server.as_ref().unwrap().signal("TERM");
+    assert_eq!(early.server.unwrap().exit_code(), Some(0));
+    // As a restore that was killed leaves it.
+    database.sql(
+        "INSERT INTO skilldesk_side VALUES (ascii('k'), 'restoring', ''); INSERT INTO skilldesk_log VALUES (1, 'half')",
+    );
+    firm.fails(1, &format!("serve --store {}", database.url()), "cut short");
+    firm.ok(&restore);
+    firm.fails(1, &restore, "has data already");
+    serve(&mut firm, &database, &[]);
+    assert_eq!(survey(&firm), before);
+    firm.ok("backup again");
+    firm.ok("restore again --data back");
+    firm.serve(&["--data", "back"]);
+    assert_eq!(survey(&firm), before);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn every_kind_of_change_and_a_purge_reach_another_replica() {
+    let database = Database::start();
+    let [a, b] = replicas(&database, &[]);
+    fill(&a);
+    assert_eq!(survey(&a), survey(&b));
+    let copies = || database.sql("SELECT count(*) FROM skilldesk_blobs WHERE position('Own steps' IN bytes) > 0");
+    b.ok("show roll --desk fx");
+    assert_ne!(copies(), "0");
+    assert!(a.json("purge roll --desk fx --yes")["warnings"].to_string().contains("VACUUM"));
+    a.ok("purge up --yes");
+    b.fails(1, "show roll --desk fx --at 3", "purged");
+    assert_eq!((copies(), b.ok("audit --verify")), ("0".into(), a.ok("audit --verify")));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn a_replica_that_is_cut_off_reads_on_and_resets_its_desks_if_the_database_was_rewound() {
+    let database = Database::start();
+    let [firm] = replicas(&database, &["--isolation-timeout", "2s", "--heartbeat", "100ms"]);
+    let desk = firm.client().desk("fx").unwrap();
+    database.crash();
+    database.run("cp", &["-a", "data", "standby"]);
+    database.up();
+    let subscription = desk.subscribe().await.unwrap();
+    let lost = until("the database", async || desk.create("lost", "Mine.", "Steps.", "why").await.ok()).await;
+    subscription.wait_for(lost.revision).await.unwrap();
+    let mut updates = subscription.updates();
+    next(&mut updates).await;
+
+    database.crash();
+    assert_eq!(desk.create("refused", "Mine.", "Steps.", "why").await.unwrap_err().reason(), Reason::StoreUnavailable);
+    until("it to turn unready", async || {
+        (firm.http("/readyz").0 == 503 && subscription.catalog().await.unwrap().stale).then_some(())
+    })
+    .await;
+    assert_eq!((firm.http("/livez").0, firm.names("fx")), (200, vec!["hedge".into(), "lost".into()]));
+
+    database.run("sh", &["-c", "rm -r data; mv standby data"]);
+    database.up();
+    let update = next(&mut updates).await;
+    assert!(update.reset && summary(&update) == "+hedge", "{update:?}");
+    desk.create("new", "Mine.", "Steps.", "why").await.unwrap();
+    assert_eq!((summary(&next(&mut updates).await), firm.http("/readyz").0), ("+new".into(), 200));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_replica_that_takes_over_does_not_import_a_superseded_commit() {
+    let database = Database::start();
+    let [mut ahead, mut behind] = [Firm::new(), Firm::new()];
+    let check_out = |firm: &Firm, commit: &str| {
+        write(firm.workspace.join(".git/HEAD"), commit.repeat(40));
+        put_skill(firm.installed(), "hedge", &format!("At {commit}."));
+    };
+    let served = |firm: &Firm| firm.json("list --desk fx")["skills"][0]["description"].clone();
+    for firm in [&mut ahead, &mut behind] {
+        check_out(firm, "a");
+        serve(firm, &database, &[]);
+    }
+    check_out(&ahead, "b");
+    eventually("the import", || (served(&behind) == "At b.").then_some(()));
+    ahead.server = None;
+    eventually("the warning", || (behind.metric("warning{code=\"commit-superseded\"}") == 1.0).then_some(()));
+    assert_eq!(served(&behind), "At b.");
+    behind.ok("rescan");
+    assert_eq!((served(&behind), behind.json("status")["warnings"].to_string()), ("At a.".into(), "[]".into()));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_database_is_verified_over_tls_and_newer_tables_are_refused() {
+    let (database, mut firm) = (Database::start(), Firm::new());
+    let issued = rcgen::generate_simple_self_signed([database.address.ip().to_string()]).unwrap();
+    let (certificate, key) =
+        (database.put("crt", &issued.cert.pem()), database.put("key", &issued.signing_key.serialize_pem()));
+    database.configure(&format!(
+        "ssl = on\nssl_cert_file = '{}'\nssl_key_file = '{}'",
+        certificate.display(),
+        key.display()
+    ));
+    database.crash();
+    database.up();
+    firm.fails(1, &format!("serve --store {}?sslmode=require", database.url()), "certificate");
+    firm.fails(
+        1,
+        &format!("serve --store {}", database.url().replace(PASSWORD, "wrong")),
+        "password authentication failed",
+    );
+    firm.serve(&["--store", &format!("{}?sslrootcert={}", database.url(), certificate.display())]);
+    assert_eq!(database.sql("SELECT bool_and(ssl) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'skilldesk'"), "t");
+    database.sql("INSERT INTO skilldesk_migrations (version) VALUES (99)");
+    firm.fails(1, &format!("serve --store {}", database.url()), "version 99, from a newer skilldesk");
+}
