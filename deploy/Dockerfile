@@ -1,0 +1,18 @@
+# From the repository's root: docker build --file deploy/Dockerfile --tag NAME .
+
+FROM docker.io/library/rust:1.95-bookworm AS build
+WORKDIR /src
+COPY . .
+RUN --mount=type=cache,target=/usr/local/cargo/registry \
+    --mount=type=cache,target=/src/target \
+    cargo build --locked --release --bin skilldesk \
+    && install --strip target/release/skilldesk /skilldesk
+
+# The same Debian release as above, so the same glibc. It has libgcc and the public CAs, and no shell.
+FROM gcr.io/distroless/cc-debian12:nonroot
+COPY --from=build /skilldesk /usr/local/bin/skilldesk
+# A number, since Kubernetes cannot tell that a name is not root.
+USER 65532:65532
+EXPOSE 7420 7421
+ENTRYPOINT ["/usr/local/bin/skilldesk"]
+CMD ["--help"]

@@ -1,0 +1,172 @@
+# Prometheus rules for a job named skilldesk. The chart narrows each selector to its release.
+groups:
+  - name: skilldesk
+    rules:
+      - alert: SkilldeskDown
+        expr: >-
+          max by (job, namespace, service) (skilldesk_ready{job="skilldesk"}) == 0
+          or absent(skilldesk_ready{job="skilldesk"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica is ready. Desks keep their last catalogs, and no revocation reaches them.
+          action: Read the pods' events and logs. If they run and are unready, check PostgreSQL.
+      - alert: SkilldeskReplicaDown
+        expr: up{job="skilldesk"} unless on (job, namespace, instance) skilldesk_ready{job="skilldesk"} == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A replica is unready, or cannot be scraped.
+          action: Read its events and log, and check its path to PostgreSQL and the network policy.
+      - alert: SkilldeskReplicaBehind
+        # Against the others' past, since replicas are scraped at different moments.
+        expr: >-
+          skilldesk_revision{job="skilldesk"} < on (job, namespace, service) group_left ()
+          max by (job, namespace, service) (skilldesk_revision{job="skilldesk"} offset 2m)
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: A replica lacks changes that another had two minutes ago, and so do its desks.
+          action: Delete its pod, so that its desks move to another.
+      - alert: SkilldeskStoreUnwritable
+        expr: skilldesk_warning{job="skilldesk",code="store-unwritable"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Writes are refused, revocations too. Reads go on.
+          action: Grow or mend the volume, or mend PostgreSQL. The server recovers by itself.
+      - alert: SkilldeskDataDamaged
+        # The second half is for a counter that first appears with its first refusal.
+        expr: >-
+          increase(skilldesk_refusals_total{job="skilldesk",reason="DATA_DAMAGED"}[15m]) > 0
+          or (skilldesk_refusals_total{job="skilldesk",reason="DATA_DAMAGED"} > 0
+          unless skilldesk_refusals_total{job="skilldesk",reason="DATA_DAMAGED"} offset 15m)
+        labels: {severity: critical}
+        annotations:
+          summary: Stored bytes did not match their digest.
+          action: Copy the backups aside, run `skilldesk audit --verify`, and restore if it fails.
+      - alert: SkilldeskOnHold
+        expr: max by (job, namespace, service) (skilldesk_warning{job="skilldesk",code="on-hold"}) == 1
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: The store was restored, and turns desks away.
+          action: Revoke again what was revoked since the backup, then run `skilldesk resume`.
+      - alert: SkilldeskDeskLagging
+        expr: skilldesk_lag_seconds{job="skilldesk"} > 60
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: A connected subscriber has lacked a change for over a minute.
+          action: Find it with `skilldesk status --lagging`, and look at its host.
+      - alert: SkilldeskDesksDropped
+        expr: >-
+          sum by (job, namespace, service) (skilldesk_subscribers{job="skilldesk",state="dropped"})
+          / sum by (job, namespace, service) (skilldesk_subscribers{job="skilldesk"}) > 0.25
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Over a quarter of the subscribers dropped off and have not come back.
+          action: List them with `skilldesk status --dropped`. Check their network, their tokens and the certificate.
+      - alert: SkilldeskSlowDelivery
+        expr: >-
+          histogram_quantile(0.9, sum by (job, namespace, service, le)
+          (rate(skilldesk_commit_to_ack_seconds_bucket{job="skilldesk"}[10m]))) > 5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: One ack in ten comes over 5 s after its change.
+          action: If `skilldesk status --lagging` shows a few desks, look at those. If many, give the server more CPU.
+      - alert: SkilldeskSlowWrites
+        expr: >-
+          histogram_quantile(0.99, sum by (job, namespace, service, le)
+          (rate(skilldesk_write_seconds_bucket{job="skilldesk"}[10m]))) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: One write in a hundred takes over a second.
+          action: Check how long the volume takes to sync, or PostgreSQL's load and locks.
+      - alert: SkilldeskCallsRefused
+        expr: >-
+          sum by (job, namespace, service, reason) (rate(skilldesk_refusals_total{job="skilldesk",
+          reason=~"UNAUTHENTICATED|PERMISSION_DENIED|LIMIT_REACHED|INTERNAL"}[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over six calls a minute are refused for one reason.
+          action: Look for an expired token in `skilldesk token list`, or a caller in a loop. For INTERNAL, read the log.
+      - alert: SkilldeskRootUnreadable
+        expr: skilldesk_warning{job="skilldesk",code="root-unreadable"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A folder of skills is missing. Its skills stay in service, and no edit arrives.
+          action: Read git-sync's log, or check the volume and `skills.path`.
+      - alert: SkilldeskRemovalsHeld
+        expr: skilldesk_held_removals{job="skilldesk"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A whole root was emptied. Its skills stay in service.
+          action: Put the files back, or if it was meant run `skilldesk rescan --accept-removals`.
+      - alert: SkilldeskCommitSuperseded
+        expr: skilldesk_warning{job="skilldesk",code="commit-superseded"} == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The importer's checkout is at a commit that a later one replaced, so it is not imported.
+          action: Read that pod's git-sync log. If the branch was moved back on purpose, run `skilldesk rescan`.
+      - alert: SkilldeskScansStopped
+        # The hour's newest, so that it still fires when the last importer's pod is gone.
+        expr: >-
+          time() - (max by (job, namespace, service)
+          (max_over_time(skilldesk_last_scan_timestamp_seconds{job="skilldesk"}[1h])) > 0) > 600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No replica has scanned the folders for ten minutes.
+          action: Look for a hung mount on the pod whose `skilldesk_importer` is 1, and delete that pod.
+      - alert: SkilldeskFilesSkipped
+        expr: max by (job, namespace, service) (skilldesk_skipped_files{job="skilldesk"}) > 0
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: A skill's file does not load. Its last good version, if any, stays in service.
+          action: Send its author the file and line from `skilldesk inventory`.
+      - alert: SkilldeskNotWatched
+        expr: skilldesk_warning{job="skilldesk",code="not-watched"} == 1
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: inotify has run out, so some edits wait for the periodic scan.
+          action: Raise `fs.inotify.max_user_watches` on the node.
+      - alert: SkilldeskBadCertificate
+        expr: skilldesk_warning{job="skilldesk",code="bad-certificate"} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The new certificate is unusable, or the one in use has expired.
+          action: Mend the Secret before any pod restarts. `skilldesk status` and the log say what is wrong.
+      - alert: SkilldeskCertificateExpiring
+        expr: (skilldesk_certificate_expiry_timestamp_seconds{job="skilldesk"} > 0) - time() < 14 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The certificate expires within 14 days.
+          action: Put a new one in the Secret. No restart is needed.
+      - alert: SkilldeskBackupOld
+        expr: >-
+          time() - (max by (job, namespace, service)
+          (skilldesk_last_backup_timestamp_seconds{job="skilldesk"}) > 0) > 26 * 3600
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The last backup is over 26 hours old.
+          action: Read the last backup job's log. Check its token, and the room on its volume.
+      - alert: SkilldeskNeverBackedUp
+        expr: max by (job, namespace, service) (skilldesk_last_backup_timestamp_seconds{job="skilldesk"}) == 0
+        for: 26h
+        labels: {severity: warning}
+        annotations:
+          summary: The store has run for 26 hours with no backup.
+          action: Set `backup.enabled`. If PostgreSQL's own backups are enough, leave this alert out.

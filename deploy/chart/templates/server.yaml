@@ -1,0 +1,146 @@
+{{- $sled := eq .Values.store.kind "sled" }}
+{{- $tls := .Values.tls }}
+{{- $hasSkills := ne .Values.skills.source "none" }}
+{{- $labels := include "skilldesk.labels" (list . "server") }}
+{{- $drain := ternary (ternary 0 5 $sled) (int .Values.drainSeconds) (kindIs "invalid" .Values.drainSeconds) }}
+{{- if and $tls.clientCaSecret (not $tls.enabled) }}
+{{- fail "tls.clientCaSecret needs tls.enabled" }}
+{{- end -}}
+apiVersion: apps/v1
+kind: {{ ternary "StatefulSet" "Deployment" $sled }}
+metadata:
+  {{- include "skilldesk.metadata" (list . "" "server") | nindent 2 }}
+spec:
+  replicas: {{ include "skilldesk.replicas" . }}
+  {{- if $sled }}
+  serviceName: {{ include "skilldesk.name" . }}-metrics
+  {{- /* In order, a pod that never turns ready would block the upgrade that mends it. */}}
+  podManagementPolicy: Parallel
+  {{- else }}
+  minReadySeconds: 5
+  strategy:
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
+  {{- end }}
+  selector:
+    matchLabels:
+      {{- $labels | nindent 6 }}
+  template:
+    {{- include "skilldesk.pod" (list . "server") | nindent 4 }}
+      {{- /* After the delay, calls get 5 s and saving gets 5 s. The last 5 s are spare. */}}
+      terminationGracePeriodSeconds: {{ add $drain 15 }}
+      {{- with .Values.affinity }}
+      affinity:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- if .Values.topologySpreadConstraints }}
+      topologySpreadConstraints:
+        {{- toYaml .Values.topologySpreadConstraints | nindent 8 }}
+      {{- else if not $sled }}
+      topologySpreadConstraints:
+        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- $labels | nindent 14 }}
+        {{- end }}
+      {{- end }}
+      containers:
+        - name: skilldesk
+          {{- include "skilldesk.container" . | nindent 10 }}
+          args:
+            - serve
+            - --listen={{ .Values.bindAddress }}:7420
+            - --metrics={{ .Values.bindAddress }}:7421
+            - --log-format={{ .Values.logFormat }}
+            - --admin-token-file=/etc/skilldesk/admin/token
+            {{- if $tls.enabled }}
+            - --tls-cert=/etc/skilldesk/tls/tls.crt
+            - --tls-key=/etc/skilldesk/tls/tls.key
+            {{- else }}
+            - --insecure-no-tls
+            {{- end }}
+            {{- if $tls.clientCaSecret }}
+            - --tls-client-ca=/etc/skilldesk/client-ca/ca.crt
+            {{- end }}
+            {{- if not $sled }}
+            - --store-connections={{ .Values.store.postgres.connections }}
+            {{- end }}
+            {{- if $drain }}
+            - --drain-delay={{ $drain }}s
+            {{- end }}
+            {{- if $hasSkills }}
+            - {{ include "skilldesk.skillsFlag" .Values.skills }}
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            {{- include "skilldesk.storeEnv" . | nindent 12 }}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - name: grpc
+              containerPort: 7420
+            - name: metrics
+              containerPort: 7421
+          {{- /* /livez answers during start-up, so a long first scan needs no startup probe. */}}
+          livenessProbe:
+            httpGet:
+              path: /livez
+              port: metrics
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: metrics
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 3
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          volumeMounts:
+            - name: admin
+              mountPath: /etc/skilldesk/admin
+              readOnly: true
+            {{- if $tls.enabled }}
+            - name: tls
+              mountPath: /etc/skilldesk/tls
+              readOnly: true
+            {{- end }}
+            {{- if $tls.clientCaSecret }}
+            - name: client-ca
+              mountPath: /etc/skilldesk/client-ca
+              readOnly: true
+            {{- end }}
+            {{- with include "skilldesk.storeMount" . }}
+            {{- . | nindent 12 }}
+            {{- end }}
+            {{- if $hasSkills }}
+            - name: skills
+              mountPath: /skills
+              readOnly: true
+            {{- end }}
+        {{- if eq .Values.skills.source "git" }}
+        {{- include "skilldesk.gitSync" . | nindent 8 }}
+        {{- end }}
+      volumes:
+        {{- include "skilldesk.secretVolume" (list "admin" (include "skilldesk.adminSecret" .) (dict "token" .Values.adminToken.key)) | nindent 8 }}
+        {{- if $tls.enabled }}
+        {{- include "skilldesk.secretVolume" (list "tls" (include "skilldesk.tlsSecret" .) (dict "tls.crt" "tls.crt" "tls.key" "tls.key")) | nindent 8 }}
+        {{- end }}
+        {{- with $tls.clientCaSecret }}
+        {{- include "skilldesk.secretVolume" (list "client-ca" . (dict "ca.crt" "ca.crt")) | nindent 8 }}
+        {{- end }}
+        {{- with include "skilldesk.storeVolume" . }}
+        {{- . | nindent 8 }}
+        {{- end }}
+        {{- if $hasSkills }}
+        {{- include "skilldesk.skillsVolumes" .Values.skills | nindent 8 }}
+        {{- end }}

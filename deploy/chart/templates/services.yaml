@@ -1,0 +1,32 @@
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "skilldesk.metadata" (list . "" "server") | nindent 2 }}
+  {{- with .Values.service.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+spec:
+  type: {{ .Values.service.type }}
+  selector:
+    {{- include "skilldesk.labels" (list . "server") | nindent 4 }}
+  ports:
+    - name: grpc
+      port: {{ .Values.service.port }}
+      targetPort: grpc
+      appProtocol: {{ ternary "tls" "grpc" .Values.tls.enabled }}
+---
+{{- /* Apart from the first, so that a load balancer never exposes the metrics. */}}
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "skilldesk.metadata" (list . "-metrics" "metrics") | nindent 2 }}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    {{- include "skilldesk.labels" (list . "server") | nindent 4 }}
+  ports:
+    - name: metrics
+      port: 7421
+      targetPort: metrics
