@@ -1,0 +1,146 @@
+"""What the chart renders and refuses, with no cluster."""
+
+import tomllib
+from pathlib import Path
+
+import pytest
+import yaml
+from charts import (
+    BACKUP,
+    CHART,
+    GIT,
+    KUSTOMIZE,
+    MODES,
+    MONITORING,
+    POSTGRES,
+    ROOT,
+    Object,
+    attempt,
+    every,
+    flags,
+    one,
+    parse,
+    pod_of,
+    render,
+    run,
+    server_of,
+    template,
+)
+
+
+def selects(selector: dict[str, str], labelled: Object) -> bool:
+    return selector.items() <= labelled["metadata"]["labels"].items()
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_helm_lint_passes(mode: str) -> None:
+    run("helm", "lint", "--strict", "--kube-version=1.34.0", CHART, *flags(*MODES[mode]))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ("replicas=2", "sled is for one replica"),
+        (f"replicas=2,{BACKUP},restore.file=a.backup", "sled is for one replica"),
+        ("image.repository=", "set image.repository"),
+        ("store.kind=postgres", "set store.postgres.secret"),
+        ("store.kind=mysql", "kind"),
+        ("replicaCount=2", "replicaCount"),
+        ("skills.source=git", "set skills.git.repository"),
+        ("skills.source=configMap", "set skills.configMap.name"),
+        ("skills.source=volume", "set skills.volume.claim"),
+        ("skills.path=../etc", "path"),
+        ("backup.enabled=true", "set backup.claim"),
+        (f"{BACKUP},backup.keep=0", "keep"),
+        (f"{BACKUP},tls.clientCaSecret=ca", "set backup.clientCertSecret"),
+        ("tls.enabled=false,tls.clientCaSecret=ca", "needs tls.enabled"),
+        ("restore.file=a.backup", "set restore.claim"),
+        (f"{MONITORING},prometheusRule.without={{Typo}}", "Typo, which is no alert"),
+    ],
+)
+def test_values_that_cannot_work_are_refused(settings: str, message: str) -> None:
+    done = attempt(*template(settings))
+    assert done.returncode != 0
+    assert message in done.stderr
+
+
+def test_sled_is_a_stateful_set_of_one_and_postgres_a_deployment_with_a_budget() -> None:
+    sled, postgres = render(), render(POSTGRES)
+    assert one(sled, "StatefulSet")["spec"]["replicas"] == 1
+    assert not every(sled, "Deployment", "PodDisruptionBudget")
+    assert one(postgres, "Deployment")["spec"]["replicas"] == 3
+    assert not every(postgres, "StatefulSet", "PersistentVolumeClaim")
+    assert selects(one(postgres, "PodDisruptionBudget")["spec"]["selector"]["matchLabels"], pod_of(server_of(postgres)))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_drain_ends_inside_the_grace_period(mode: str) -> None:
+    pod = pod_of(server_of(render(*MODES[mode])))["spec"]
+    given = dict(argument.partition("=")[::2] for argument in pod["containers"][0]["args"])
+    delay = int(given.get("--drain-delay", "0s").removesuffix("s"))
+    assert delay + 5 + 5 < pod["terminationGracePeriodSeconds"]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_services_select_the_servers_alone_and_each_pod_has_one_policy(mode: str) -> None:
+    objects = render(*MODES[mode])
+    policies = [policy["spec"]["podSelector"]["matchLabels"] for policy in every(objects, "NetworkPolicy")]
+    for workload in every(objects, "StatefulSet", "Deployment", "CronJob", "Job"):
+        for service in every(objects, "Service"):
+            assert selects(service["spec"]["selector"], pod_of(workload)) == (workload is server_of(objects))
+        assert sum(selects(policy, pod_of(workload)) for policy in policies) == (mode != "sled-mesh")
+
+
+def test_an_empty_list_of_peers_lets_nobody_in_but_the_backup() -> None:
+    nobody = "networkPolicy.clients=null,networkPolicy.scrapers=null"
+    assert "ingress" not in one(render(nobody), "NetworkPolicy")["spec"]
+    objects = render(nobody, BACKUP)
+    ((rule,),) = [each["spec"]["ingress"] for each in every(objects, "NetworkPolicy") if "ingress" in each["spec"]]
+    (peer,) = rule["from"]
+    assert selects(peer["podSelector"]["matchLabels"], pod_of(one(objects, "CronJob")))
+
+
+@pytest.mark.parametrize(("settings", "ports"), [([], set()), ([POSTGRES], {53, 5432}), ([GIT], {22, 53, 443})])
+def test_a_server_may_reach_only_what_it_uses(settings: list[str], ports: set[int]) -> None:
+    egress = one(render(*settings), "NetworkPolicy")["spec"].get("egress", [])
+    assert {port["port"] for rule in egress for port in rule["ports"]} == ports
+
+
+def test_the_monitor_finds_the_metrics_under_the_labels_that_the_rules_select() -> None:
+    objects = render(MONITORING, "prometheusRule.without={SkilldeskNeverBackedUp}")
+    monitor = one(objects, "ServiceMonitor")["spec"]
+    (service,) = [each for each in every(objects, "Service") if selects(monitor["selector"]["matchLabels"], each)]
+    assert monitor["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
+    metadata = service["metadata"]
+    labels = f'job="{metadata["labels"][monitor["jobLabel"]]}",namespace="desks",service="{metadata["name"]}"'
+    for rule in one(objects, "PrometheusRule")["spec"]["groups"][0]["rules"]:
+        assert rule["expr"].count(labels) == rule["expr"].count("{") > 0
+        assert rule["alert"] != "SkilldeskNeverBackedUp"
+
+
+@pytest.mark.parametrize("store", [[], [POSTGRES]])
+def test_no_server_and_no_backup_runs_during_a_restore(store: list[str]) -> None:
+    objects = render(*store, BACKUP, "restore.file=a.backup")
+    assert server_of(objects)["spec"]["replicas"] == 0
+    assert one(objects, "CronJob")["spec"]["suspend"]
+
+
+def test_the_plain_manifests_are_in_step_with_the_chart(tmp_path: Path) -> None:
+    run(KUSTOMIZE / "render", tmp_path)
+    fresh, kept = (
+        {path.parent.name: parse(path.read_text()) for path in folder.glob("*/manifests.yaml")}
+        for folder in (tmp_path, KUSTOMIZE)
+    )
+    assert fresh == kept, "run deploy/kustomize/render"
+
+
+def test_the_chart_and_the_dockerfile_have_the_crates_versions() -> None:
+    crate = tomllib.loads((ROOT / "Cargo.toml").read_text())["package"]
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == crate["version"]
+    assert f"/rust:{crate['rust-version']}-" in (ROOT / "deploy/Dockerfile").read_text()
+
+
+def test_the_values_in_the_docs_render(tmp_path: Path) -> None:
+    values = (ROOT / "docs/operations.md").read_text().split("```yaml\n")[1].split("```")[0]
+    (tmp_path / "firm.yaml").write_text(values)
+    assert every(parse(run(*template(), "--values", tmp_path / "firm.yaml")), "Deployment")

@@ -1,0 +1,196 @@
+"""The real binary, run as the chart's containers are."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from charts import (
+    BACKUP,
+    CONFIG_MAP,
+    GIT,
+    MUTUAL,
+    OWN_SECRETS,
+    POSTGRES,
+    ROOT,
+    VOLUME,
+    pod_of,
+    render,
+    rules,
+    run,
+    server_of,
+)
+from node import HOST, Node, Server, certificates, swap
+from sandbox import Process
+
+WORKSPACE = ROOT / "examples/workspace"
+HEDGE = (WORKSPACE / "shared/skills/installed/hedge/SKILL.md").read_text()
+QUICK = "drainSeconds=0"
+
+
+def has(server: Server, skill: str, text: str = "") -> bool:
+    done = server.attempt("show", skill, "--desk=fx")
+    return done.returncode == 0 and text in done.stdout
+
+
+def write_skill(server: Server, name: str) -> None:
+    body = server.node.folder / "body"
+    body.write_text("1. Roll two days before the value date.\n")
+    server.call("agent", "create", name, "--desk=fx", "--description=Rolls.", f"--body-file={body}", "--reason=test")
+
+
+def own_secrets(node: Node) -> None:
+    node.secrets["own-tls"] = certificates(node.folder, "localhost", HOST)
+    node.secrets["own-admin"] = {"value": "a" * 64 + "\n"}
+
+
+def backups(node: Node) -> list[Path]:
+    return sorted(node.volume("backups").glob("*.backup"))
+
+
+def test_the_default_pod_answers_its_probes_logs_json_and_keeps_its_skills_across_a_restart(node: Node) -> None:
+    server = node.serve(render())
+    assert server.probe("livenessProbe") == 200
+    assert server.attempt("status", SKILLDESK_TOKEN="wrong").returncode != 0
+    write_skill(server, "roll")
+    server.call("install", str(WORKSPACE / "shared/skills/installed/hedge"))
+    server.stop()
+    assert [json.loads(line) for line in server.process.log().splitlines()]
+    server = node.serve(render())
+    assert has(server, "roll") and has(server, "hedge")
+
+
+def test_a_stopping_pod_is_unready_but_alive_and_goes_on_serving(node: Node) -> None:
+    server = node.serve(render("drainSeconds=600"))
+    server.process.terminate()
+    server.process.until(lambda: server.probe("readinessProbe") == 503)
+    assert server.probe("livenessProbe") == 200
+    write_skill(server, "roll")
+
+
+def test_a_pod_on_postgres_answers_its_probes_and_logs_no_password(node: Node, database: Process) -> None:
+    shutil.copytree(WORKSPACE, node.volume("skills"), dirs_exist_ok=True)
+    server = node.serve(render(POSTGRES, VOLUME))
+    assert server.probe("livenessProbe") == 200
+    server.process.until(lambda: has(server, "curve-check"))
+    write_skill(server, "roll")
+    server.stop()
+    assert "hunter2" not in server.process.log()
+
+
+def test_an_edit_of_the_config_map_arrives(node: Node) -> None:
+    node.config_maps["skills"] = {"hedge": HEDGE}
+    server = node.serve(render(CONFIG_MAP))
+    assert has(server, "hedge")
+    node.config_maps["skills"]["hedge"] += "Never on a Friday.\n"
+    node.refresh()
+    server.process.until(lambda: has(server, "hedge", "Friday"))
+
+
+def test_skills_follow_git_syncs_link_and_a_new_pod_serves_before_its_first_clone(node: Node) -> None:
+    objects = render(GIT)
+    sidecar = pod_of(server_of(objects))["spec"]["containers"][1]
+    given = dict(argument.split("=", 1) for argument in sidecar["args"])
+    (volume,) = [mount["name"] for mount in sidecar["volumeMounts"] if mount["mountPath"] == given["--root"]]
+
+    def publish(commit: str) -> None:
+        firm = node.volume(volume) / ".worktrees" / commit / "firm"
+        shutil.copytree(WORKSPACE, firm)
+        (firm / "shared/skills/installed/hedge/SKILL.md").write_text(f"{HEDGE}As of {commit}.\n")
+        swap(node.volume(volume) / given["--link"], f".worktrees/{commit}")
+
+    publish("first")
+    node.serve(objects).stop()
+    shutil.rmtree(node.volume(volume))
+    server = node.serve(objects)
+    assert has(server, "hedge", "first") and has(server, "curve-check")
+    assert server.samples()['skilldesk_warning{code="root-unreadable"}'] == 1
+    for commit in ("second", "third"):
+        publish(commit)
+        server.process.until(lambda commit=commit: has(server, "hedge", commit))
+
+
+def test_a_renewed_certificate_is_served_with_no_restart(node: Node) -> None:
+    own_secrets(node)
+    server = node.serve(render(OWN_SECRETS))
+    node.secrets["own-tls"] |= certificates(node.folder, "localhost")
+    node.refresh()
+    server.process.until(lambda: server.attempt("status").returncode == 0)
+
+
+@pytest.mark.parametrize("settings", [[], [OWN_SECRETS, MUTUAL], ["tls.enabled=false"]], ids=["tls", "mutual", "mesh"])
+def test_the_cron_job_writes_a_backup_and_keeps_the_newest(node: Node, settings: list[str]) -> None:
+    own_secrets(node)
+    objects = render(BACKUP, "backup.keep=2", *settings)
+    old = [node.volume("backups") / f"skilldesk-200{year}0101T000000Z.backup" for year in (1, 2)]
+    for path in old:
+        path.touch()
+    server = node.serve(objects)
+    assert server.samples()["skilldesk_last_backup_timestamp_seconds"] == 0
+    node.start(objects, "CronJob").finish()
+    assert len(backups(node)) == 2 and set(old) & set(backups(node)) == {old[1]}
+    server.process.until(lambda: server.samples()["skilldesk_last_backup_timestamp_seconds"] > 0)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [([], ["store.sled.claim=new"]), ([], [POSTGRES, QUICK]), ([POSTGRES, QUICK], [])],
+    ids=["sled to sled", "sled to postgres", "postgres to sled"],
+)
+def test_the_restore_job_brings_back_what_the_cron_job_saved(
+    node: Node, request: pytest.FixtureRequest, before: list[str], after: list[str]
+) -> None:
+    if POSTGRES in before + after:
+        request.getfixturevalue("database")
+    objects = render(BACKUP, "backup.tokenSecret=auditor", *before)
+    server = node.serve(objects)
+    write_skill(server, "roll")
+    node.secrets["auditor"] = {"token": server.call("token", "create", "--role=auditor", "--name=backup")}
+    desk = {"SKILLDESK_TOKEN": server.call("token", "create", "--role=desk", "--desk=fx").strip()}
+    node.start(objects, "CronJob").finish()
+    server.stop()
+
+    (backup,) = backups(node)
+    restore = render(BACKUP, f"restore.file={backup.name}", *after)
+    node.start(restore, "Job").finish()
+    assert node.start(restore, "Job").wait() != 0, "the store now has data"
+
+    server = node.serve(render(BACKUP, *after))
+    assert server.samples()['skilldesk_warning{code="on-hold"}'] == 1
+    assert server.attempt("show", "roll", "--desk=fx", **desk).returncode != 0
+    server.call("audit", "--verify")
+    server.call("resume")
+    assert "value date" in server.attempt("show", "roll", "--desk=fx", **desk).stdout
+
+
+def test_promtool_passes_the_metrics(node: Node) -> None:
+    server = node.serve(render())
+    write_skill(server, "roll")
+    server.attempt("status", SKILLDESK_TOKEN="wrong")
+    run("promtool", "check", "metrics", input=server.metrics())
+
+
+def test_every_metric_and_label_that_a_rule_names_is_served(node: Node) -> None:
+    server = node.serve(render())
+    server.attempt("status", SKILLDESK_TOKEN="wrong")
+    served = server.samples()
+    assert served['skilldesk_refusals_total{reason="UNAUTHENTICATED"}'] > 0
+    reasons = re.findall(r"ERROR_REASON_(\w+) =", (ROOT / "proto/skilldesk/v1/types.proto").read_text())
+    for rule in rules():
+        for metric, selector in re.findall(r"(skilldesk_\w+)\{(.*?)\}", rule["expr"], re.DOTALL):
+            assert metric in {series.partition("{")[0] for series in served}
+            for label, values in re.findall(r'(\w+)=~?"(.*?)"', selector):
+                if label == "reason":
+                    assert set(values.split("|")) <= set(reasons)
+                elif label != "job":
+                    assert f'{metric}{{{label}="{values}"}}' in served
+
+
+def test_the_rules_thresholds_lie_inside_the_histograms_buckets(node: Node) -> None:
+    """A quantile is never above the last finite bucket, so a higher threshold could not fire."""
+    served = node.serve(render()).metrics()
+    for rule in rules():
+        if found := re.search(r"histogram_quantile.*(skilldesk_\w+).*> ([\d.]+)$", rule["expr"]):
+            bounds = re.findall(rf'{found[1]}\{{le="([\d.]+)"', served)
+            assert max(map(float, bounds)) > float(found[2])
