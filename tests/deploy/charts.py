@@ -18,7 +18,7 @@ POSTGRES = "store.kind=postgres,store.postgres.secret=database,store.postgres.ca
 GIT = "skills.source=git,skills.git.repository=https://git.example/skills.git,skills.layout=workspace,skills.path=firm"
 CONFIG_MAP = (
     "skills.source=configMap,skills.configMap.name=skills,"
-    "skills.configMap.items[0].key=hedge,skills.configMap.items[0].path=hedge/SKILL.md"
+    "skills.configMap.items[0].key=end-of-day,skills.configMap.items[0].path=end-of-day/SKILL.md"
 )
 VOLUME = "skills.source=volume,skills.volume.claim=skills,skills.layout=workspace"
 BACKUP = "backup.enabled=true,backup.claim=backups"

@@ -25,7 +25,7 @@ from node import HOST, Node, Server, certificates, swap
 from sandbox import Process
 
 WORKSPACE = ROOT / "examples/workspace"
-HEDGE = (WORKSPACE / "shared/skills/installed/hedge/SKILL.md").read_text()
+SKILL = (WORKSPACE / "shared/skills/installed/end-of-day/SKILL.md").read_text()
 QUICK = "drainSeconds=0"
 
 
@@ -54,11 +54,11 @@ def test_the_default_pod_answers_its_probes_logs_json_and_keeps_its_skills_acros
     assert server.probe("livenessProbe") == 200
     assert server.attempt("status", SKILLDESK_TOKEN="wrong").returncode != 0
     write_skill(server, "roll")
-    server.call("install", str(WORKSPACE / "shared/skills/installed/hedge"))
+    server.call("install", str(WORKSPACE / "shared/skills/installed/end-of-day"))
     server.stop()
     assert [json.loads(line) for line in server.process.log().splitlines()]
     server = node.serve(render())
-    assert has(server, "roll") and has(server, "hedge")
+    assert has(server, "roll") and has(server, "end-of-day")
 
 
 def test_a_stopping_pod_is_unready_but_alive_and_goes_on_serving(node: Node) -> None:
@@ -80,12 +80,12 @@ def test_a_pod_on_postgres_answers_its_probes_and_logs_no_password(node: Node, d
 
 
 def test_an_edit_of_the_config_map_arrives(node: Node) -> None:
-    node.config_maps["skills"] = {"hedge": HEDGE}
+    node.config_maps["skills"] = {"end-of-day": SKILL}
     server = node.serve(render(CONFIG_MAP))
-    assert has(server, "hedge")
-    node.config_maps["skills"]["hedge"] += "Never on a Friday.\n"
+    assert has(server, "end-of-day")
+    node.config_maps["skills"]["end-of-day"] += "Never on a Friday.\n"
     node.refresh()
-    server.process.until(lambda: has(server, "hedge", "Friday"))
+    server.process.until(lambda: has(server, "end-of-day", "Friday"))
 
 
 def test_skills_follow_git_syncs_link_and_a_new_pod_serves_before_its_first_clone(node: Node) -> None:
@@ -97,18 +97,18 @@ def test_skills_follow_git_syncs_link_and_a_new_pod_serves_before_its_first_clon
     def publish(commit: str) -> None:
         firm = node.volume(volume) / ".worktrees" / commit / "firm"
         shutil.copytree(WORKSPACE, firm)
-        (firm / "shared/skills/installed/hedge/SKILL.md").write_text(f"{HEDGE}As of {commit}.\n")
+        (firm / "shared/skills/installed/end-of-day/SKILL.md").write_text(f"{SKILL}As of {commit}.\n")
         swap(node.volume(volume) / given["--link"], f".worktrees/{commit}")
 
     publish("first")
     node.serve(objects).stop()
     shutil.rmtree(node.volume(volume))
     server = node.serve(objects)
-    assert has(server, "hedge", "first") and has(server, "curve-check")
+    assert has(server, "end-of-day", "first") and has(server, "curve-check")
     assert server.samples()['skilldesk_warning{code="root-unreadable"}'] == 1
     for commit in ("second", "third"):
         publish(commit)
-        server.process.until(lambda commit=commit: has(server, "hedge", commit))
+        server.process.until(lambda commit=commit: has(server, "end-of-day", commit))
 
 
 def test_a_renewed_certificate_is_served_with_no_restart(node: Node) -> None:
@@ -117,6 +117,19 @@ def test_a_renewed_certificate_is_served_with_no_restart(node: Node) -> None:
     node.secrets["own-tls"] |= certificates(node.folder, "localhost")
     node.refresh()
     server.process.until(lambda: server.attempt("status").returncode == 0)
+
+
+def test_a_new_admin_token_takes_over_at_a_restart(node: Node) -> None:
+    own_secrets(node)
+    old = {"SKILLDESK_TOKEN": node.secrets["own-admin"]["value"]}
+    server = node.serve(render(OWN_SECRETS))
+    node.secrets["own-admin"]["value"] = "b" * 64
+    node.refresh()
+    assert server.attempt("status", **old).returncode == 0
+    server.stop()
+    server = node.serve(render(OWN_SECRETS))
+    server.call("status")
+    assert server.attempt("status", **old).returncode != 0
 
 
 @pytest.mark.parametrize("settings", [[], [OWN_SECRETS, MUTUAL], ["tls.enabled=false"]], ids=["tls", "mutual", "mesh"])
