@@ -72,8 +72,8 @@ from_attributes! {
     OverlayChange { description, note, examples }
     PromptOptions { format, budget, location_root }
     Roots { workspace, installed, packages, allow_links }
-    Settings { group, allow, deny, capabilities, declared_desks_only, state, review }
-    SettingsChange { group, allow, deny, capabilities, declared_desks_only, state, review }
+    Settings { group, allow, deny, capabilities, tools, declared_desks_only, state, review }
+    SettingsChange { group, allow, deny, capabilities, tools, declared_desks_only, state, review }
     Setup { settings, overlays }
     SubscriberQuery { desk, group, lagging, dropped, page_size, page }
     UsageQuery { desk, skill, since }

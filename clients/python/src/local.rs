@@ -26,6 +26,7 @@ calls! {
             local = agent_folder.into_iter().fold(local, skilldesk::Local::agent_folder);
             local = field::<Option<HostFacts>>(options, "host")?.into_iter().fold(local, skilldesk::Local::host);
             local = list("capabilities")?.into_iter().fold(local, skilldesk::Local::capabilities);
+            local = list("tools")?.into_iter().fold(local, skilldesk::Local::tools);
             local = list("allow")?.into_iter().try_fold(local, skilldesk::Local::allow).map_err(raised)?;
             local = list("deny")?.into_iter().try_fold(local, skilldesk::Local::deny).map_err(raised)?;
             for (name, overlay) in overlays.unwrap_or_default() {

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use jiff::Timestamp;
@@ -71,7 +72,7 @@ records! { |it|
     DeskEffect { desk, gained, lost, changed, refused };
     DeskSummary { name, group, state, own_skills, overlays, subscribers };
     Entry { manifest, tier, package, note, pipeline, digest, content_digest } + original;
-    Event { id, time, desk, subscriber, kind, skill, content_digest, revision };
+    Event { id, time, desk, subscriber, kind, skill, content_digest, revision, run };
     Example { input, output };
     Explanation { name, entry, hidden, candidates, rules };
     Exported { revision, not_carried };
@@ -104,9 +105,10 @@ records! { |it|
     Review { proposal, flags, diff };
     RootStatus { location, readable, skills, commit };
     Rule { kind, detail };
+    RunPart { id, step, called, outcome, duration, arguments, output };
     Scope { kind = scope_parts(it).0, name = scope_parts(it).1 };
     ScopeOverlay { scope, name, overlay };
-    Settings { group, allow, deny, capabilities, declared_desks_only, state, review };
+    Settings { group, allow, deny, capabilities, tools, declared_desks_only, state, review };
     Setup { settings, overlays };
     SetupPlan { revision, changes, desks, warnings };
     SkillUsage { name, total, desks };
@@ -122,7 +124,7 @@ records! { |it|
     ToolSpec { name, description, input_schema, read_only };
     Touch { kind, name, scope, content_digest, detail };
     Update { snapshot, reset, upserted, removed, catalog } + original;
-    UsageCounts { loads, last_used };
+    UsageCounts { loads, runs, failures, total_duration, longest_duration, last_used };
     Verification { revision, head, faults };
     Warning { code, detail, line };
     Written { outcome, revision, cursor, content_digest, warnings };
@@ -145,14 +147,14 @@ fn call_parts(call: &sd::Call) -> (&str, &str) {
 }
 
 conversions! {
-    bool, u32, u64, f64, str, String => |value, py| value.into_bound_py_any(py);
+    bool, u32, u64, f64, str, String, Duration => |value, py| value.into_bound_py_any(py);
     () => |_nothing, py| Ok(py.None().into_bound(py));
     sd::Cursor, sd::DeskName, sd::GroupName, sd::SkillName => |value, py| value.as_str().to_py(py);
     sd::Digest, sd::Selector => |value, py| value.to_string().to_py(py);
     sd::Revision => |value, py| value.0.to_py(py);
     // These are the words of the command line's JSON.
-    sd::DeskState, sd::EventKind, sd::HiddenReason, sd::Outcome, sd::SkipReason, sd::Standing, sd::Tier, sd::Verdict =>
-        |value, py| serde_json::to_value(value).unwrap_or_default().as_str().to_py(py);
+    sd::DeskState, sd::EventKind, sd::HiddenReason, sd::Outcome, sd::RunOutcome, sd::SkipReason, sd::Standing,
+    sd::Tier, sd::Verdict => |value, py| serde_json::to_value(value).unwrap_or_default().as_str().to_py(py);
     sd::NeedKind => |value, py| format!("{value:?}").to_lowercase().to_py(py);
     Bytes => |value, py| Ok(PyBytes::new(py, value).into_any());
     Value => |value, py| py.import("json")?.call_method1("loads", (value.to_string(),));

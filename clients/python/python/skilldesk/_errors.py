@@ -26,12 +26,20 @@ class InvalidError(Error, ValueError):
     """An argument or a skill is ill-formed, or too large."""
 
 
+class InputMissingError(InvalidError):
+    """A pipeline lacks the inputs in `metadata["missing"]`, so nothing was run."""
+
+
 class NotFoundError(Error, LookupError):
     """There is no such skill, file, token or proposal."""
 
 
 class SkillHiddenError(NotFoundError):
     """The skill exists, and the desk may not or cannot use it."""
+
+
+class ToolMissingError(Error):
+    """A pipeline calls the tools in `metadata["missing"]`, which the runner lacks, so nothing was run."""
 
 
 class ConflictError(Error):
@@ -52,6 +60,10 @@ class LimitError(Error):
 
 class UnavailableError(Error, ConnectionError):
     """No server answered in time, or it cannot serve at present."""
+
+
+class OnHoldError(UnavailableError):
+    """The store was restored, and serves no desk until an admin resumes it."""
 
 
 class TlsError(Error):
@@ -76,14 +88,17 @@ class ForkError(Error):
 
 _REASONS: dict[type[Error], str] = {
     InvalidError: "INVALID_ARGUMENT INVALID_SKILL TOO_LARGE",
+    InputMissingError: "INPUT_MISSING",
     NotFoundError: "SKILL_NOT_FOUND FILE_NOT_FOUND TOKEN_NOT_FOUND PROPOSAL_NOT_FOUND",
     SkillHiddenError: "SKILL_HIDDEN",
+    ToolMissingError: "TOOL_MISSING",
     ConflictError: "SKILL_EXISTS SHARED_SKILL SKILL_ON_DISK SKILL_ARCHIVED PATCH_MISMATCH DIGEST_MISMATCH "
     "REQUEST_ID_REUSED PROPOSAL_DECIDED PROPOSAL_STALE HELD_BACK OVERTAKEN UNKNOWN_CURSOR",
     AuthenticationError: "UNAUTHENTICATED",
     PermissionDeniedError: "PERMISSION_DENIED DESK_UNDECLARED DESK_RETIRED",
     LimitError: "LIMIT_REACHED QUOTA_EXCEEDED",
     UnavailableError: "UNREACHABLE SHUTTING_DOWN STORE_UNAVAILABLE",
+    OnHoldError: "ON_HOLD",
     TlsError: "TLS_FAILED",
     PathError: "PATH_UNREADABLE PATH_UNWRITABLE",
     ClosedError: "CLOSED SUBSCRIBER_REPLACED",

@@ -46,6 +46,7 @@ class Settings:
     allow: Sequence[str] | None = None
     deny: Sequence[str] | None = None
     capabilities: Sequence[str] | None = None
+    tools: Sequence[str] | None = None
     declared_desks_only: bool | None = None
     state: DeskState | None = None
     review: bool | None = None

@@ -25,17 +25,25 @@ class BaseLocal:
         allow: Iterable[str] | None = None,
         deny: Iterable[str] | None = None,
         capabilities: Iterable[str] | None = None,
+        tools: Iterable[str] | None = None,
         overlays: Mapping[str, Overlay] | None = None,
         host: HostFacts | None = None,
     ) -> None:
         """Reads installed skills from the `workspace` and then `folders`, and the desk's own from `agent_folder`.
 
         Links may lead into `allow_links`. `allow` and `deny` take names and patterns, such as `tag:equities`.
-        `capabilities` hides the skills that want any other. `overlays` are by the skill's name.
+        `capabilities` hides the skills that want any other, and `tools` the pipelines that call any other.
+        `overlays` are by the skill's name.
         """
         roots = SimpleNamespace(workspace=workspace, installed=folders, packages=packages, allow_links=allow_links)
         options = SimpleNamespace(
-            agent_folder=agent_folder, allow=allow, deny=deny, capabilities=capabilities, overlays=overlays, host=host
+            agent_folder=agent_folder,
+            allow=allow,
+            deny=deny,
+            capabilities=capabilities,
+            tools=tools,
+            overlays=overlays,
+            host=host,
         )
         self._local = _native.Local(roots, options)
         self._skills = self._local.skills()

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 from ._firm import DeskEffect, Scope
 from ._inventory import Flag
 from ._values import Hidden
+
+EventKind = Literal["load", "run-start", "step", "run-end", "other"]
 
 
 @dataclass(frozen=True)
@@ -49,17 +51,34 @@ class Confirmation:
 
 
 @dataclass(frozen=True)
+class RunPart:
+    """What an event says of a run. `step` is a number such as `2.1`, and `called` is its tool or sub-skill.
+
+    The coordinator has `arguments`, which are JSON, and `output` only if the runner has `report_payloads`.
+    """
+
+    id: str
+    step: str
+    called: str
+    outcome: Literal["success", "failure", "unknown", "stopped"] | None
+    duration: timedelta | None
+    arguments: str | None
+    output: str | None
+
+
+@dataclass(frozen=True)
 class Event:
-    """Something that a desk did with a skill, timed by the desk's clock."""
+    """Something that a desk did with a skill, timed by the desk's clock. Every kind but a load has a `run`."""
 
     id: str
     time: datetime
     desk: str | None
     subscriber: str
-    kind: Literal["load", "other"]
+    kind: EventKind
     skill: str
     content_digest: str
     revision: int
+    run: RunPart | None
 
 
 @dataclass(frozen=True)
@@ -74,9 +93,13 @@ class LogPage:
 
 @dataclass(frozen=True)
 class UsageCounts:
-    """How much a skill was used."""
+    """How much a skill was used. `runs` are those that ended, and the durations are theirs."""
 
     loads: int
+    runs: int
+    failures: int
+    total_duration: timedelta
+    longest_duration: timedelta
     last_used: datetime | None
 
 
