@@ -132,7 +132,7 @@ async fn a_restored_store_turns_desks_away_until_it_is_resumed_and_they_keep_wha
     for desk in [&old, &new] {
         assert_eq!(desk.catalog().await.unwrap_err().reason(), Reason::OnHold);
     }
-    firm.fails(1, "revoke bad --wait=0.2", "1 ");
+    firm.fails(1, "revoke bad --wait=0.2", "0 have confirmed");
     let mut updates = subscription.updates();
     assert_eq!(summary(&next(&mut updates).await), "+hedge");
     firm.ok("resume");
