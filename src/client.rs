@@ -47,7 +47,7 @@ pub use self::desk::Desk;
 pub use self::host::SystemHost;
 pub use self::local::Local;
 pub(crate) use self::runner::over_limit;
-pub use self::runner::{Executor, Runner, ToolCall};
+pub use self::runner::{Executor, Runner, ToolCall, ToolError};
 pub use self::shared::Exported;
 pub use self::subscription::{SubscribeOptions, Subscription, Update, Updates};
 pub use self::tokens::NewToken;

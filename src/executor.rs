@@ -15,7 +15,7 @@ use itertools::Itertools;
 pub(crate) use self::file::ToolsFile;
 use self::mcp_server::McpServer;
 use self::process::Program;
-use crate::client::{Executor, ToolCall};
+use crate::client::{Executor, ToolCall, ToolError};
 use crate::error::{Error, Reason, Result};
 
 pub(crate) struct FileTools {
@@ -72,9 +72,9 @@ impl Executor for FileTools {
         self.find(tool).map(drop)
     }
 
-    async fn call(&self, call: &ToolCall) -> Result<String, String> {
+    async fn call(&self, call: &ToolCall) -> Result<String, ToolError> {
         match self.find(&call.tool)? {
-            Source::Command(program) => command::call(program, call).await,
+            Source::Command(program) => Ok(command::call(program, call).await?),
             Source::Server(server, tool) => server.call(tool, call).await,
         }
     }

@@ -72,8 +72,8 @@ pub use catalog::{
 };
 pub use client::{
     Admin, Bundle, Catalog, Client, ClientBuilder, Desk, Events, Executor, Exported, Local, NewToken, Review, Runner,
-    SkillTools, Skills, SubscribeOptions, Subscription, SystemHost, Tool, ToolCall, ToolResult, ToolSpec, Toolbox,
-    Turn, Update, Updates, WriteOptions,
+    SkillTools, Skills, SubscribeOptions, Subscription, SystemHost, Tool, ToolCall, ToolError, ToolResult, ToolSpec,
+    Toolbox, Turn, Update, Updates, WriteOptions,
 };
 pub use error::{Error, Reason, Result};
 pub use flags::Flag;

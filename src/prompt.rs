@@ -1,5 +1,6 @@
 //! Text for a model. Pure: the same skills always give the same bytes, so a model's prompt cache holds.
 
+mod escape;
 mod listing;
 mod loaded;
 

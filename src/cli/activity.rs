@@ -94,6 +94,9 @@ impl Usage {
     pub async fn run(self) -> Done {
         let query = UsageQuery { desk: self.desk, skill: self.skill, since: self.since };
         let mut skills = self.common.client()?.admin().usage(&query).await?;
+        if let Some(name) = query.skill.as_ref().filter(|_| skills.is_empty()) {
+            return Err(output::Failure::refused(format!("there is no skill named {name}, and no use of one")));
+        }
         let (all, never) = (skills.len(), skills.iter().filter(|skill| skill.desks.is_empty()).count());
         skills.retain(|skill| !self.unused || skill.desks.is_empty());
         skills.sort_by_key(|skill| (skill.desks.is_empty(), Reverse(skill.total.loads + skill.total.runs)));

@@ -33,9 +33,10 @@ pub(super) struct ForSubscriber {
 }
 
 impl ForSubscriber {
-    /// For a run that must hear from the coordinator itself.
-    pub fn without_cache(self) -> Self {
-        Self { no_cache: true, is_one_off: true, ..self }
+    /// For a run that must hear from the coordinator itself. It still writes the cache, which a
+    /// later start could otherwise bring a revoked skill back from.
+    pub fn one_off(self) -> Self {
+        Self { max_age: Duration::ZERO, is_one_off: true, ..self }
     }
 
     /// A cache that was asked for must work. The default one is done without, with a warning.

@@ -39,7 +39,7 @@ pub(super) struct SyncFolder {
 impl SyncFolder {
     pub async fn run(self) -> Done {
         let Self { dir, once, interval, allow_gaps, subscriber } = self;
-        let subscriber = if once { subscriber.without_cache() } else { subscriber };
+        let subscriber = if once { subscriber.one_off() } else { subscriber };
         let mut stop = std::pin::pin!(interrupted()?);
         let stopped = || if once { Err(Failure::refused("interrupted")) } else { Ok(()) };
         // The folder comes first: a sync that is refused must not have ended another's subscription.

@@ -51,6 +51,12 @@ pub(super) enum News {
 
 impl DiskCache {
     pub async fn open(root: &Path, desk: &Desk) -> Result<Self> {
+        // An MCP host's configuration passes through no shell.
+        let root = match (root.strip_prefix("~"), std::env::home_dir()) {
+            _ if root.as_os_str().is_empty() => return Err(Error::invalid("the cache's path is empty")),
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => root.into(),
+        };
         let path = root.join(format!("{}-{:.16}", desk.name(), Digest::of(desk.client.0.url.trim_end_matches('/'))));
         let cache = Self(Arc::new(Folder { path, failing: AtomicBool::new(false) }));
         let opened = cache.run(|folder| {
@@ -100,13 +106,15 @@ impl DiskCache {
         })
     }
 
-    /// If that fails, the older catalog is removed: it may have a skill that is revoked now.
-    pub async fn save(&self, held: Held, news: News) {
+    /// If that fails, the older catalog is removed: it may have a skill that is revoked now. Says
+    /// whether the older one is gone, either way.
+    pub async fn save(&self, held: Held, news: News) -> bool {
         if self.attempt(move |folder| folder.save(&held, news)).await {
             self.0.failing.store(false, Ordering::Relaxed);
-        } else {
-            self.forget().await;
+            return true;
         }
+        self.forget().await;
+        !self.run(|folder| Ok(folder.path.join(CATALOG).is_file())).await.unwrap_or(true)
     }
 
     /// Removes the catalog and every skill.

@@ -218,8 +218,7 @@ impl Follower {
                         // Before the ack: a revocation that is confirmed must not come back with a restart.
                         (Ok(Some(news)), Some(disk)) => {
                             open.unsaved = true;
-                            disk.save(now, news).await;
-                            (open.unsaved, heard) = (false, Instant::now());
+                            (open.unsaved, heard) = (!disk.save(now, news).await, Instant::now());
                         }
                         _ => {}
                     }
@@ -282,7 +281,7 @@ impl Follower {
         // Heartbeats move the cursor on without changing the catalog.
         open.urgent &= used.as_ref().is_some_and(|used| used.updates != newest.updates) || open.building.is_some();
         let used = used.filter(|used| used.updates != newest.updates).unwrap_or(newest);
-        let Some(cursor) = used.cursor.clone() else { return };
+        let Some(cursor) = used.cursor.clone().filter(|_| !open.unsaved) else { return };
         let hidden = used.catalog(&self.desk).hidden.into_iter().filter(|hidden| hidden.reason == HiddenReason::Needs);
         let ack = (used.updates, hidden.map(pb::HiddenSkill::from).collect::<Vec<_>>());
         if open.acked.as_ref() != Some(&ack) {
@@ -294,7 +293,7 @@ impl Follower {
     async fn say_goodbye(&self, mut open: Open) {
         if let Some(disk) = self.disk.as_ref().filter(|_| open.unsaved) {
             let now = self.held.borrow().clone();
-            disk.save(now, News::Update).await;
+            open.unsaved = !disk.save(now, News::Update).await;
         }
         self.ack(&mut open);
         open.send(Request::Goodbye(pb::WatchGoodbye {}));

@@ -1,20 +1,20 @@
 //! Drives a pipeline on the desk: checks what it needs, calls its tools, and tells of each step.
 
+mod report;
+
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use jiff::Timestamp;
 use serde_json::Value;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
-use super::turn::Origin;
+use self::report::Report;
 use super::{Tool, Turn};
-use crate::catalog::{Entry, Event, EventKind, RunOutcome, RunPart};
+use crate::catalog::{Event, EventKind, RunOutcome};
 use crate::error::{Error, Reason, Result, quoted};
-use crate::pipeline::{Finished, Machine, Next, Pipeline, RunResult};
-use crate::skill::limits::{PAYLOAD_BYTES, TOOL_NAME_BYTES};
+use crate::pipeline::{Machine, Next, Pipeline, RunResult};
 
 /// One call of a tool.
 #[derive(Clone, Debug)]
@@ -30,6 +30,24 @@ pub struct ToolCall {
     pub output_limit: usize,
 }
 
+/// Why a call of a tool gave no output. Text converts to [`ToolError::Failed`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ToolError {
+    /// The tool said that it failed, or was never reached.
+    #[error("{0}")]
+    Failed(String),
+    /// It was called and did not answer, so it may have taken effect.
+    #[error("{0}, so its outcome is unknown; it was not tried again")]
+    Unknown(String),
+}
+
+impl From<String> for ToolError {
+    fn from(why: String) -> Self {
+        Self::Failed(why)
+    }
+}
+
 /// Where a pipeline's tools are. Implement it with `#[async_trait]`.
 #[async_trait]
 pub trait Executor: Send + Sync {
@@ -37,7 +55,7 @@ pub trait Executor: Send + Sync {
     fn has(&self, tool: &str) -> Result<(), String>;
 
     /// The tool's output, or what went wrong. After the time-out the future is dropped, and should leave nothing running.
-    async fn call(&self, call: &ToolCall) -> Result<String, String>;
+    async fn call(&self, call: &ToolCall) -> Result<String, ToolError>;
 }
 
 type Listener = dyn Fn(&Event) + Send + Sync;
@@ -171,14 +189,16 @@ impl Runner {
                 ending = RunOutcome::Stopped;
                 machine.stop(error.message(), report.began.elapsed());
             } else if let Next::Call { tool, arguments } = machine.advance(report.began.elapsed()) {
-                let outcome =
-                    timeout(self.timeout, self.call(tools.get(&tool), tool, arguments)).await.unwrap_or_else(|_| {
+                report.calling = machine.interrupted();
+                let silence = |_| ToolError::Unknown(format!("it did not answer within {:?}", self.timeout));
+                let outcome = timeout(self.timeout, self.call(tools.get(&tool), tool, arguments)).await;
+                let outcome = outcome.map_err(silence).flatten().map_err(|error| {
+                    if let ToolError::Unknown(_) = error {
                         ending = RunOutcome::Unknown;
-                        Err(format!(
-                            "it did not answer within {:?}, so its outcome is unknown; it was not tried again",
-                            self.timeout
-                        ))
-                    });
+                    }
+                    start_of(&error.to_string(), self.output_limit.max(1024))
+                });
+                report.calling = None;
                 machine.answer(outcome, report.began.elapsed());
             }
             machine.take_finished().into_iter().for_each(|step| report.step(step, ending));
@@ -212,18 +232,17 @@ impl Runner {
         Err(error.with("missing", itertools::join(lacking.iter().map(|(tool, _)| tool), ", ")))
     }
 
-    async fn call(&self, own: Option<&Tool>, tool: String, arguments_json: String) -> Result<String, String> {
+    async fn call(&self, own: Option<&Tool>, tool: String, arguments_json: String) -> Result<String, ToolError> {
         let (arguments, output_limit) =
             (arguments_json.parse::<Value>().map_err(|error| error.to_string())?, self.output_limit);
-        let outcome = match (own, &self.executor) {
-            (Some(own), _) => own.call(arguments).await,
-            (None, Some(executor)) => executor.call(&ToolCall { tool, arguments, arguments_json, output_limit }).await,
-            (None, None) => Err("there is no such tool".into()),
+        let output = match (own, &self.executor) {
+            (Some(own), _) => own.call(arguments).await?,
+            (None, Some(executor)) => {
+                executor.call(&ToolCall { tool, arguments, arguments_json, output_limit }).await?
+            }
+            (None, None) => return Err(ToolError::Failed("there is no such tool".into())),
         };
-        match outcome {
-            Ok(output) if output.len() > output_limit => Err(over_limit(output_limit)),
-            outcome => outcome.map_err(|why| start_of(&why, output_limit.max(1024))),
-        }
+        if output.len() > output_limit { Err(over_limit(output_limit).into()) } else { Ok(output) }
     }
 }
 
@@ -233,108 +252,4 @@ pub(crate) fn over_limit(bytes: usize) -> String {
 
 fn start_of(text: &str, bytes: usize) -> String {
     text[..text.floor_char_boundary(bytes)].into()
-}
-
-/// One run's events. If the run is dropped half way, this tells of its end.
-struct Report<'a> {
-    runner: &'a Runner,
-    turn: &'a Turn,
-    entry: Arc<Entry>,
-    run_id: String,
-    began: Instant,
-    last: Timestamp,
-    is_open: bool,
-    /// With no subscription to hand them to, they are sent when the run ends.
-    unsent: Vec<Event>,
-}
-
-impl<'a> Report<'a> {
-    fn new(runner: &'a Runner, turn: &'a Turn, entry: &Arc<Entry>) -> Self {
-        let (entry, run_id) = (Arc::clone(entry), uuid::Uuid::new_v4().simple().to_string());
-        Self {
-            runner,
-            turn,
-            entry,
-            run_id,
-            began: Instant::now(),
-            last: Timestamp::MIN,
-            is_open: false,
-            unsent: Vec::new(),
-        }
-    }
-
-    fn part(&self) -> RunPart {
-        RunPart { id: self.run_id.clone(), ..RunPart::default() }
-    }
-
-    fn start(&mut self, inputs: String) {
-        self.is_open = true;
-        self.tell(
-            EventKind::RunStart,
-            &Arc::clone(&self.entry),
-            Some(RunPart { arguments: Some(inputs), ..self.part() }),
-        );
-    }
-
-    fn step(
-        &mut self,
-        Finished { entry, place, name, arguments, outcome, duration, loaded }: Finished,
-        failure: RunOutcome,
-    ) {
-        loaded.inspect(|entry| self.tell(EventKind::Load, entry, None));
-        let (how, Ok(output) | Err(output)) = (if outcome.is_ok() { RunOutcome::Success } else { failure }, outcome);
-        let called = start_of(&name.replace(char::is_control, " "), TOOL_NAME_BYTES);
-        let (arguments, output) = (Some(arguments), Some(output));
-        let part = RunPart {
-            step: place,
-            called,
-            outcome: Some(how),
-            duration: Some(duration),
-            arguments,
-            output,
-            ..self.part()
-        };
-        self.tell(EventKind::Step, &entry, Some(part));
-    }
-
-    fn end(&mut self, outcome: RunOutcome, output: &str) {
-        if std::mem::take(&mut self.is_open) {
-            let part = RunPart {
-                outcome: Some(outcome),
-                duration: Some(self.began.elapsed()),
-                output: Some(output.into()),
-                ..self.part()
-            };
-            self.tell(EventKind::RunEnd, &Arc::clone(&self.entry), Some(part));
-        }
-    }
-
-    fn tell(&mut self, kind: EventKind, entry: &Entry, run: Option<RunPart>) {
-        let mut event = Event { run, ..self.turn.event(kind, entry) };
-        // Events sort by the microsecond, so no two of one run may share one.
-        event.time = event.time.max(self.last + Duration::from_micros(1));
-        self.last = event.time;
-        self.runner.listeners.iter().for_each(|listener| listener(&event));
-        for payload in event.run.iter_mut().flat_map(|run| [&mut run.arguments, &mut run.output]) {
-            *payload =
-                payload.take().filter(|_| self.runner.report_payloads).map(|text| start_of(&text, PAYLOAD_BYTES));
-        }
-        match self.turn.origin() {
-            Origin::Following(following) => following.feed.outbox.push(event),
-            Origin::Asking(_) => self.unsent.push(event),
-            Origin::Local(_) => {}
-        }
-    }
-
-    async fn send(&mut self) {
-        if let Origin::Asking(desk) = self.turn.origin() {
-            super::reporter::report_now(desk, std::mem::take(&mut self.unsent)).await;
-        }
-    }
-}
-
-impl Drop for Report<'_> {
-    fn drop(&mut self) {
-        self.end(RunOutcome::Unknown, "the run was interrupted");
-    }
 }

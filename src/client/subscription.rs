@@ -101,7 +101,7 @@ impl Subscription {
         if let Some(root) = cache {
             cached = disk.insert(DiskCache::open(&root, &desk).await?).catalog().await;
         }
-        let expired = cached.take_if(|held| held.age() > max_age);
+        let expired = cached.take_if(|held| held.age() >= max_age);
         let ((held, live), (used, uses)) =
             (watch::channel(cached.unwrap_or_default()), watch::channel(Held::default()));
         let token = CancellationToken::new();
@@ -110,7 +110,7 @@ impl Subscription {
             Follower { desk: desk.clone(), id: id.clone(), held, used: manual_ack.then_some(uses), disk: disk.clone() };
         let follower = tokio::spawn(follower.run(token.clone()));
         first_catalog(&desk, live.clone()).await.map_err(|error| match expired {
-            Some(expired) if error.reason() == Reason::Unreachable => expired.too_old(&error),
+            Some(expired) if error.reason() == Reason::Unreachable && !max_age.is_zero() => expired.too_old(&error),
             _ => error,
         })?;
         let reporter = Reporter { desk: desk.clone(), live: live.clone(), outbox: Arc::default(), disk: disk.clone() };

@@ -30,6 +30,21 @@ fn word(value: &Value) -> Result<String, String> {
     }
 }
 
+/// Fills in `${NAME}`, `${env:NAME}` and `${NAME:-default}`, as MCP hosts do.
+fn expanded(text: &str, variable: impl Fn(&str) -> Option<String>) -> Result<String, String> {
+    let (mut done, mut rest) = (String::new(), text);
+    while let Some((before, (inside, after))) =
+        rest.split_once("${").and_then(|(before, open)| Some((before, open.split_once('}')?)))
+    {
+        let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
+        let name = name.strip_prefix("env:").unwrap_or(name);
+        let value = variable(name).or(default.map(String::from));
+        done += &(before.to_owned() + &value.ok_or_else(|| format!("the variable {} is not set", quoted(name)))?);
+        rest = after;
+    }
+    Ok(done + rest)
+}
+
 fn words(value: &Value) -> Result<Vec<String>, String> {
     let not_a_list = r#"give a list such as ["price", "--mid"]; no shell is used, so one string is not split"#;
     value.as_array().ok_or(not_a_list)?.iter().map(word).collect()
@@ -61,7 +76,8 @@ fn server(server: &Map<String, Value>) -> Result<Option<Program>, String> {
     argv.extend(field(server, "args").map(words).transpose()?.unwrap_or_default());
     // The value may be a secret, so an error does not repeat it.
     let variable = |(name, value): (&String, _)| {
-        Ok::<_, String>((name.clone(), word(value).map_err(|_| format!("{} must be text in quotes", quoted(name)))?))
+        let text = word(value).map_err(|_| format!("{} must be text in quotes", quoted(name)))?;
+        Ok::<_, String>((name.clone(), expanded(&text, |name| std::env::var(name).ok())?))
     };
     let environment = entries(field(server, "env"))?.into_iter().map(variable).collect::<Result<_, _>>()?;
     Ok(Some(Program { environment, folder: field(server, "cwd").map(word).transpose()?, ..program(argv)? }))
@@ -110,6 +126,13 @@ impl ToolsFile {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_variable_is_filled_in_once_and_one_that_is_not_set_is_named() {
+        let fill = |text| expanded(text, |name| (name == "KEY").then(|| "${KEY}!".into()));
+        assert_eq!(fill("a${KEY} ${env:KEY} ${NO:-b} $KEY ${").as_deref(), Ok("a${KEY}! ${KEY}! b $KEY ${"));
+        assert_eq!(fill("${NO}"), Err("the variable \"NO\" is not set".into()));
+    }
 
     #[test]
     fn a_hosts_own_file_reads_and_a_wrong_one_names_its_place() {

@@ -16,7 +16,7 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 
 use super::process::{Family, Program, Started, complaint};
-use crate::client::ToolCall;
+use crate::client::{ToolCall, ToolError};
 use crate::error::quoted;
 
 /// The least time that a server is given to start, however short the time-out of a call.
@@ -96,7 +96,7 @@ impl McpServer {
         }
     }
 
-    pub async fn call(&self, tool: &str, call: &ToolCall) -> Result<String, String> {
+    pub async fn call(&self, tool: &str, call: &ToolCall) -> Result<String, ToolError> {
         let mut slot = self.running.lock().await;
         let running = match slot.take().filter(|running| !running.service.is_transport_closed()) {
             Some(running) => running,
@@ -109,12 +109,12 @@ impl McpServer {
             Ok(_) => Err("it wants more input or more time, which a step cannot give".into()),
             Err(ServiceError::McpError(error)) => Err(error.message.into()),
             Err(error) => {
-                let cause = format!("its server ended or sent too long a message ({error}), so its outcome is unknown");
-                return Err(running.process.failed(cause).await);
+                let cause = format!("its server ended or sent too long a message ({error})");
+                return Err(ToolError::Unknown(running.process.failed(cause).await));
             }
         };
         *slot = Some(running);
-        answer.and_then(|result| {
+        answer.map_err(ToolError::Failed).and_then(|result| {
             let mut parts = result.content.iter().map(|part| {
                 part.as_text().map_or_else(|| serde_json::json!(part).to_string(), |text| text.text.clone())
             });
@@ -123,7 +123,7 @@ impl McpServer {
                 .as_ref()
                 .filter(|_| result.content.is_empty())
                 .map_or_else(|| parts.join("\n"), ToString::to_string);
-            if result.is_error == Some(true) { Err(text) } else { Ok(text) }
+            if result.is_error == Some(true) { Err(text.into()) } else { Ok(text) }
         })
     }
 }

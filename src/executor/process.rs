@@ -10,8 +10,9 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
 use crate::error::quoted;
 
-/// Each process that a call starts inherits this variable, by which one that has left the group is found.
-const MARK: &str = "SKILLDESK_CALL";
+/// Each process that a call starts inherits a variable that begins so, by which one that has left the
+/// group is found. The call's id is in the name, so that a run inside a run adds to the marks.
+const MARK: &str = "SKILLDESK_CALL_";
 /// How much of the end of a program's stderr is kept, to say why it failed.
 const COMPLAINT_BYTES: usize = 2000;
 /// How often the marked processes are looked for, in case they are starting others.
@@ -50,16 +51,15 @@ impl Program {
 
     /// The desk's token is not handed on.
     pub fn start(&self) -> Result<Started, String> {
-        let (mark, mut command) = (uuid::Uuid::new_v4().simple().to_string(), Command::new(&self.name));
-        command.args(&self.arguments).env_remove("SKILLDESK_TOKEN").envs(&self.environment).env(MARK, &mark);
+        let (mark, mut command) = (format!("{MARK}{}", uuid::Uuid::new_v4().simple()), Command::new(&self.name));
+        command.args(&self.arguments).env_remove("SKILLDESK_TOKEN").envs(&self.environment).env(&mark, "1");
         command
             .current_dir(self.folder.as_deref().map_or(Path::new("."), Path::new))
             .process_group(0)
             .kill_on_drop(true);
         let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let mut child = child.map_err(|error| format!("cannot start {}: {error}", quoted(&self.name)))?;
-        let family =
-            Family { group: child.id().and_then(|id| Pid::from_raw(id as i32)), mark: format!("{MARK}={mark}") };
+        let family = Family { group: child.id().and_then(|id| Pid::from_raw(id as i32)), mark: format!("{mark}=1") };
         match (child.stdin.take(), child.stdout.take(), child.stderr.take()) {
             (Some(stdin), Some(stdout), Some(stderr)) => Ok(Started { child, family, stdin, stdout, stderr }),
             _ => Err("its pipes could not be opened".into()),

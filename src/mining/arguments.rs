@@ -16,6 +16,8 @@ use crate::skill::{Call, Step, normalise, starts_word};
 
 /// A longer value is data rather than procedure, so it becomes an input even if it never varied.
 const CONSTANT_BYTES: usize = 64 << 10;
+/// Past this many different keys they are data, such as tickers, and only those that most calls have are kept.
+const KEYS: usize = 64;
 
 /// A JSON object's keys in order, each with the text of its value.
 #[derive(Default)]
@@ -108,17 +110,24 @@ impl<'a> Words<'a> {
     }
 
     fn object(&mut self, objects: &[&Fields<'a>]) -> String {
-        let (mut columns, mut places) = (Vec::<(&str, Column<'a>)>::new(), HashMap::default());
+        let (mut columns, mut places) = (Vec::<(&str, Vec<(usize, &'a str)>)>::new(), HashMap::default());
         for (row, Fields(fields)) in objects.iter().enumerate() {
             for (index, (key, value)) in fields.iter().enumerate() {
                 // Most calls of a tool have the same keys in the same order.
                 let is_in_place = columns.get(index).is_some_and(|(other, _)| other == key);
                 let place = if is_in_place { index } else { *places.entry(key).or_insert(columns.len()) };
-                columns.extend((place == columns.len()).then(|| (&**key, vec![None; objects.len()])));
-                columns[place].1[row] = Some(*value);
+                columns.extend((place == columns.len()).then(|| (&**key, Vec::new())));
+                columns[place].1.push((row, *value));
             }
         }
-        let field = |(key, column)| format!("{}: {}", literal(&Value::from(key).to_string()), self.value(key, column));
+        if columns.len() > KEYS {
+            columns.retain(|(_, given)| given.len() * 2 > objects.len());
+        }
+        let field = |(key, given): (&str, Vec<_>)| {
+            let mut column: Column<'a> = vec![None; objects.len()];
+            given.into_iter().for_each(|(row, value): (usize, _)| column[row] = Some(value));
+            format!("{}: {}", literal(&Value::from(key).to_string()), self.value(key, column))
+        };
         format!("{{{}}}", columns.into_iter().map(field).join(", "))
     }
 
@@ -131,11 +140,16 @@ impl<'a> Words<'a> {
         let given = || column.iter().flatten().filter(|json| **json != "null");
         match given().map(|json| json.as_bytes()[0]).all_equal_value() {
             Ok(b'{') => {
-                let objects = column
+                let objects: Vec<Fields<'a>> = column
                     .iter()
                     .map(|json| serde_json::from_str(json.unwrap_or_default()).unwrap_or_default())
                     .collect_vec();
-                return self.object(&objects.iter().collect_vec());
+                let mut filled = objects.iter().filter(|fields| !fields.0.is_empty());
+                let mut first = filled.next().into_iter().flat_map(|fields| &fields.0).take(KEYS);
+                // With no key in common it is a map, and a step must not send every key that was ever seen.
+                if first.any(|(key, _)| filled.clone().all(|fields| fields.0.iter().any(|(other, _)| other == key))) {
+                    return self.object(&objects.iter().collect_vec());
+                }
             }
             Ok(b'[') => {
                 let lists =

@@ -25,6 +25,25 @@ fn pipeline(mined: &Mined) -> Pipeline {
 }
 
 #[test]
+fn keys_that_are_data_do_not_all_become_inputs() {
+    let trace = |number: u32| {
+        let ticker = format!("t{number}");
+        Trace::new(1.0).call("a", &json!({"weights": {&ticker: 1}})).call("b", &json!({ticker: 1, "lots": number}))
+    };
+    let mined = mine(&(0..100).map(trace).collect_vec(), &MineOptions::default(), Known::default());
+    assert_eq!(pipeline(&mined[0]).inputs(), ["weights", "lots"]);
+}
+
+#[test]
+fn arguments_keep_their_digits_under_any_usual_name() {
+    for key in ["arguments", "Args", "input", "parameters"] {
+        let arguments = r#"{"wei": 123456789012345678901234567890}"#;
+        let trace: Trace = format!(r#"{{"tools": ["a", {{"name": "b", "{key}": {arguments}}}]}}"#).parse().expect(key);
+        assert_eq!(trace.tools[1].arguments, arguments);
+    }
+}
+
+#[test]
 fn what_never_varied_stays_and_what_did_is_an_input() {
     let trace = |pair: &str, lots: u32| {
         let quote = json!({"pair": pair, "note": "keep {this}", "opts": {"deep": true, "lots": lots + 1}});

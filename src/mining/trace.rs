@@ -1,7 +1,9 @@
 //! A trace: the tools that an agent called for one task, and how it went.
 
+use std::collections::BTreeMap;
 use std::str::FromStr;
 
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use crate::error::{Error, Reason, Result, quoted};
@@ -9,6 +11,8 @@ use crate::skill::limits::TOOL_NAME_BYTES;
 
 pub(crate) const TRACE_BYTES: usize = 1 << 20;
 const CALLS: usize = 1000;
+/// What model APIs and agent frameworks call a call's arguments.
+const ARGUMENTS: [&str; 4] = ["arguments", "args", "input", "parameters"];
 
 /// The tools that an agent called for one task, and how it went. It parses from one line of JSON.
 ///
@@ -117,6 +121,22 @@ fn field<'a>(object: &'a Map<String, Value>, key: &str) -> Option<&'a Value> {
     object.get(key).or_else(loosely).filter(|value| !value.is_null())
 }
 
+/// Whether it may have a number that a float would round.
+fn has_long_number(json: &str) -> bool {
+    json.as_bytes().split(|byte| !byte.is_ascii_digit() && *byte != b'.').any(|digits| digits.len() > 15)
+}
+
+/// Like [`field`], for the value's text as it was written.
+fn raw_field<'a>(object: &'a str, key: &str) -> Option<&'a str> {
+    let fields: BTreeMap<String, &RawValue> = serde_json::from_str(object).ok()?;
+    fields.into_iter().find(|(other, _)| other.trim().eq_ignore_ascii_case(key)).map(|(_, value)| value.get())
+}
+
+fn written_calls(line: &str) -> Vec<&str> {
+    let calls = raw_field(line, "tools").and_then(|tools| serde_json::from_str::<Vec<&RawValue>>(tools).ok());
+    calls.into_iter().flatten().map(RawValue::get).collect()
+}
+
 fn text(value: Option<&Value>) -> String {
     value.map(|value| value.as_str().map_or_else(|| value.to_string(), String::from)).unwrap_or_default()
 }
@@ -135,16 +155,27 @@ impl FromStr for Trace {
             "success" | "true" => 1.0,
             other => other.parse().map_err(|_| bad_outcome(other))?,
         };
-        let call = |call: &Value| match call {
+        let written = if has_long_number(line) { written_calls(line) } else { Vec::new() };
+        let exact = |index: usize| {
+            let arguments = ARGUMENTS.iter().find_map(|key| raw_field(written.get(index)?, key))?;
+            Some(arguments.to_owned()).filter(|text| text.starts_with('{') && has_long_number(text))
+        };
+        let call = |(index, call): (usize, &Value)| match call {
             // Some model APIs give arguments as the text of an object, which `text` takes as it is.
             Value::Object(call) => TraceCall {
                 name: field(call, "name").and_then(Value::as_str).unwrap_or_default().trim().into(),
-                arguments: text(field(call, "arguments")),
+                arguments: exact(index).unwrap_or_else(|| text(ARGUMENTS.iter().find_map(|key| field(call, key)))),
             },
             name => TraceCall { name: name.as_str().unwrap_or_default().trim().into(), arguments: String::new() },
         };
         let no_tools = || Error::invalid(r#"it needs "tools": a list like [{"name": "get_quote", "arguments": {}}]"#);
-        let tools = field(&object, "tools").and_then(Value::as_array).ok_or_else(no_tools)?.iter().map(call).collect();
+        let tools = field(&object, "tools")
+            .and_then(Value::as_array)
+            .ok_or_else(no_tools)?
+            .iter()
+            .enumerate()
+            .map(call)
+            .collect();
         let [id, query, result, skill] = ["id", "query", "result", "skill"].map(|key| text(field(&object, key)));
         let trace = Self { id: Some(id).filter(|id| !id.is_empty()), query, result, outcome, skill, tools };
         trace.check().map(|()| trace)

@@ -110,6 +110,20 @@ impl Machine {
         })
     }
 
+    /// The step that is under way, for a run that is dropped. Its `duration` is when it began.
+    pub fn interrupted(&self) -> Option<Finished> {
+        let frame = self.inner.last().unwrap_or(&self.root);
+        Some(Finished {
+            entry: Arc::clone(&frame.pipeline.skill().entry),
+            place: self.place(),
+            name: frame.step()?.name.clone(),
+            arguments: frame.open.0.clone(),
+            outcome: Err("the run was interrupted".into()),
+            duration: frame.open.1,
+            loaded: None,
+        })
+    }
+
     /// Ends the step that is under way.
     pub fn answer(&mut self, outcome: Result<String, String>, now: Duration) {
         if let Err(why) = &outcome {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
+use super::escape::{Frame, contained};
 use super::{PromptFormat, PromptOptions, one_line, shortened, standard_description, xml_escaped};
 use crate::catalog::{Entry, Tier};
 use crate::error::{Error, Result};
@@ -82,10 +83,9 @@ impl Layout<'_> {
         };
         let section = match self.format {
             PromptFormat::Full => {
-                let note = (!entry.note.is_empty()).then(|| format!("### Note for this desk\n\n{}", entry.note));
-                let texts =
-                    [body(entry), note.as_deref().unwrap_or_default()].into_iter().filter(|text| !text.is_empty());
-                [format!("## Skill: {name}")].into_iter().chain(texts.map(without_our_headings)).join("\n\n")
+                let [body, note] = [body(entry), &entry.note].map(|text| contained(text, Frame::Headings));
+                let note = if note.is_empty() { note } else { format!("### Note for this desk\n\n{note}") };
+                [format!("## Skill: {name}"), body, note].iter().filter(|text| !text.is_empty()).join("\n\n")
             }
             PromptFormat::Examples if entry.manifest.examples.is_empty() => return None,
             PromptFormat::Examples => {
@@ -154,17 +154,4 @@ impl Layout<'_> {
         let text = { parts }.join("\n\n") + if left_out > 0 { &last_line } else { "" };
         text.trim_start_matches('\n').into()
     }
-}
-
-/// Escapes each line that would read as the start of another skill.
-fn without_our_headings(text: &str) -> String {
-    let is_ours = |line: &str| {
-        let words = line
-            .trim_start()
-            .strip_prefix('#')
-            .map(|rest| rest.trim_start_matches(|c: char| c == '#' || c.is_whitespace()));
-        words.and_then(|words| words.get(.."skill:".len())).is_some_and(|start| start.eq_ignore_ascii_case("skill:"))
-    };
-    let lines = text.split_inclusive(['\n', '\r', '\u{b}', '\u{c}', '\u{85}', '\u{2028}', '\u{2029}']);
-    lines.map(|line| if is_ours(line) { format!("\\{}", line.trim_start()) } else { line.into() }).collect()
 }

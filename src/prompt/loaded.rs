@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use super::escape::{Frame, contained};
 use super::xml_escaped;
 use crate::catalog::LoadedSkill;
 
@@ -12,9 +13,10 @@ pub const DEFAULT_FILES: usize = 10;
 /// `most_files` of its supporting files.
 pub fn loaded(skill: &LoadedSkill, most_files: usize) -> String {
     let name = skill.entry.name();
-    let mut parts = vec![format!("<skill_content name=\"{name}\">\n# Skill: {name}"), contained(&skill.body)];
+    let mut parts =
+        vec![format!("<skill_content name=\"{name}\">\n# Skill: {name}"), contained(&skill.body, Frame::Tags)];
     if !skill.entry.note.is_empty() {
-        parts.push(format!("## Note for this desk\n\n{}", contained(&skill.entry.note)));
+        parts.push(format!("## Note for this desk\n\n{}", contained(&skill.entry.note, Frame::Tags)));
     }
     let count = skill.supporting_files().count();
     if count > 0 {
@@ -29,18 +31,4 @@ pub fn loaded(skill: &LoadedSkill, most_files: usize) -> String {
     }
     parts.retain(|part| !part.is_empty());
     parts.join("\n\n") + "\n</skill_content>"
-}
-
-/// Disarms the wrapper's own tags, so that no text can end its skill or pose as another.
-fn contained(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for (index, piece) in text.split('<').enumerate() {
-        let tag = piece.trim_start_matches(|c: char| c == '/' || c.is_whitespace());
-        let is_ours = |name: &&str| tag.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name));
-        if index > 0 {
-            safe += if ["skill_content", "skill_files"].iter().any(is_ours) { "&lt;" } else { "<" };
-        }
-        safe += piece;
-    }
-    safe
 }

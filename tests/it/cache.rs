@@ -133,3 +133,19 @@ async fn a_desk_that_is_turned_away_loses_its_cache() {
     firm.ok("desk retire --desk fx");
     assert_eq!((watch.exit_code(), catalog.exists()), (Some(1), false));
 }
+
+#[tokio::test]
+async fn a_single_sync_takes_a_revoked_skill_out_of_the_cache_and_a_model_is_told_of_a_stale_one() {
+    let mut firm = Firm::serving(&["hedge", "bad"]);
+    let first = subscribe(&firm, "fx").await.unwrap();
+    first.load("hedge").await.unwrap();
+    first.close().await;
+    firm.ok("revoke bad --wait");
+    firm.ok("sync out --desk fx --once --cache cache");
+    firm.server = None;
+    firm.fails(2, "sync out --desk fx --once --cache cache --timeout 0.2s", "");
+    let alone = subscribe(&firm, "fx").await.unwrap();
+    assert_eq!(alone.load("bad").await.unwrap_err().reason(), Reason::SkillHidden);
+    let (toolbox, turn) = (skilldesk::Toolbox::default(), alone.turn().await.unwrap());
+    assert!(toolbox.call(&turn, "load_skill", r#"{"name": "hedge"}"#.into()).await.text.contains("out of reach"));
+}

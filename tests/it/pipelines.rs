@@ -120,7 +120,7 @@ fn a_call_is_limited_is_made_once_and_leaves_no_process_behind() {
     assert_eq!(fs::read_to_string(firm.path("calls")).unwrap(), "call\ncall\n");
     assert_eq!(
         brief(&events(&firm, "--skill hang")),
-        "run-start, run-end unknown, run-start, step 1 hang unknown, run-end unknown"
+        "run-start, step 1 hang unknown, run-end unknown, run-start, step 1 hang unknown, run-end unknown"
     );
     firm.fails(1, &run("flood --max-output 100"), "over the limit of 100 bytes");
     firm.fails(1, &run("grumble"), "exit status: 3: no quotes");

@@ -119,6 +119,7 @@ async fn the_tools_tell_a_model_what_to_do_next() {
     write(firm.installed().join("hedge/long.txt"), "é".repeat(50_003));
     write(firm.installed().join("hedge/logo.png"), [0x89, 0, 0xff]);
     firm.serve(&[]);
+    firm.ok("overlay set hedge --desk fx --note Slowly.");
     let subscription = firm.client().desk("fx").unwrap().subscribe().await.unwrap();
     let (toolbox, turn) = (&Toolbox::default(), &subscription.turn().await.unwrap());
     let file = |path: &str, offset: Value| json!({"name": "hedge", "path": path, "offset": offset});
@@ -131,6 +132,7 @@ async fn the_tools_tell_a_model_what_to_do_next() {
         ("load_skill", json!({"name": "gated"}), true, "missing program no-such-program. Do not follow"),
         ("load_skill", json!({"skill": "hedge"}), true, "`name` must be given as text"),
         ("load_skill", json!("{oops"), true, "not JSON"),
+        ("read_skill_file", file("SKILL.md", Value::Null), false, "a note for this desk: Slowly.]"),
         ("read_skill_file", file("./long.txt", Value::Null), false, "call again with offset 50000"),
         ("read_skill_file", file("long.txt", json!("50000")), false, "ééé"),
         ("read_skill_file", file("long.txt", json!(-1)), true, "a whole number"),

@@ -68,7 +68,9 @@ def test_a_tool_of_two_servers_or_a_server_that_fails_stops_the_run_before_it_st
 @pytest.mark.anyio
 async def test_a_host_calls_skills_as_tools_and_a_server_that_hung_is_started_again(desk):
     arguments = ["mcp", "--desk", "fx", "--skill-tools", "--tools", "tools.json", "--tool-timeout", "10s"]
-    async with Client(StdioServerParameters(command=desk.binary, args=arguments, env=desk.env, cwd=desk.folder)) as host:
+    async with Client(
+        StdioServerParameters(command=desk.binary, args=arguments, env=desk.env, cwd=desk.folder)
+    ) as host:
         tools = {tool.name: tool for tool in (await host.list_tools()).tools}
         assert tools["skill_size"].input_schema["required"] == ["pair", "lots"]
         assert "<skill_content" in (await host.call_tool("skill_hedge", {})).content[0].text

@@ -21,6 +21,7 @@ const PAGE_CHARS: usize = 50_000;
 const FILES_OFFERED: usize = 200;
 /// How long a write waits to come back by the watch, so that the next turn has it.
 const ECHO_PATIENCE: Duration = Duration::from_secs(2);
+const STALE: &str = "\n\n[The firm's skill server is out of reach, so this skill may have changed or been withdrawn.]";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Builtin {
@@ -183,12 +184,13 @@ async fn load(toolbox: &Toolbox, turn: &Turn, name: &str) -> Result<String> {
     visible(turn, name)?;
     let skill = turn.load(name).await?;
     toolbox.loaded.lock().insert(skill.entry.name().clone());
-    Ok(prompt::loaded(&skill, prompt::DEFAULT_FILES))
+    Ok(prompt::loaded(&skill, prompt::DEFAULT_FILES) + if turn.is_stale() { STALE } else { "" })
 }
 
 async fn read_file(turn: &Turn, name: &str, path: &str, offset: usize) -> Result<String, String> {
     visible(turn, name).map_err(advice)?;
-    let bytes = match turn.read_file(name, path.trim_start_matches("./")).await {
+    let path = path.trim_start_matches("./");
+    let bytes = match turn.read_file(name, path).await {
         Err(error) if error.reason() == Reason::FileNotFound => {
             let files = turn.peek(name).await.map_err(advice)?.files;
             let paths = files.iter().take(FILES_OFFERED).map(|file| &file.path).join("\n");
@@ -198,7 +200,14 @@ async fn read_file(turn: &Turn, name: &str, path: &str, offset: usize) -> Result
     };
     let text = text::decode(&bytes)
         .map_err(|_| format!("That file has {} bytes and is not text. Go on without reading it.", bytes.len()))?;
-    let (page, length): (String, _) = (text.chars().skip(offset).take(PAGE_CHARS).collect(), text.chars().count());
+    let (mut page, length): (String, _) = (text.chars().skip(offset).take(PAGE_CHARS).collect(), text.chars().count());
+    // The manifest has the instructions, so reading it is a load, and must not leave out the desk's note.
+    if offset == 0 && path.eq_ignore_ascii_case("SKILL.md") {
+        let entry = turn.load(name).await.map_err(advice)?.entry;
+        page.extend(
+            (!entry.note.is_empty()).then(|| format!("\n\n[Not in the file, a note for this desk: {}]", entry.note)),
+        );
+    }
     match offset.saturating_add(PAGE_CHARS) {
         _ if offset > length => Err(format!("That file has only {length} characters. Give a smaller offset.")),
         next if next < length => {

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use itertools::Itertools;
 use serde_json::{Map, Value};
 
 use super::builtin::{Builtin, advice};
 use crate::catalog::Entry;
 use crate::client::{Runner, ToolSpec, Turn};
 use crate::error::Reason;
-use crate::pipeline::{RunResult, input_schema, inputs_from};
+use crate::pipeline::{RunResult, StepResult, input_schema, inputs_from};
 use crate::portable::ascii_name;
 use crate::prompt::{one_line, standard_description};
 use crate::skill::Digest;
@@ -55,7 +54,12 @@ pub(super) async fn call(
             format!("{instructions}\n\nIts steps have run, and gave:\n{output}")
         }));
     }
-    let done = steps.iter().filter(|step| step.success).map(|step| &step.name).join(", ");
+    let done = succeeded(&steps).join(", ");
     let done = if done.is_empty() { done } else { format!(" These steps had succeeded, and are not undone: {done}.") };
     Err(format!("The run failed: {output}\n\nCheck what took effect before you call it again.{done}"))
+}
+
+/// With those inside a sub-skill that then failed.
+fn succeeded(steps: &[StepResult]) -> Vec<&str> {
+    steps.iter().flat_map(|step| if step.success { vec![step.name.as_str()] } else { succeeded(&step.steps) }).collect()
 }
