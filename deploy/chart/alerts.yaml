@@ -89,12 +89,14 @@ groups:
       - alert: SkilldeskCallsRefused
         expr: >-
           sum by (job, namespace, service, reason) (rate(skilldesk_refusals_total{job="skilldesk",
-          reason=~"UNAUTHENTICATED|PERMISSION_DENIED|LIMIT_REACHED|INTERNAL"}[5m])) > 0.1
+          reason=~"UNAUTHENTICATED|PERMISSION_DENIED|LIMIT_REACHED|INTERNAL|STORE_UNAVAILABLE"}[5m])) > 0.1
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: Over six calls a minute are refused for one reason.
-          action: Look for an expired token in `skilldesk token list`, or a caller in a loop. For INTERNAL, read the log.
+          action: >-
+            Look for an expired token in `skilldesk token list`, or a caller in a loop.
+            For INTERNAL, read the log, and for STORE_UNAVAILABLE, PostgreSQL's.
       - alert: SkilldeskRootUnreadable
         expr: skilldesk_warning{job="skilldesk",code="root-unreadable"} == 1
         for: 5m
@@ -117,15 +119,13 @@ groups:
           summary: The importer's checkout is at a commit that a later one replaced, so it is not imported.
           action: Read that pod's git-sync log. If the branch was moved back on purpose, run `skilldesk rescan`.
       - alert: SkilldeskScansStopped
-        # The hour's newest, so that it still fires when the last importer's pod is gone.
-        expr: >-
-          time() - (max by (job, namespace, service)
-          (max_over_time(skilldesk_last_scan_timestamp_seconds{job="skilldesk"}[1h])) > 0) > 600
+        # For each replica: the others scan too, and an importer that hangs keeps its lease.
+        expr: time() - (skilldesk_last_scan_timestamp_seconds{job="skilldesk"} > 0) > 600
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: No replica has scanned the folders for ten minutes.
-          action: Look for a hung mount on the pod whose `skilldesk_importer` is 1, and delete that pod.
+          summary: A replica has not scanned its folders for ten minutes. If it is the importer, no edit arrives.
+          action: Look for a hung mount on that pod, and delete it, so that another takes over.
       - alert: SkilldeskFilesSkipped
         expr: max by (job, namespace, service) (skilldesk_skipped_files{job="skilldesk"}) > 0
         for: 30m

@@ -48,6 +48,10 @@ class Process:
     def terminate(self) -> None:
         os.kill(self.pid, signal.SIGTERM)
 
+    def kill(self) -> None:
+        os.kill(self.pid, signal.SIGKILL)
+        self.wait()
+
     def wait(self) -> int:
         return self.wrapper.wait()
 

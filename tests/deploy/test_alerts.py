@@ -28,6 +28,8 @@ def warned(code: str) -> tuple[list[Object], int, dict[str, str]]:
 
 
 DAMAGED = {"reason": "DATA_DAMAGED"}
+UNAVAILABLE = {"reason": "STORE_UNAVAILABLE"}
+SCANNED = "last_scan_timestamp_seconds"
 
 # For each alert: what sets it off, the minute by which it has fired, and its labels beyond the release's.
 FAULTS = [
@@ -50,11 +52,11 @@ FAULTS = [
     ("SlowDelivery", histogram("commit_to_ack_seconds", 8, 2), 20, {}),
     ("SlowWrites", histogram("write_seconds", 98, 2), 20, {}),
     ("CallsRefused", [series("refusals_total", "0+10x20", reason="LIMIT_REACHED")], 16, {"reason": "LIMIT_REACHED"}),
+    ("CallsRefused", [series("refusals_total", "0+10x20", **UNAVAILABLE)], 16, UNAVAILABLE),
     ("RootUnreadable", *warned("root-unreadable")),
     ("RemovalsHeld", [series("held_removals", "12x9")], 6, POD),
     ("CommitSuperseded", *warned("commit-superseded")),
-    ("ScansStopped", [series("last_scan_timestamp_seconds", "1x20")], 17, {}),
-    ("ScansStopped", [series("last_scan_timestamp_seconds", "1 0x20")], 17, {}),
+    ("ScansStopped", [series(SCANNED, "1x20"), series(SCANNED, "1+60x20", instance="b")], 17, POD),
     ("FilesSkipped", [series("skipped_files", "1x40")], 31, {}),
     ("NotWatched", *warned("not-watched")),
     ("BadCertificate", *warned("bad-certificate")),
@@ -113,8 +115,8 @@ def test_a_healthy_fleet_fires_nothing_though_a_replica_restarts(optional: bool,
         series("refusals_total", "0x60", **DAMAGED),
         series("held_removals", "0x60"),
         series("skipped_files", "0x60"),
-        series("last_scan_timestamp_seconds", "1+60x60" if optional else "0x60"),
-        series("last_scan_timestamp_seconds", "0x60", instance="b"),
+        series(SCANNED, "1+60x60" if optional else "0x60"),
+        series(SCANNED, "0x60", instance="b"),
         series("certificate_expiry_timestamp_seconds", f"{30 * DAY if optional else 0}x60"),
         series("last_backup_timestamp_seconds", "0x30 1800x29"),
         *histogram("commit_to_ack_seconds", 99, 1),

@@ -21,7 +21,7 @@ class Cluster:
         folder, self.enter = network.folder, network.enter
         run("openssl", "genrsa", "-out", folder / "accounts.key", "2048")
         (folder / "tokens.csv").write_text("tester,tester,1,system:masters\n")
-        etcd = network.daemon("etcd", "--data-dir", folder / "etcd")
+        etcd = network.daemon("etcd", "--data-dir", folder / "etcd", "--unsafe-no-fsync")
         etcd.until(lambda: network.get(2379, "/health")[0] == 200)
         server = network.daemon(
             "kube-apiserver",
@@ -49,7 +49,8 @@ class Cluster:
         self.env = {"PATH": os.environ["PATH"], "HOME": str(folder), "KUBECONFIG": str(folder / "config")}
         server.until(lambda: self.attempt("kubectl", "get", "--raw=/readyz").returncode == 0)
         self.create([definition("ServiceMonitor"), definition("PrometheusRule")])
-        self.run("kubectl", "wait", "--for=condition=Established", "--timeout=100s", "crd", "--all")
+        # `kubectl wait` fails on a definition that has no status yet, and discovery comes later still.
+        server.until(lambda: self.attempt("kubectl", "get", "servicemonitors,prometheusrules").returncode == 0)
 
     def attempt(self, *command: str | Path, text: str = "") -> subprocess.CompletedProcess[str]:
         return attempt(*self.enter, *command, env=self.env, input=text)

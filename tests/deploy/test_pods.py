@@ -79,6 +79,16 @@ def test_a_pod_on_postgres_answers_its_probes_and_logs_no_password(node: Node, d
     assert "hunter2" not in server.process.log()
 
 
+def test_a_pod_that_loses_postgres_turns_unready_and_stays_alive(node: Node, database: Process) -> None:
+    server = node.serve(render(POSTGRES, "extraArgs={--isolation-timeout=3s}"))
+    database.kill()
+    server.process.until(lambda: server.probe("readinessProbe") == 503)
+    assert server.probe("livenessProbe") == 200
+    server.process.until(lambda: server.samples()['skilldesk_warning{code="store-unwritable"}'] == 1)
+    assert server.samples()["skilldesk_ready"] == 0
+    assert "hunter2" not in server.process.log()
+
+
 def test_an_edit_of_the_config_map_arrives(node: Node) -> None:
     node.config_maps["skills"] = {"end-of-day": SKILL}
     server = node.serve(render(CONFIG_MAP))
@@ -171,6 +181,7 @@ def test_the_restore_job_brings_back_what_the_cron_job_saved(
 
     server = node.serve(render(BACKUP, *after))
     assert server.samples()['skilldesk_warning{code="on-hold"}'] == 1
+    assert server.samples()["skilldesk_last_backup_timestamp_seconds"] == 0
     assert server.attempt("show", "roll", "--desk=fx", **desk).returncode != 0
     server.call("audit", "--verify")
     server.call("resume")
@@ -198,6 +209,13 @@ def test_every_metric_and_label_that_a_rule_names_is_served(node: Node) -> None:
                     assert set(values.split("|")) <= set(reasons)
                 elif label != "job":
                     assert f'{metric}{{{label}="{values}"}}' in served
+
+
+def test_the_docs_list_the_metrics_that_are_served(node: Node) -> None:
+    served = re.findall(r"^# TYPE skilldesk_(\w+)", node.serve(render()).metrics(), re.MULTILINE)
+    table = (ROOT / "docs/operations.md").read_text().split("| Metric | Meaning |")[1].split("\n\n")[0]
+    listed = [name for row in table.splitlines()[1:] for name in re.findall(r"`(\w+)", row.split("|")[1])]
+    assert sorted(listed) == sorted(served)
 
 
 def test_the_rules_thresholds_lie_inside_the_histograms_buckets(node: Node) -> None:

@@ -117,10 +117,11 @@ spec:
         - alert: SkilldeskCallsRefused
           annotations:
             action: Look for an expired token in `skilldesk token list`, or a caller in a
-              loop. For INTERNAL, read the log.
+              loop. For INTERNAL, read the log, and for STORE_UNAVAILABLE, PostgreSQL's.
             summary: Over six calls a minute are refused for one reason.
           expr: sum by (job, namespace, service, reason) (rate(skilldesk_refusals_total{job="skilldesk",namespace="skilldesk",service="skilldesk-metrics",
-            reason=~"UNAUTHENTICATED|PERMISSION_DENIED|LIMIT_REACHED|INTERNAL"}[5m])) > 0.1
+            reason=~"UNAUTHENTICATED|PERMISSION_DENIED|LIMIT_REACHED|INTERNAL|STORE_UNAVAILABLE"}[5m]))
+            > 0.1
           for: 10m
           labels:
             severity: warning
@@ -156,10 +157,11 @@ spec:
             severity: warning
         - alert: SkilldeskScansStopped
           annotations:
-            action: Look for a hung mount on the pod whose `skilldesk_importer` is 1, and
-              delete that pod.
-            summary: No replica has scanned the folders for ten minutes.
-          expr: time() - (max by (job, namespace, service) (max_over_time(skilldesk_last_scan_timestamp_seconds{job="skilldesk",namespace="skilldesk",service="skilldesk-metrics"}[1h]))
+            action: Look for a hung mount on that pod, and delete it, so that another takes
+              over.
+            summary: A replica has not scanned its folders for ten minutes. If it is the importer,
+              no edit arrives.
+          expr: time() - (skilldesk_last_scan_timestamp_seconds{job="skilldesk",namespace="skilldesk",service="skilldesk-metrics"}
             > 0) > 600
           for: 5m
           labels:
