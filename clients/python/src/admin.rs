@@ -7,12 +7,13 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use pyo3::prelude::*;
 use skilldesk::{
-    Bundle, Digest, LogQuery, OverlayChange, Revision, Role, Scope, SettingsChange, Setup, SubscriberQuery, UsageQuery,
-    WriteOptions,
+    Bundle, Digest, EventQuery, LogQuery, OverlayChange, Revision, Role, Scope, SettingsChange, Setup, SubscriberQuery,
+    UsageQuery, WriteOptions,
 };
 
 use crate::arguments::{Arg, FromPy, field};
 use crate::call::{Call, Caller, Function, blocking};
+use crate::feed::Feed;
 use crate::process::Owned;
 use crate::values::Returned;
 
@@ -46,12 +47,23 @@ calls! {
     install(upload: Upload, write: WriteOptions) => admin.install(&upload.bundle(), write).await;
     import_(upload: Upload, write: WriteOptions) => admin.import(&upload.bundle(), write).await;
     export(folder: PathBuf) => admin.export(folder).await;
+    backup(path: PathBuf) => admin.backup(path).await;
+    resume(write: WriteOptions) => admin.resume(write).await;
     remove_skill(name: String, write: WriteOptions) => admin.remove_skill(&name, write).await;
     remove_package(name: String, write: WriteOptions) => admin.remove_package(&name, write).await;
 
     history(query: LogQuery) => admin.history(&query).await;
     audit(query: LogQuery) => admin.audit(&query).await;
     usage(query: UsageQuery) => admin.usage(&query).await;
+    events(query: EventQuery) => admin.events(&query).await;
+    follow_events(query: EventQuery) => {
+        let mut events = admin.follow_events(&query).await?;
+        Ok(Feed::start(|outlet| async move {
+            loop {
+                outlet.pass_on(events.next()).await?;
+            }
+        }))
+    };
     verify(noted: Option<Digest>) => admin.verify(noted).await;
     diff(name: String, desk: Option<String>, since: Revision, to: Option<Revision>) =>
         admin.diff(&name, desk.as_deref(), since, to).await;

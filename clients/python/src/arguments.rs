@@ -13,9 +13,10 @@ use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyDelta, PyInt, PyString};
 use serde_json::Value;
 use skilldesk::{
-    Cursor, DeskName, DeskState, Digest, Draft, Example, FieldChange, GroupName, HostFacts, LogQuery, Moment, Overlay,
-    OverlayChange, PromptFormat, PromptOptions, Revision, Role, Roots, Scope, Selector, Settings, SettingsChange,
-    Setup, SkillName, SubscribeOptions, SubscriberQuery, UsageQuery, WriteOptions,
+    Cursor, DeskName, DeskState, Digest, Draft, EventKind, EventQuery, Example, FieldChange, GroupName, HostFacts,
+    LogQuery, MineOptions, Moment, Overlay, OverlayChange, PromptFormat, PromptOptions, Revision, Role, Roots, Scope,
+    Selector, Settings, SettingsChange, Setup, SkillName, SubscribeOptions, SubscriberQuery, SyncOptions, UsageQuery,
+    WriteOptions,
 };
 
 use crate::call::Function;
@@ -51,14 +52,15 @@ macro_rules! conversions {
     )+)+};
 }
 
-/// Fills each struct from an object that has attributes of the same names.
+/// Fills each struct from an object that has attributes of the same names. For a field after `;`, `None` is the default.
 macro_rules! from_attributes {
-    ($($type:ident { $($field:ident),+ })+) => {$(
+    ($($type:ident { $($field:ident),* $(; $($optional:ident),+)? })+) => {$(
         impl FromPy for $type {
             #[allow(clippy::field_reassign_with_default)]
             fn from_py(object: &Bound<'_, PyAny>) -> PyResult<Self> {
                 let mut value = Self::default();
-                $(value.$field = field(object, stringify!($field))?;)+
+                $(value.$field = field(object, stringify!($field))?;)*
+                $($(value.$optional = field::<Option<_>>(object, stringify!($optional))?.unwrap_or(value.$optional);)+)?
                 Ok(value)
             }
         }
@@ -66,8 +68,10 @@ macro_rules! from_attributes {
 }
 
 from_attributes! {
+    EventQuery { desk, skill, run, kind, since, until, page_size, page }
     HostFacts { programs, variables, os }
     LogQuery { desk, skill, actor, since, until, loads, page_size, page }
+    MineOptions { ; min_count, min_outcome }
     Overlay { description, note, examples }
     OverlayChange { description, note, examples }
     PromptOptions { format, budget, location_root }
@@ -75,13 +79,15 @@ from_attributes! {
     Settings { group, allow, deny, capabilities, tools, declared_desks_only, state, review }
     SettingsChange { group, allow, deny, capabilities, tools, declared_desks_only, state, review }
     Setup { settings, overlays }
+    SubscribeOptions { id, manual_ack, cache; max_age }
     SubscriberQuery { desk, group, lagging, dropped, page_size, page }
+    SyncOptions { allow_gaps; interval }
     UsageQuery { desk, skill, since }
     WriteOptions { reason, request_id, expect }
 }
 
 conversions! {
-    bool, String, PathBuf => |object| object.extract();
+    bool, f64, String, PathBuf => |object| object.extract();
     u32, u64, usize => |object| {
         let number = object.cast::<PyInt>()?;
         number.extract().map_err(|_| invalid(format!("{number} is out of range; give 0 to {}", Self::MAX)))
@@ -125,6 +131,13 @@ conversions! {
         "retired" => Ok(Self::Retired),
         _ => Err(invalid("a desk's state is declared or retired")),
     };
+    EventKind => |object| match String::from_py(object)?.as_str() {
+        "load" => Ok(Self::Load),
+        "run-start" => Ok(Self::RunStart),
+        "step" => Ok(Self::Step),
+        "run-end" => Ok(Self::RunEnd),
+        _ => Err(invalid("an event's kind is load, run-start, step or run-end")),
+    };
     Scope => |object| match object.getattr_opt("kind")?.map(|kind| kind.to_string()).as_deref() {
         Some("firm") => Ok(Self::Firm),
         Some("group") => field(object, "name").map(Self::Group),
@@ -142,13 +155,6 @@ conversions! {
         }
     };
     Example => |object| Ok(Self { input: field(object, "input")?, output: field(object, "output")? });
-    SubscribeOptions => |object| {
-        let mut options = Self::default();
-        (options.id, options.manual_ack) = (field(object, "id")?, field(object, "manual_ack")?);
-        options.cache = field(object, "cache")?;
-        options.max_age = field::<Option<_>>(object, "max_age")?.unwrap_or(options.max_age);
-        Ok(options)
-    };
     Draft => |object| {
         let text = |name| field::<String>(object, name);
         let files = |name| field::<BTreeMap<String, Bytes>>(object, name);

@@ -4,13 +4,14 @@ use std::io::{Read, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use skilldesk::{Error, Reason, Result};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
 
 use crate::process::{Owned, Process};
@@ -61,7 +62,7 @@ pub async fn within<T>(limit: Option<Duration>, work: impl Future<Output = Resul
 
 impl<T: Output> Output for InTime<T> {
     fn deliver(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
-        self.0.ok_or_else(|| exception("TIMED_OUT", "the catalog did not change in time", None))?.deliver(py)
+        self.0.ok_or_else(|| exception("TIMED_OUT", "nothing came before the timeout", None))?.deliver(py)
     }
 }
 
@@ -82,12 +83,15 @@ type Answer = (String, bool);
 struct Message {
     function: Option<Function>,
     value: Conversion,
-    answer: Option<oneshot::Sender<Answer>>,
+    question: Option<Question>,
 }
 
 /// The way back to whoever waits for the running call.
 #[derive(Clone)]
-pub struct Caller(mpsc::UnboundedSender<Message>);
+pub struct Caller {
+    messages: mpsc::UnboundedSender<Message>,
+    timed: Arc<AtomicBool>,
+}
 
 tokio::task_local! {
     static CALLER: Caller;
@@ -103,17 +107,52 @@ impl Caller {
         self.send(Some(function.clone()), Ok(value), None);
     }
 
-    /// Has the caller run a tool. `None` if the caller has gone.
-    pub async fn ask(&self, tool: Function, arguments: impl Output) -> Option<Answer> {
-        let (answer, answered) = oneshot::channel();
-        self.send(Some(tool), Ok(arguments), Some(answer));
-        answered.await.ok()
+    /// From now on the call may give up on a question, so its caller must stay free to hear of that.
+    pub fn time_questions(&self) {
+        self.timed.store(true, Ordering::Relaxed);
     }
 
-    fn send(&self, function: Option<Function>, value: Result<impl Output>, answer: Option<oneshot::Sender<Answer>>) {
-        let value: Conversion = Box::new(move |py| value.map_err(raised)?.deliver(py));
-        let _ = self.0.send(Message { function, value, answer });
+    /// Has the caller run a function, and waits for that. `None` if the caller has gone.
+    pub async fn ask(&self, function: Function, value: impl Output) -> Option<Answer> {
+        let (answer, mut answered) = mpsc::unbounded_channel();
+        self.send(Some(function), Ok(value), Some(Question(Owned::new(answer), self.timed.load(Ordering::Relaxed))));
+        tokio::select! {
+            answer = answered.recv() => answer,
+            () = self.messages.closed() => None,
+        }
     }
+
+    fn send(&self, function: Option<Function>, value: Result<impl Output>, question: Option<Question>) {
+        let value: Conversion = Box::new(move |py| value.map_err(raised)?.deliver(py));
+        let _ = self.messages.send(Message { function, value, question });
+    }
+}
+
+/// A call's wait for one of the caller's functions. Any thread may answer.
+#[pyclass(frozen, module = "skilldesk._native")]
+pub struct Question(Owned<mpsc::UnboundedSender<Answer>>, bool);
+
+calls! {
+    impl Question as answer {
+        fn timed(&self) -> bool {
+            self.1
+        }
+
+        fn is_settled(&self) -> PyResult<bool> {
+            Ok(self.0.get()?.is_closed())
+        }
+
+        fn answer(&self, text: &Bound<'_, pyo3::types::PyString>, is_error: bool) -> PyResult<()> {
+            let _ = self.0.get()?.send((text.to_string_lossy().into_owned(), is_error));
+            Ok(())
+        }
+    }
+
+    // It ends once the call has its answer, or has stopped waiting for one.
+    settled() => {
+        answer.closed().await;
+        Ok(())
+    };
 }
 
 /// A call that has begun. Dropping it cancels it.
@@ -123,7 +162,6 @@ pub struct Call(Owned<Running>);
 struct Running {
     task: AbortHandle,
     messages: Mutex<mpsc::UnboundedReceiver<Message>>,
-    answer: Mutex<Option<oneshot::Sender<Answer>>>,
 }
 
 impl Running {
@@ -147,16 +185,16 @@ impl Drop for Running {
 impl Call {
     pub fn start<T: Output>(work: impl Future<Output = Result<T>> + Send + 'static) -> PyResult<Self> {
         let (sender, messages) = mpsc::unbounded_channel();
-        let (caller, work) = (Caller(sender), Box::pin(work));
+        let (caller, work) = (Caller { messages: sender, timed: Arc::default() }, Box::pin(work));
         let task = Process::current()?.runtime.spawn(async move {
             let outcome = CALLER.scope(caller.clone(), work).await;
             caller.send(None, outcome, None);
         });
-        Ok(Self(Owned::new(Running { task: task.abort_handle(), messages: messages.into(), answer: None.into() })))
+        Ok(Self(Owned::new(Running { task: task.abort_handle(), messages: messages.into() })))
     }
 }
 
-type Step<'py> = (Option<Py<PyAny>>, Bound<'py, PyAny>);
+type Step<'py> = (Option<Py<PyAny>>, Bound<'py, PyAny>, Option<Question>);
 
 #[pymethods]
 impl Call {
@@ -167,19 +205,9 @@ impl Call {
         let Poll::Ready(message) = running.messages.lock().poll_recv(&mut Context::from_waker(&waker)) else {
             return Ok(None);
         };
-        let Message { function, value, answer } =
+        let Message { function, value, question } =
             message.ok_or_else(|| raised(Error::new(Reason::Internal, "the call ended with no outcome")))?;
-        *running.answer.lock() = answer;
-        Ok(Some((function.map(|function| function.0.clone_ref(py)), value(py)?)))
-    }
-
-    /// Hands back what the tool of the last message gave.
-    fn answer(&self, text: &Bound<'_, pyo3::types::PyString>, is_error: bool) -> PyResult<()> {
-        let text = text.to_string_lossy().into_owned();
-        if let Some(answer) = self.0.get()?.answer.lock().take() {
-            let _ = answer.send((text, is_error));
-        }
-        Ok(())
+        Ok(Some((function.map(|function| function.0.clone_ref(py)), value(py)?, question)))
     }
 
     fn cancel(&self) {

@@ -5,15 +5,16 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use pyo3::prelude::*;
-use skilldesk::{Cursor, HostFacts, Moment, SubscribeOptions, WriteOptions};
+use skilldesk::{Cursor, Error, HostFacts, MineOptions, Mined, Moment, Result, SubscribeOptions, Trace, WriteOptions};
 
 use crate::admin::Admin;
 use crate::arguments::Arg;
-use crate::call::Call;
+use crate::call::{Call, blocking};
 use crate::process::{Owned, Process};
 use crate::raised;
 use crate::skills::Skills;
 use crate::subscription::Subscription;
+use crate::values::Returned;
 
 #[pyclass(frozen, module = "skilldesk._native")]
 pub struct Client(Owned<skilldesk::Client>);
@@ -79,10 +80,24 @@ calls! {
     read_own_file(name: String, path: String) => desk.read_own_file(&name, &path).await;
     create(name: String, description: String, body: String, write: WriteOptions) =>
         desk.create(&name, &description, &body, write).await;
+    create_pipeline(name: String, toml: String, write: WriteOptions) => desk.create_pipeline(&name, &toml, write).await;
     patch(name: String, old: String, new: String, write: WriteOptions) => desk.patch(&name, &old, &new, write).await;
     put_file(name: String, path: String, content: Bytes, executable: bool, write: WriteOptions) =>
         desk.put_file(&name, &path, content, executable, write).await;
     delete_file(name: String, path: String, write: WriteOptions) => desk.delete_file(&name, &path, write).await;
     archive(name: String, write: WriteOptions) => desk.archive(&name, write).await;
     restore(name: String, write: WriteOptions) => desk.restore(&name, write).await;
+
+    add_traces(lines: Vec<String>) => desk.add_traces(blocking(move || read_traces(lines)).await?).await;
+    traces(limit: u32) => desk.traces(limit).await;
+    clear_traces() => desk.clear_traces().await;
+    mine(options: MineOptions) => desk.mine(&options).await;
+    propose(mined: Returned<Mined>, write: WriteOptions) => desk.propose(&mined.0, write).await;
+}
+
+fn read_traces(lines: Vec<String>) -> Result<Vec<Trace>> {
+    let read = |(number, line): (u64, String)| {
+        line.parse().map_err(|error: Error| Error::new(error.reason(), format!("trace {number}: {error}")))
+    };
+    (1..).zip(lines).map(read).collect()
 }

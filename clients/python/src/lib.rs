@@ -10,9 +10,11 @@ mod call;
 mod admin;
 mod arguments;
 mod client;
+mod feed;
 mod local;
 mod logs;
 mod process;
+mod runner;
 mod skills;
 mod subscription;
 mod tools;
@@ -27,15 +29,19 @@ mod _native {
     #[pymodule_export]
     use crate::admin::{Admin, bundle_import, bundle_skills, read_setup};
     #[pymodule_export]
-    use crate::call::{Bell, Call};
+    use crate::call::{Bell, Call, Question};
     #[pymodule_export]
     use crate::client::{Client, Desk};
+    #[pymodule_export]
+    use crate::feed::Feed;
     #[pymodule_export]
     use crate::local::{Local, check};
     #[pymodule_export]
     use crate::logs::{logs_waiting, take_logs};
     #[pymodule_export]
     use crate::process::close_all;
+    #[pymodule_export]
+    use crate::runner::Runner;
     #[pymodule_export]
     use crate::skills::{Skills, Turn};
     #[pymodule_export]

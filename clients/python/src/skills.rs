@@ -66,6 +66,7 @@ calls! {
     }
 
     peek(name: String) => turn.peek(&name).await;
+    pipeline(name: String) => turn.pipeline(&name).await;
 }
 
 impl Output for skilldesk::Turn {

@@ -6,17 +6,18 @@ use std::time::Duration;
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use skilldesk::{Error, Reason, Result, Revision, SubscribeOptions, Update};
-use tokio::sync::{Mutex, OwnedMutexGuard, RwLock, RwLockReadGuard};
+use skilldesk::{Error, Reason, Result, Revision, SubscribeOptions, SyncOptions, SyncedFolder, Update};
+use tokio::sync::{Mutex, RwLock, RwLockReadGuard};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::arguments::Arg;
 use crate::call::{Output, within};
 use crate::client::Desk;
+use crate::feed::{Feed, Reader};
 use crate::process::{Owned, Process};
 use crate::raised;
 use crate::skills::{Skills, Source, Turn};
-use crate::values::{Returned, ToPy};
+use crate::values::Returned;
 
 /// The client's `close` takes its subscription by value, so the calls that borrow it are ended first.
 #[derive(Clone)]
@@ -96,8 +97,7 @@ calls! {
         }
 
         fn updates(&self) -> PyResult<Updates> {
-            let reader = Reader { updates: self.0.get()?.get_now()?.updates(), ready: None };
-            Ok(Updates(Owned::new(Arc::new(Mutex::new(reader)))))
+            Ok(Updates(Owned::new(Reader::shared(self.0.get()?.get_now()?.updates()))))
         }
 
         fn ack(&self, update: Arg<Returned<Update>>) -> PyResult<()> {
@@ -113,6 +113,19 @@ calls! {
 
     wait_for(revision: Revision, timeout: Option<Duration>) =>
         within(timeout, open.until_closed(async { open.get().await?.wait_for(revision).await })).await;
+    sync(path: PathBuf, options: SyncOptions) => {
+        let desk = open.get().await?.desk().name().clone();
+        let folder = SyncedFolder::open(path, &desk, options).await?;
+        Ok(Feed::start(|outlet| async move {
+            open.until_closed(async {
+                let subscription = open.get().await?;
+                let mut passes = folder.follow(&subscription)?;
+                loop {
+                    outlet.pass_on(passes.next()).await?;
+                }
+            }).await
+        }))
+    };
     close() => {
         open.closing.cancel();
         open.closed.cancelled().await;
@@ -120,22 +133,8 @@ calls! {
     };
 }
 
-/// An update stays here until Python has it, so a wait that is cancelled at the last moment loses none.
-struct Reader {
-    updates: skilldesk::Updates,
-    ready: Option<Update>,
-}
-
-impl Output for OwnedMutexGuard<Reader> {
-    fn deliver(mut self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
-        let update = self.ready.to_py(py)?;
-        self.ready = None;
-        Ok(update)
-    }
-}
-
 #[pyclass(frozen, module = "skilldesk._native")]
-pub struct Updates(Owned<Arc<Mutex<Reader>>>);
+pub struct Updates(Owned<Arc<Mutex<Reader<skilldesk::Updates>>>>);
 
 calls! {
     impl Updates as reader {}
@@ -143,7 +142,7 @@ calls! {
     next(timeout: Option<Duration>) => within(timeout, async {
         let mut reader = reader.lock_owned().await;
         if reader.ready.is_none() {
-            reader.ready = Some(reader.updates.next().await?);
+            reader.ready = Some(Box::new(reader.source.next().await?));
         }
         Ok(reader)
     }).await;

@@ -10,9 +10,10 @@ use crate::arguments::{Arg, FromPy, field};
 use crate::call::{Caller, Function};
 use crate::process::Owned;
 use crate::raised;
+use crate::runner::Runner;
 use crate::values::{Returned, ToPy};
 
-/// Its code runs in the thread or task that waits for the call which needs it.
+/// Its code is run by the thread or task that waits for the call which needs it.
 impl FromPy for skilldesk::Tool {
     fn from_py(tool: &Bound<'_, PyAny>) -> PyResult<Self> {
         let (function, given) = (Function::from_py(tool)?, tool.getattr("spec")?);
@@ -49,8 +50,11 @@ pub struct Toolbox(Owned<Arc<skilldesk::Toolbox>>);
 calls! {
     impl Toolbox as toolbox {
         #[new]
-        fn new(tools: Arg<Vec<skilldesk::Tool>>, read_only: bool) -> PyResult<Self> {
-            let empty = skilldesk::Toolbox::default().read_only(read_only);
+        fn new(tools: Arg<Vec<skilldesk::Tool>>, read_only: bool, runner: Option<&Runner>) -> PyResult<Self> {
+            let mut empty = skilldesk::Toolbox::default().read_only(read_only);
+            if let Some(runner) = runner {
+                empty = empty.skill_tools(runner.0.get()?.clone());
+            }
             let toolbox = tools.0.into_iter().try_fold(empty, skilldesk::Toolbox::tool).map_err(raised)?;
             Ok(Self(Owned::new(Arc::new(toolbox))))
         }

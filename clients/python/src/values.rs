@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -73,6 +74,7 @@ records! { |it|
     DeskSummary { name, group, state, own_skills, overlays, subscribers };
     Entry { manifest, tier, package, note, pipeline, digest, content_digest } + original;
     Event { id, time, desk, subscriber, kind, skill, content_digest, revision, run };
+    EventPage { events, next_page };
     Example { input, output };
     Explanation { name, entry, hidden, candidates, rules };
     Exported { revision, not_carried };
@@ -94,11 +96,13 @@ records! { |it|
         name, description, version, author, license, compatibility, tags, tools, depends, capabilities, needs,
         model_invocable, user_invocable, examples
     };
+    Mined { name, tools, count, outcome, state, toml } + original;
     Need { kind, any_of };
     NewToken { secret, info, written };
     Overlay { description, note, examples };
     OwnEntry { entry, standing, hidden };
     Package { name, version, description, location };
+    Pipeline { skill = it.skill(), inputs = it.inputs(), tools = it.tools(), input_schema = it.input_schema() };
     Proposal {
         id, desk, name, action, proposer, reason, time, content_digest, verdict, reviewer, verdict_reason, stale
     };
@@ -106,8 +110,10 @@ records! { |it|
     RootStatus { location, readable, skills, commit };
     Rule { kind, detail };
     RunPart { id, step, called, outcome, duration, arguments, output };
+    RunResult { success, output, steps, context, instructions, run_id, revision };
     Scope { kind = scope_parts(it).0, name = scope_parts(it).1 };
     ScopeOverlay { scope, name, overlay };
+    SetAside { name, path };
     Settings { group, allow, deny, capabilities, tools, declared_desks_only, state, review };
     Setup { settings, overlays };
     SetupPlan { revision, changes, desks, warnings };
@@ -115,14 +121,20 @@ records! { |it|
     Skip { location, reason, detail, line };
     Status { version, revision, changed, writable, authentication, roots, scanned, skipped, holds, warnings };
     Step { kind = call_parts(&it.call).0, name = call_parts(&it.call).1, arguments_template, output_key };
+    StepResult { name, success, output, steps };
     Subscriber { desk, id, connected, sent, acked, lagging, behind_since, last_contact, hidden };
     SubscriberPage { subscribers, total, next_page };
+    SyncPass { revision, stale, acked, written, removed, set_aside, problems };
+    SyncProblem { name, kind, detail, reason = it.reason.map(sd::Reason::as_str) };
     TokenInfo {
         id, name, role = it.role.kind(), desk = it.role.desk(), group = it.role.group(), created, expires, revoked
     };
     ToolResult { text, is_error };
     ToolSpec { name, description, input_schema, read_only };
     Touch { kind, name, scope, content_digest, detail };
+    Trace { id, query, result, outcome, skill, tools };
+    TraceCall { name, arguments = it.arguments.parse().unwrap_or(Value::Object(Default::default())) };
+    TracesAdded { added, known };
     Update { snapshot, reset, upserted, removed, catalog } + original;
     UsageCounts { loads, runs, failures, total_duration, longest_duration, last_used };
     Verification { revision, head, faults };
@@ -147,14 +159,15 @@ fn call_parts(call: &sd::Call) -> (&str, &str) {
 }
 
 conversions! {
-    bool, u32, u64, f64, str, String, Duration => |value, py| value.into_bound_py_any(py);
+    bool, u32, u64, f64, str, String, Duration, PathBuf => |value, py| value.into_bound_py_any(py);
     () => |_nothing, py| Ok(py.None().into_bound(py));
     sd::Cursor, sd::DeskName, sd::GroupName, sd::SkillName => |value, py| value.as_str().to_py(py);
     sd::Digest, sd::Selector => |value, py| value.to_string().to_py(py);
     sd::Revision => |value, py| value.0.to_py(py);
     // These are the words of the command line's JSON.
-    sd::DeskState, sd::EventKind, sd::HiddenReason, sd::Outcome, sd::RunOutcome, sd::SkipReason, sd::Standing,
-    sd::Tier, sd::Verdict => |value, py| serde_json::to_value(value).unwrap_or_default().as_str().to_py(py);
+    sd::DeskState, sd::EventKind, sd::HiddenReason, sd::MinedState, sd::Outcome, sd::RunOutcome, sd::SkipReason,
+    sd::Standing, sd::SyncProblemKind, sd::Tier, sd::Verdict =>
+        |value, py| serde_json::to_value(value).unwrap_or_default().as_str().to_py(py);
     sd::NeedKind => |value, py| format!("{value:?}").to_lowercase().to_py(py);
     Bytes => |value, py| Ok(PyBytes::new(py, value).into_any());
     Value => |value, py| py.import("json")?.call_method1("loads", (value.to_string(),));

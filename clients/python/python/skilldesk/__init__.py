@@ -5,7 +5,7 @@
         print(turn.prompt(budget=8000))
         print(turn.load("hedge").render())
 
-A `Toolbox` lets the model do the loading. `Local` answers the same calls with no coordinator.
+A `Toolbox` lets the model do the loading, and a `Runner` runs pipelines. `Local` needs no coordinator.
 Each class that waits has a twin for asyncio, such as `AsyncClient`.
 """
 
@@ -56,11 +56,14 @@ from ._firm import (
 from ._inventory import Bundle, Flag, Inventory, InventorySkill, Package, Skip, check
 from ._local import AsyncLocal, Local
 from ._log import (
+    AsyncEvents,
     Awaited,
     Confirmation,
     Confirmations,
     Event,
     EventKind,
+    EventPage,
+    Events,
     FileDiff,
     LogEntry,
     LogPage,
@@ -72,10 +75,14 @@ from ._log import (
     UsageCounts,
     Verification,
 )
+from ._runner import AsyncRunner, Executor, Runner, RunResult, StepResult
 from ._skills import AsyncSkills, AsyncTurn, Skills, Turn
-from ._subscription import AsyncSubscription, AsyncUpdates, Subscribing, Subscription, Updates, default_cache
+from ._stream import Opening
+from ._subscription import AsyncSubscription, AsyncUpdates, Subscription, Updates, default_cache
+from ._sync import AsyncSyncedFolder, SetAside, SyncedFolder, SyncPass, SyncProblem
 from ._tool import Tool
 from ._toolbox import AsyncSkillTool, AsyncToolbox, SkillTool, SkillTools, Toolbox
+from ._traces import Mined, Trace, TraceCall, TracesAdded
 from ._values import (
     Candidate,
     Catalog,
@@ -93,6 +100,7 @@ from ._values import (
     Need,
     Overlay,
     OwnEntry,
+    Pipeline,
     PromptFormat,
     Rule,
     Standing,
@@ -116,10 +124,13 @@ __all__ = [
     "AsyncAdmin",
     "AsyncClient",
     "AsyncDesk",
+    "AsyncEvents",
     "AsyncLocal",
+    "AsyncRunner",
     "AsyncSkillTool",
     "AsyncSkills",
     "AsyncSubscription",
+    "AsyncSyncedFolder",
     "AsyncToolbox",
     "AsyncTurn",
     "AsyncUpdates",
@@ -142,7 +153,10 @@ __all__ = [
     "Error",
     "Event",
     "EventKind",
+    "EventPage",
+    "Events",
     "Example",
+    "Executor",
     "Explanation",
     "Exported",
     "FileDiff",
@@ -164,15 +178,18 @@ __all__ = [
     "LogEntry",
     "LogPage",
     "Manifest",
+    "Mined",
     "Need",
     "NewToken",
     "NotFoundError",
     "OnHoldError",
+    "Opening",
     "Overlay",
     "OwnEntry",
     "Package",
     "PathError",
     "PermissionDeniedError",
+    "Pipeline",
     "PromptFormat",
     "Proposal",
     "Review",
@@ -180,8 +197,11 @@ __all__ = [
     "RootStatus",
     "Rule",
     "RunPart",
+    "RunResult",
+    "Runner",
     "Scope",
     "ScopeOverlay",
+    "SetAside",
     "Settings",
     "Setup",
     "SetupPlan",
@@ -194,10 +214,13 @@ __all__ = [
     "Standing",
     "Status",
     "Step",
+    "StepResult",
     "Subscriber",
     "SubscriberPage",
-    "Subscribing",
     "Subscription",
+    "SyncPass",
+    "SyncProblem",
+    "SyncedFolder",
     "Tier",
     "TlsError",
     "TokenInfo",
@@ -207,6 +230,9 @@ __all__ = [
     "ToolSpec",
     "Toolbox",
     "Touch",
+    "Trace",
+    "TraceCall",
+    "TracesAdded",
     "Turn",
     "UnavailableError",
     "Update",

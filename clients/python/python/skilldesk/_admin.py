@@ -7,7 +7,7 @@ from datetime import datetime, timedelta, timezone
 from types import EllipsisType, SimpleNamespace
 
 from . import _native
-from ._calls import Async, Blocking, Seconds, StrPath, call
+from ._calls import Async, Blocking, Seconds, StrPath, call, finish, wait
 from ._control import Control
 from ._desk import write
 from ._firm import (
@@ -26,7 +26,9 @@ from ._firm import (
     TokenInfo,
 )
 from ._inventory import Bundle, Inventory
+from ._log import AsyncEvents, EventKind, Events
 from ._native import Call
+from ._stream import Opening
 from ._values import Example, Written
 
 
@@ -221,6 +223,19 @@ class BaseAdmin(Control):
         return self._admin.export(folder)
 
     @call
+    def backup(self, path: StrPath) -> Call[int]:
+        """Writes the whole store as of one revision, which it gives, to a file that only this user can read.
+
+        The file appears only once it is whole, checked and on disk.
+        """
+        return self._admin.backup(path)
+
+    @call
+    def resume(self, *, reason: str = "", request_id: str | None = None) -> Call[Written]:
+        """Ends the hold that a restored store is on, so that desks are served again."""
+        return self._admin.resume(write(reason, request_id))
+
+    @call
     def remove_skill(self, name: str, *, reason: str = "", request_id: str | None = None) -> Call[Written]:
         """Removes every uploaded skill of this name, or else those from a folder of this name."""
         return self._admin.remove_skill(name, write(reason, request_id))
@@ -238,6 +253,38 @@ class Admin(BaseAdmin, Blocking):
     Where `desk` goes with a skill's name, `None` means the shared skill.
     """
 
+    def follow_events(
+        self,
+        *,
+        desk: str | None = None,
+        skill: str | None = None,
+        run: str | None = None,
+        kind: EventKind | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> Events:
+        """Follows the events that reach the coordinator from now on."""
+        return Events(wait(self._follow_events(desk=desk, skill=skill, run=run, kind=kind, since=since, until=until)))
+
 
 class AsyncAdmin(BaseAdmin, Async):
     """`Admin` for asyncio."""
+
+    def follow_events(
+        self,
+        *,
+        desk: str | None = None,
+        skill: str | None = None,
+        run: str | None = None,
+        kind: EventKind | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> Opening[AsyncEvents]:
+        """As `Admin.follow_events`. Await it, or use it in `async with`."""
+
+        async def follow() -> AsyncEvents:
+            return AsyncEvents(
+                await finish(self._follow_events(desk=desk, skill=skill, run=run, kind=kind, since=since, until=until))
+            )
+
+        return Opening(follow())

@@ -14,8 +14,8 @@ from collections.abc import Callable, Coroutine
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, cast, overload
 
-from ._native import Bell, Call
-from ._tool import Tool
+from ._native import Bell, Call, Question
+from ._tool import Answer, Tool, in_thread
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -30,6 +30,8 @@ _idle_bells: list[Bell] = []
 _loop_bells: weakref.WeakValueDictionary[int, _LoopBell] = weakref.WeakValueDictionary()
 _polling_threads: set[int] = set()
 _last_thread: int | None = None
+# A loop holds its tasks weakly, and a tool that was given up on may have more to do.
+_tool_tasks: set[asyncio.Task[Answer]] = set()
 
 
 def _forget_parent() -> None:
@@ -49,7 +51,7 @@ def stop_other_threads() -> None:
         time.sleep(0.001)
 
 
-def _poll(call: Call[Any], bell: Bell) -> tuple[Callable[[Any], object] | None, Any] | None:
+def _poll(call: Call[Any], bell: Bell) -> tuple[Callable[[Any], object] | None, Any, Question | None] | None:
     thread = threading.get_ident()
     try:
         _polling_threads.add(thread)
@@ -75,12 +77,14 @@ def wait(call: Call[R]) -> R:
             match _poll(call, bell):
                 case None:
                     ringing.poll(patience)
-                case (None, outcome):
+                case (None, outcome, _):
                     return cast(R, outcome)
-                case (Tool() as tool, arguments):
-                    call.answer(*tool._run(arguments))
-                case (callback, value) if callback is not None:
+                case (Tool() as tool, arguments, Question() as question):
+                    _answer(question, tool, arguments)
+                case (callback, value, asked) if callback is not None:
                     callback(value)
+                    if asked is not None:
+                        asked.answer("", False)
     finally:
         call.cancel()
         if process == os.getpid():
@@ -113,16 +117,59 @@ async def finish(call: Call[R]) -> R:
                 case None:
                     shared.waiters[id(call)] = waiter = loop.create_future()
                     await waiter
-                case (None, outcome):
+                case (None, outcome, _):
                     return cast(R, outcome)
-                case (Tool() as tool, arguments):
-                    call.answer(*await tool._run_async(arguments))
-                case (callback, value) if callback is not None:
+                case (Tool() as tool, arguments, Question() as question):
+                    await _answer_async(question, tool, arguments)
+                case (callback, value, asked) if callback is not None:
                     if inspect.isawaitable(pending := callback(value)):
                         await pending
+                    if asked is not None:
+                        asked.answer("", False)
     finally:
         shared.waiters.pop(id(call), None)
         call.cancel()
+
+
+def _answer(question: Question, tool: Tool, arguments: dict[str, Any]) -> None:
+    """A tool with a time-out runs in a thread, so that this one can leave it behind."""
+
+    def work() -> None:
+        if isinstance(started := tool._start(arguments), tuple):
+            question.answer(*started)
+        else:
+            asyncio.run(_answer_in_time(question, started))
+
+    if not question.timed():
+        question.answer(*tool._run(arguments))
+    elif not question.is_settled():
+        working = in_thread(work)
+        # What is no `Exception`, such as `SystemExit`, ends the wait too, and is raised here.
+        working.add_done_callback(lambda _: question.answer("the tool was interrupted", True))
+        wait(question.settled())
+        if working.done():
+            working.result()
+
+
+async def _answer_async(question: Question, tool: Tool, arguments: dict[str, Any]) -> None:
+    if not question.timed():
+        question.answer(*await tool._run_async(arguments))
+    elif not question.is_settled():
+        await _answer_in_time(question, tool._run_async(arguments, timed=True))
+
+
+async def _answer_in_time(question: Question, work: Coroutine[Any, Any, Answer]) -> None:
+    """If the call gives up first, the work is cancelled and not waited for."""
+    working, settled = asyncio.create_task(work), asyncio.create_task(finish(question.settled()))
+    _tool_tasks.add(working)
+    working.add_done_callback(_tool_tasks.discard)
+    try:
+        await asyncio.wait([working, settled], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        working.cancel()
+        settled.cancel()
+    if working.done():
+        question.answer(*(("CancelledError", True) if working.cancelled() else working.result()))
 
 
 class call(Generic[P, R]):

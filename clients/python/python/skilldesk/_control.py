@@ -10,7 +10,18 @@ from . import _native
 from ._calls import Seconds, call
 from ._desk import write
 from ._firm import Scope
-from ._log import Awaited, Confirmations, FileDiff, LogPage, Proposal, Review, SkillUsage, Verification
+from ._log import (
+    Awaited,
+    Confirmations,
+    EventKind,
+    EventPage,
+    FileDiff,
+    LogPage,
+    Proposal,
+    Review,
+    SkillUsage,
+    Verification,
+)
 from ._native import Call
 from ._values import Written
 
@@ -56,6 +67,28 @@ class Control:
     ) -> Call[tuple[SkillUsage, ...]]:
         """By name, how much each skill was used and by whom. `since` counts from the start of its day in UTC."""
         return self._admin.usage(SimpleNamespace(desk=desk, skill=skill, since=since))
+
+    @call
+    def events(
+        self,
+        *,
+        desk: str | None = None,
+        skill: str | None = None,
+        run: str | None = None,
+        kind: EventKind | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        page_size: int = 0,
+        page: str | None = None,
+    ) -> Call[EventPage]:
+        """One page of desks' loads and runs, by default of 100. `run` is a `RunResult.run_id`."""
+        query = SimpleNamespace(
+            desk=desk, skill=skill, run=run, kind=kind, since=since, until=until, page_size=page_size, page=page
+        )
+        return self._admin.events(query)
+
+    def _follow_events(self, **filters: object) -> Call[_native.Feed]:
+        return self._admin.follow_events(SimpleNamespace(**filters, page_size=0, page=None))
 
     @call
     def verify(self, *, noted: str | None = None) -> Call[Verification]:

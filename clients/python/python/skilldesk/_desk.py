@@ -1,7 +1,8 @@
-"""One desk's calls: reads of its catalog, and writes of its own skills."""
+"""One desk's calls: reads of its catalog, writes of its own skills, and its traces."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from datetime import datetime
 from types import SimpleNamespace
 from typing import TypeVar
@@ -11,7 +12,9 @@ from ._calls import Seconds, StrPath, call, finish, wait
 from ._native import Call
 from ._process import before_subscribing
 from ._skills import AsyncSkills, Skills
-from ._subscription import AsyncSubscription, Subscribing, Subscription
+from ._stream import Opening
+from ._subscription import AsyncSubscription, Subscription
+from ._traces import AnyTrace, Mined, Trace, TracesAdded, lines
 from ._values import LoadedSkill, OwnEntry, Written
 
 D = TypeVar("D", bound="BaseDesk")
@@ -68,6 +71,11 @@ class BaseDesk:
         return self._desk.create(name, description, body, write(reason, request_id))
 
     @call
+    def create_pipeline(self, name: str, toml: str, *, reason: str, request_id: str | None = None) -> Call[Written]:
+        """Creates a pipeline of the desk's own from the text of its `skill.toml`, which must give the same name."""
+        return self._desk.create_pipeline(name, toml, write(reason, request_id))
+
+    @call
     def patch(
         self, name: str, old: str, new: str, *, reason: str, expect: str | None = None, request_id: str | None = None
     ) -> Call[Written]:
@@ -110,6 +118,39 @@ class BaseDesk:
         """Brings an archived skill back."""
         return self._desk.restore(name, write(reason, request_id, expect))
 
+    @call
+    def add_trace(self, trace: AnyTrace) -> Call[TracesAdded]:
+        """Records a `Trace`, or a line of a trace file as text or as a mapping. It returns once that is stored."""
+        return self._desk.add_traces(lines([trace]))
+
+    @call
+    def add_traces(self, traces: Iterable[AnyTrace]) -> Call[TracesAdded]:
+        """Like `add_trace`, for many. If one is not valid, none is sent."""
+        return self._desk.add_traces(lines(traces))
+
+    @call
+    def traces(self, *, limit: int = 100) -> Call[tuple[Trace, ...]]:
+        """The desk's newest traces, newest first: up to `limit`, which is at most 10,000, and up to 32 MiB."""
+        return self._desk.traces(limit)
+
+    @call
+    def clear_traces(self) -> Call[int]:
+        """Erases all the desk's traces, and says how many there were."""
+        return self._desk.clear_traces()
+
+    @call
+    def mine(self, *, min_count: int | None = None, min_outcome: float | None = None) -> Call[tuple[Mined, ...]]:
+        """The pipelines that the desk's traces suggest, best first. Nothing is written.
+
+        Each is in at least `min_count` traces (by default 3), whose mean outcome is at least `min_outcome` (0.5).
+        """
+        return self._desk.mine(SimpleNamespace(min_count=min_count, min_outcome=min_outcome))
+
+    @call
+    def propose(self, mined: Mined, *, reason: str, request_id: str | None = None) -> Call[Written]:
+        """Files a mined skill for review, even if the desk has review off."""
+        return self._desk.propose(mined, write(reason, request_id))
+
 
 class Desk(BaseDesk, Skills):
     """One desk at a coordinator. Each read asks for the newest catalog.
@@ -146,11 +187,11 @@ class AsyncDesk(BaseDesk, AsyncSkills):
         manual_ack: bool = False,
         cache: StrPath | None = None,
         max_age: Seconds | None = None,
-    ) -> Subscribing:
+    ) -> Opening[AsyncSubscription]:
         """As `Desk.subscribe`. Await it, or use it in `async with`."""
 
         async def subscribe() -> AsyncSubscription:
             native = await finish(self._subscribe(id=id, manual_ack=manual_ack, cache=cache, max_age=max_age))
             return AsyncSubscription(native, AsyncDesk(native.desk()))
 
-        return Subscribing(subscribe())
+        return Opening(subscribe())

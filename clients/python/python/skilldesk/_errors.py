@@ -75,11 +75,11 @@ class PathError(Error, OSError):
 
 
 class ClosedError(Error):
-    """The subscription was closed, or a newer one took its id."""
+    """It was closed, or a newer subscription took its id."""
 
 
 class WaitTimeoutError(Error, TimeoutError):
-    """A wait for a change reached its `timeout`."""
+    """A wait for a change or an event reached its `timeout`."""
 
 
 class ForkError(Error):

@@ -9,6 +9,7 @@ from typing import Literal
 
 from ._firm import DeskEffect, Scope
 from ._inventory import Flag
+from ._stream import AsyncFeed, Feed
 from ._values import Hidden
 
 EventKind = Literal["load", "run-start", "step", "run-end", "other"]
@@ -79,6 +80,22 @@ class Event:
     content_digest: str
     revision: int
     run: RunPart | None
+
+
+@dataclass(frozen=True)
+class EventPage:
+    """One page of events, newest first. `next_page` is set if there may be more, even after a short one."""
+
+    events: tuple[Event, ...]
+    next_page: str | None
+
+
+class Events(Feed[Event]):
+    """Events as they reach the coordinator: an iterator, which reconnects by itself and misses none."""
+
+
+class AsyncEvents(AsyncFeed[Event]):
+    """`Events` for asyncio."""
 
 
 @dataclass(frozen=True)

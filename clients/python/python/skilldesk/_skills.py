@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from . import _native
 from ._calls import Async, Blocking, StrPath, call, finish, wait
 from ._native import Call
-from ._values import Catalog, Explanation, Hit, LoadedSkill, PromptFormat
+from ._values import Catalog, Explanation, Hit, LoadedSkill, Pipeline, PromptFormat
 
 
 class Reads:
@@ -92,6 +92,11 @@ class BaseTurn:
     def peek(self, name: str) -> Call[LoadedSkill]:
         """Like `load`, and not counted as a use: for copying or indexing skills."""
         return self._turn.peek(name)
+
+    @call
+    def pipeline(self, name: str) -> Call[Pipeline]:
+        """What a run of a skill needs, with all the skills that its steps call. It is not counted as a use."""
+        return self._turn.pipeline(name)
 
 
 class Turn(BaseTurn, Skills):

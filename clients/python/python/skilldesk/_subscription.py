@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Generator
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from types import SimpleNamespace
+from typing import TYPE_CHECKING
 
 from . import _native
-from ._calls import Async, Blocking, Seconds, call
-from ._errors import ClosedError, ForkError
+from ._calls import Seconds, StrPath, call, finish, wait
+from ._errors import ForkError
 from ._native import Call
 from ._skills import AsyncSkills, AsyncTurn, Skills, Turn
+from ._stream import AsyncStream, Opening, Stream
+from ._sync import AsyncSyncedFolder, SyncedFolder
 from ._values import Update
 
 if TYPE_CHECKING:
@@ -76,11 +78,21 @@ class Subscription(BaseSubscription, Skills):
 
     def updates(self) -> Updates:
         """The changes to the catalog, beginning with a snapshot of it as it is now."""
-        return Updates(self._subscription)
+        return Updates(self._subscription.updates(), self)
 
     def turn_at(self, update: Update) -> Turn:
         """A view of the catalog after this update, to fetch exactly its skills."""
         return Turn(self._subscription.turn_at(update), self)
+
+    def sync(self, folder: StrPath, *, interval: Seconds | None = None, allow_gaps: bool = False) -> SyncedFolder:
+        """Makes and locks a folder, to keep it equal to the skills that a model may see.
+
+        Subscribe with `manual_ack`, so that an update is confirmed only once it is on disk. The folder is checked
+        for changes made by hand every `interval`, by default 5 seconds. `allow_gaps` accepts a file system such as
+        NFS, where a skill is absent for a moment while it is replaced.
+        """
+        options = SimpleNamespace(interval=interval, allow_gaps=allow_gaps)
+        return SyncedFolder(wait(self._subscription.sync(folder, options)), self)
 
 
 class AsyncSubscription(BaseSubscription, AsyncSkills):
@@ -100,80 +112,30 @@ class AsyncSubscription(BaseSubscription, AsyncSkills):
 
     def updates(self) -> AsyncUpdates:
         """The changes to the catalog, beginning with a snapshot of it as it is now."""
-        return AsyncUpdates(self._subscription)
+        return AsyncUpdates(self._subscription.updates(), self)
 
     def turn_at(self, update: Update) -> AsyncTurn:
         """A view of the catalog after this update, to fetch exactly its skills."""
         return AsyncTurn(self._subscription.turn_at(update), self)
 
+    def sync(
+        self, folder: StrPath, *, interval: Seconds | None = None, allow_gaps: bool = False
+    ) -> Opening[AsyncSyncedFolder]:
+        """As `Subscription.sync`. Await it, or use it in `async with`."""
 
-class Subscribing(Coroutine[Any, Any, AsyncSubscription]):
-    """A subscription that is yet to be opened: a coroutine that `async with` takes too."""
+        async def sync() -> AsyncSyncedFolder:
+            options = SimpleNamespace(interval=interval, allow_gaps=allow_gaps)
+            return AsyncSyncedFolder(await finish(self._subscription.sync(folder, options)), self)
 
-    def __init__(self, opening: Coroutine[Any, Any, AsyncSubscription]) -> None:
-        self._opening = opening
-
-    def __await__(self) -> Generator[Any, None, AsyncSubscription]:
-        return self._opening.__await__()
-
-    def send(self, value: Any) -> Any:
-        return self._opening.send(value)
-
-    def throw(self, *error: Any) -> Any:
-        return self._opening.throw(*error)
-
-    def close(self) -> None:
-        self._opening.close()
-
-    async def __aenter__(self) -> AsyncSubscription:
-        self._opened = await self._opening
-        return self._opened
-
-    async def __aexit__(self, *error: object) -> None:
-        await self._opened.__aexit__(*error)
+        return Opening(sync())
 
 
-class BaseUpdates:
-    def __init__(self, subscription: _native.Subscription) -> None:
-        # A subscription that nothing refers to closes.
-        self._subscription = subscription
-        self._updates = subscription.updates()
-
-    @call
-    def next(self, *, timeout: Seconds | None = None) -> Call[Update]:
-        """Waits for the next change. A wait that times out or is cancelled loses none."""
-        return self._updates.next(timeout)
-
-
-def _ending(error: ClosedError, end: Callable[[], Exception]) -> Exception:
-    """Being replaced by another subscriber is no quiet end."""
-    return end() if error.reason == "CLOSED" else error
-
-
-class Updates(BaseUpdates, Blocking):
+class Updates(Stream[Update]):
     """One reader's place in a subscription's changes: an iterator, which ends when that is closed.
 
     Nothing queues. A slow reader gets one update that takes it to the newest catalog.
     """
 
-    def __iter__(self) -> Updates:
-        return self
 
-    def __next__(self) -> Update:
-        try:
-            return self.next()
-        except ClosedError as error:
-            raise _ending(error, StopIteration) from None
-
-
-class AsyncUpdates(BaseUpdates, Async):
+class AsyncUpdates(AsyncStream[Update]):
     """`Updates` for asyncio."""
-
-    def __aiter__(self) -> AsyncUpdates:
-        return self
-
-    async def __anext__(self) -> Update:
-        try:
-            return await self.next()
-        except ClosedError as error:
-            raise _ending(error, StopAsyncIteration) from None

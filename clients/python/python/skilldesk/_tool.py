@@ -7,20 +7,22 @@ import contextvars
 import inspect
 import json
 import logging
+import threading
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from concurrent.futures import Future
+from typing import Any, TypeVar
 
 from ._values import ToolSpec
 
+T = TypeVar("T")
 Answer = tuple[str, bool]
 
 
 class Tool:
-    """A plain or async function that a model may call, with its arguments as keywords.
+    """A plain or async function that a model or a pipeline may call, with its arguments as keywords.
 
-    A `str` that it returns is the result's text, and anything else is written as JSON. An `Exception`
-    becomes an error result for the model. `KeyboardInterrupt` and cancellation reach the caller.
+    What it returns becomes text: JSON for `None`, a number, a list or a dict, and otherwise its `str`. An `Exception`
+    becomes an error result or a failed step. `KeyboardInterrupt` and cancellation reach the caller.
 
     The name and the description are by default the function's name and docstring.
     """
@@ -56,28 +58,29 @@ class Tool:
             return started
         if asyncio._get_running_loop() is None:
             return asyncio.run(started)
-        context, thread = contextvars.copy_context(), ThreadPoolExecutor(1)
-        try:
-            return thread.submit(lambda: context.run(asyncio.run, started)).result()
-        finally:
-            thread.shutdown(wait=False)
+        return in_thread(lambda: asyncio.run(started)).result()
 
-    async def _run_async(self, arguments: dict[str, Any]) -> Answer:
+    async def _run_async(self, arguments: dict[str, Any], *, timed: bool = False) -> Answer:
         """A plain function runs in a thread, so that it does not hold up the event loop."""
-        is_async = inspect.iscoroutinefunction(self.function)
-        started = self._start(arguments) if is_async else await asyncio.to_thread(self._start, arguments)
+        if inspect.iscoroutinefunction(self.function):
+            started = self._start(arguments)
+        elif timed:
+            # In the loop's pool, one that overruns would keep others waiting, and the loop from closing.
+            started = await asyncio.wrap_future(in_thread(lambda: self._start(arguments)))
+        else:
+            started = await asyncio.to_thread(self._start, arguments)
         return started if isinstance(started, tuple) else await started
 
     def _start(self, arguments: dict[str, Any]) -> Answer | Coroutine[Any, Any, Answer]:
         try:
             output = self.function(**arguments)
-            return self._finish(output) if inspect.isawaitable(output) else _succeeded(output)
+            return self._finish(output) if inspect.isawaitable(output) else (text_of(output), False)
         except Exception as error:  # noqa: BLE001
             return self._failed(error)
 
     async def _finish(self, output: Awaitable[object]) -> Answer:
         try:
-            return _succeeded(await output)
+            return text_of(await output), False
         except Exception as error:  # noqa: BLE001
             return self._failed(error)
 
@@ -86,5 +89,22 @@ class Tool:
         return f"{type(error).__name__}: {error}", True
 
 
-def _succeeded(output: object) -> Answer:
-    return output if isinstance(output, str) else json.dumps(output, ensure_ascii=False, default=str), False
+def text_of(value: object) -> str:
+    if value is None or isinstance(value, int | float | list | tuple | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return value if isinstance(value, str) else str(value)
+
+
+def in_thread(function: Callable[[], T]) -> Future[T]:
+    """Runs it in the caller's context, in a thread that the interpreter's exit does not wait for."""
+    outcome: Future[T] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            outcome.set_result(function())
+        except BaseException as error:  # noqa: BLE001
+            outcome.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[work], name="skilldesk-tool", daemon=True).start()
+    return outcome

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 from . import _native
 from ._calls import Async, Blocking, call
 from ._native import Call
+from ._runner import AsyncRunner, Runner
 from ._skills import AsyncTurn, Turn
 from ._tool import Tool
 from ._values import Entry, ToolResult, ToolSpec
@@ -47,9 +48,15 @@ class SkillTools(Generic[T]):
 
 
 class BaseToolbox:
-    def __init__(self, tools: Iterable[Tool] = (), *, read_only: bool = False) -> None:
-        """`tools` are for the names that skills give under `tools`. `read_only` leaves out those that write skills."""
-        self._toolbox = _native.Toolbox(tools, read_only)
+    def __init__(
+        self, tools: Iterable[Tool] = (), *, read_only: bool = False, skill_tools: Runner | AsyncRunner | None = None
+    ) -> None:
+        """`tools` are for the names that skills give under `tools`. `read_only` leaves out those that write skills.
+
+        With `skill_tools`, every skill is a tool too, named `skill_NAME`, whose schema is its inputs. Calling a
+        pipeline runs it, with that runner's tools and these. Calling a skill of prose gives its instructions.
+        """
+        self._toolbox = _native.Toolbox(tools, read_only, None if skill_tools is None else skill_tools._runner)
 
     def reset(self) -> None:
         """Forgets which skills were loaded, for a new conversation."""

@@ -150,6 +150,16 @@ class LoadedSkill:
 
 
 @dataclass(frozen=True)
+class Pipeline:
+    """A skill, with the inputs that a run must be given and the tools that it calls, its sub-skills' too."""
+
+    skill: LoadedSkill
+    inputs: tuple[str, ...]
+    tools: tuple[str, ...]
+    input_schema: dict[str, Any] = field(hash=False)
+
+
+@dataclass(frozen=True)
 class Hit:
     """A skill that a search found. Scores compare only within one search."""
 

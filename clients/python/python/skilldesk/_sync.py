@@ -1,0 +1,54 @@
+"""A folder that is kept equal to a desk's skills, and what each pass over it did."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from ._stream import AsyncFeed, Feed
+
+
+@dataclass(frozen=True)
+class SetAside:
+    """Files that others wrote in a skill's folder, moved to `path`. They stay until a person deletes them."""
+
+    name: str
+    path: Path
+
+
+@dataclass(frozen=True)
+class SyncProblem:
+    """One way in which the folder differs from the catalog. With no `name`, it is the whole folder's.
+
+    One that `failed` has its error's `reason`, is tried again, and holds back the ack.
+    """
+
+    name: str | None
+    kind: Literal["clash", "edited", "failed"]
+    detail: str
+    reason: str | None
+
+
+@dataclass(frozen=True)
+class SyncPass:
+    """An update applied, a repair, or a change in the problems. Skills go by the names of their folders."""
+
+    revision: int
+    stale: bool
+    acked: bool
+    written: tuple[str, ...]
+    removed: tuple[str, ...]
+    set_aside: tuple[SetAside, ...]
+    problems: tuple[SyncProblem, ...]
+
+
+class SyncedFolder(Feed[SyncPass]):
+    """A folder with a subfolder for each skill: an iterator of passes, which keeps it in step only while it is read.
+
+    It is locked against other syncs until it or its subscription is closed.
+    """
+
+
+class AsyncSyncedFolder(AsyncFeed[SyncPass]):
+    """`SyncedFolder` for asyncio."""

@@ -1,0 +1,107 @@
+//! Values that Python reads one by one, such as events and a synced folder's passes.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use skilldesk::{Error, Reason, Result};
+use tokio::sync::{Mutex, OwnedMutexGuard, mpsc};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::call::{Output, within};
+use crate::process::Owned;
+use crate::values::ToPy;
+
+type Item = Box<dyn ToPy + Send + Sync>;
+
+/// A value stays here until Python has it, so a wait that is cancelled at the last moment loses none.
+pub struct Reader<S> {
+    pub source: S,
+    pub ready: Option<Item>,
+}
+
+impl<S> Reader<S> {
+    pub fn shared(source: S) -> Arc<Mutex<Self>> {
+        Arc::new(Mutex::new(Self { source, ready: None }))
+    }
+}
+
+impl<S: Send + 'static> Output for OwnedMutexGuard<Reader<S>> {
+    fn deliver(mut self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+        let value = self.ready.as_deref().to_py(py)?;
+        self.ready = None;
+        Ok(value)
+    }
+}
+
+fn closed() -> Error {
+    Error::new(Reason::Closed, "it is closed, and has nothing more to give")
+}
+
+/// Where a feed's task puts its values.
+pub struct Outlet(mpsc::Sender<Result<Item>>);
+
+impl Outlet {
+    /// Works for the next value only once the last has been taken.
+    pub async fn pass_on<T: ToPy + Send + Sync + 'static>(&self, next: impl Future<Output = Result<T>>) -> Result<()> {
+        let room = self.0.reserve().await.map_err(|_| closed())?;
+        room.send(Ok(Box::new(next.await?)));
+        Ok(())
+    }
+}
+
+#[derive(Clone)]
+struct Shared {
+    reader: Arc<Mutex<Reader<mpsc::Receiver<Result<Item>>>>>,
+    closing: CancellationToken,
+    ended: CancellationToken,
+}
+
+/// The values of a task, which ends when this is closed or dropped.
+#[pyclass(frozen, module = "skilldesk._native")]
+pub struct Feed(Owned<Shared>, #[allow(dead_code)] Owned<DropGuard>);
+
+impl Feed {
+    pub fn start<F: Future<Output = Result<Infallible>> + Send + 'static>(work: impl FnOnce(Outlet) -> F) -> Self {
+        let (sender, items) = mpsc::channel(1);
+        let (closing, ended) = (CancellationToken::new(), CancellationToken::new());
+        let (work, ending) = (closing.clone().run_until_cancelled_owned(work(Outlet(sender.clone()))), ended.clone());
+        tokio::spawn(async move {
+            let ending = ending.drop_guard();
+            let outcome = work.await;
+            drop(ending);
+            if let Some(Err(error)) = outcome {
+                let _ = sender.send(Err(error)).await;
+            }
+        });
+        let guard = closing.clone().drop_guard();
+        Self(Owned::new(Shared { reader: Reader::shared(items), closing, ended }), Owned::new(guard))
+    }
+}
+
+impl Output for Feed {
+    fn deliver(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+        self.into_bound_py_any(py)
+    }
+}
+
+calls! {
+    impl Feed as feed {}
+
+    next(timeout: Option<Duration>) => within(timeout, async {
+        let mut reader = feed.reader.lock_owned().await;
+        if feed.closing.is_cancelled() {
+            return Err(closed());
+        } else if reader.ready.is_none() {
+            reader.ready = Some(reader.source.recv().await.ok_or_else(closed)??);
+        }
+        Ok(reader)
+    }).await;
+    close() => {
+        feed.closing.cancel();
+        feed.ended.cancelled().await;
+        Ok(())
+    };
+}
