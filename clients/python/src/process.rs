@@ -11,6 +11,8 @@ use crate::exception;
 use crate::logs::Logs;
 
 const WORKERS: usize = 2;
+/// A run holds one while its listener works. With none left, a listener that makes a call would wait for good.
+const BLOCKING_THREADS: usize = 1 << 16;
 
 /// It is never dropped: its threads may be at work until the process ends.
 pub struct Process {
@@ -33,6 +35,7 @@ impl Process {
         let logs: &'static Logs = Box::leak(Box::default());
         let runtime = Builder::new_multi_thread()
             .worker_threads(WORKERS)
+            .max_blocking_threads(BLOCKING_THREADS)
             .thread_name("skilldesk")
             .on_thread_start(move || logs.adopt_thread())
             .enable_all()

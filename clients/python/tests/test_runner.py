@@ -163,6 +163,22 @@ async def test_cancelling_a_run_cancels_its_tool_and_its_outcome_is_unknown(serv
     assert (kinds, end.run.outcome) == (["run-start"], "unknown")
 
 
+async def test_many_listeners_may_make_calls_at_once():
+    local, heard, all_heard = skilldesk.AsyncLocal(), [], asyncio.Event()
+    local.add(skilldesk.Draft("roll", "Rolls.", "Body."))
+
+    async def hear(event):
+        heard.append(event)
+        if len(heard) == 600:
+            all_heard.set()
+        await all_heard.wait()
+        await local.catalog()
+
+    runner, turn = AsyncRunner(on_event=hear), await local.turn()
+    results = await asyncio.wait_for(asyncio.gather(*(runner.run(turn, "roll") for _ in range(600))), PATIENCE)
+    assert all(result.success for result in results)
+
+
 @pytest.mark.parametrize("start", ["Runner(tools).run(*job)", "asyncio.run(AsyncRunner(tools).run(*job))"])
 def test_ctrl_c_ends_a_run_whose_tool_never_returns(server, turn, start):
     script = f"""
