@@ -104,6 +104,7 @@ def fits(value, hint):
     if origin:
         return all(fits(item, arguments[0]) for item in value)
     if dataclasses.is_dataclass(value):
-        for name, wanted in typing.get_type_hints(hint).items():
+        hints = typing.get_type_hints(hint)
+        for name, wanted in ((field.name, hints[field.name]) for field in dataclasses.fields(value)):
             assert fits(getattr(value, name), wanted), f"{hint.__name__}.{name} is no {wanted}"
     return True

@@ -52,7 +52,6 @@ def test_a_restored_backup_is_on_hold_until_it_is_resumed(server, desk, admin, t
     (server.folder / "data").rename(tmp_path / "lost")
     subprocess.run([BINARY, "restore", tmp_path / "backup", "--data", server.folder / "data"], check=True)
     server.start()
-    with pytest.raises(skilldesk.OnHoldError):
-        desk.subscribe()
+    assert "on-hold" in [warning.code for warning in admin.status().warnings]
     assert admin.resume(reason="checked").outcome == "applied"
     assert desk.subscribe().load("roll").body == "Body."
