@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use pyo3::prelude::*;
 use serde_json::json;
-use skilldesk::{Event, Tool, ToolCall, Turn};
+use skilldesk::{Event, Tool, ToolCall, ToolError, Turn};
 use tokio::runtime::Handle;
 use tokio::task::block_in_place;
 
@@ -68,7 +68,7 @@ impl skilldesk::Executor for Executor {
         }
     }
 
-    async fn call(&self, call: &ToolCall) -> Result<String, String> {
-        self.call.call(json!({"tool": call.tool, "arguments": call.arguments})).await
+    async fn call(&self, call: &ToolCall) -> Result<String, ToolError> {
+        Ok(self.call.call(json!({"tool": call.tool, "arguments": call.arguments})).await?)
     }
 }
