@@ -181,8 +181,17 @@ pub(crate) fn quoted(text: &str) -> String {
     }
 }
 
-/// Blanks any token that was typed in the wrong place. Normalising a name turns its `_` into `-`.
+/// Blanks any token, or password in a URL, that was typed in the wrong place. Normalising a name turns its `_` into `-`.
 pub(crate) fn without_tokens(text: &str) -> String {
+    let mut urls = text.split("://");
+    let first = urls.next().unwrap_or_default().to_owned();
+    let text = urls.fold(first, |safe, url| {
+        let word = &url[..url.find(char::is_whitespace).unwrap_or(url.len())];
+        match word.find(':').zip(word.rfind('@')).filter(|(colon, at)| colon < at && !word[..*colon].contains('/')) {
+            Some((colon, at)) => format!("{safe}://{}:[a password]{}", &url[..colon], &url[at..]),
+            None => format!("{safe}://{url}"),
+        }
+    });
     let mut pieces = text.split(&TOKEN_PREFIX[..3]);
     let first = pieces.next().unwrap_or_default().to_owned();
     pieces.fold(first, |safe, piece| {

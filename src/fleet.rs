@@ -1,8 +1,10 @@
 //! Who subscribes, and what each has confirmed. Kept in memory, and saved in batches.
 
+mod member;
 mod replicas;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,10 +13,11 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
+pub(crate) use self::member::Membership;
+use self::member::{Member, Seat};
 pub(crate) use self::replicas::SILENCE;
-use crate::catalog::{Hidden, Revision, Subscriber};
+use crate::catalog::{Confirmation, Revision, Subscriber};
 use crate::error::Result;
-use crate::metrics::METRICS;
 use crate::skill::DeskName;
 use crate::store::{FleetChanges, Journal, Posting};
 
@@ -22,6 +25,9 @@ const SAVE_EVERY: Duration = Duration::from_secs(1);
 const SWEEP_EVERY: Duration = Duration::from_secs(600);
 /// How long acks that another replica may be waiting for are gathered.
 const GATHER: Duration = Duration::from_millis(20);
+/// How many subscribers' progress the only server of a store saves each time. It answers from memory,
+/// and after a crash an older row only makes a subscriber count as unconfirmed until it is back.
+const MOVED_AT_ONCE: usize = 250;
 
 type Key = (DeskName, String);
 
@@ -33,7 +39,12 @@ pub(crate) struct Fleet {
     /// This process among those that share the store, or else 0.
     replica: u64,
     started: Timestamp,
+    /// Lock order: `roll`, a seat, `acks`.
     roll: Mutex<Roll>,
+    /// Acks of changed catalogs that are not stored yet.
+    acks: Mutex<Vec<Confirmation>>,
+    /// When the store was last seen on hold. Nobody can come back then, so no wait runs.
+    held: Mutex<Timestamp>,
     /// Asks for a save ahead of its time.
     hurry: Notify,
     /// Held for the whole of a save, so that saves land in order and those who wait share one.
@@ -42,35 +53,12 @@ pub(crate) struct Fleet {
 
 #[derive(Default)]
 struct Roll {
-    members: BTreeMap<Key, Member>,
-    /// Those whose stored row is out of date.
+    members: BTreeMap<Key, Seat>,
+    /// Those whose stored row the next save must write.
     dirty: BTreeSet<Key>,
-    /// Acks of changed catalogs that are not stored yet.
-    acks: Vec<Subscriber>,
+    /// The last whose progress was saved, if others' is still to be.
+    saved_up_to: Option<Key>,
     streams_opened: u64,
-}
-
-struct Member {
-    info: Subscriber,
-    /// The number of its open stream. Dropping the sender tells that stream that it was replaced.
-    stream: Option<(u64, oneshot::Sender<()>)>,
-    /// See [`Posting::generation`]. `None` from when it joins until that is stored.
-    generation: Option<u64>,
-    /// When the oldest change was made that it was pushed and has not acked.
-    owed_since: Option<Timestamp>,
-}
-
-impl Member {
-    fn new(info: Subscriber) -> Self {
-        Self { info, stream: None, generation: None, owed_since: None }
-    }
-}
-
-/// One stream's hold on its subscriber's record. It does nothing once the stream is replaced.
-pub(crate) struct Membership {
-    fleet: Arc<Fleet>,
-    key: Key,
-    stream: u64,
 }
 
 impl Fleet {
@@ -87,7 +75,7 @@ impl Fleet {
                 info.last_contact = Timestamp::now();
                 roll.dirty.insert(key.clone());
             }
-            roll.members.insert(key, Member::new(info));
+            roll.members.insert(key, Member::seat(info));
         }
         Ok(Arc::new(Self {
             journal,
@@ -96,6 +84,8 @@ impl Fleet {
             replica,
             started: Timestamp::now(),
             roll: Mutex::new(roll),
+            acks: Mutex::default(),
+            held: Mutex::new(Timestamp::MIN),
             hurry: Notify::new(),
             saving: Default::default(),
         }))
@@ -120,18 +110,21 @@ impl Fleet {
         let mut roll = self.roll.lock();
         roll.streams_opened += 1;
         let stream = roll.streams_opened;
-        let member = roll.members.entry(key.clone()).or_insert(Member::new(new));
+        let seat = Arc::clone(roll.members.entry(key.clone()).or_insert(Member::seat(new)));
+        let mut member = seat.lock();
         (member.generation, member.owed_since) = (None, None);
         (member.info.connected, member.info.last_contact, member.stream) = (true, last_contact, Some((stream, keep)));
+        drop(member);
         roll.dirty.insert(key.clone());
-        (Membership { fleet: Arc::clone(self), key, stream }, replaced)
+        (Membership { fleet: Arc::clone(self), key, seat, stream }, replaced)
     }
 
     /// Of this process's subscribers: how many are current, lagging and dropped, and the longest lag of one that is connected.
     pub fn census(&self) -> ([usize; 3], Duration) {
         let (mut counts, now) = ([0; 3], Timestamp::now());
         let mut oldest = now;
-        for Member { info, .. } in self.roll.lock().members.values() {
+        for seat in self.roll.lock().members.values() {
+            let info = &seat.lock().info;
             counts[if info.connected { usize::from(info.lagging) } else { 2 }] += 1;
             oldest = info.behind_since.filter(|_| info.connected).map_or(oldest, |since| since.min(oldest));
         }
@@ -139,16 +132,20 @@ impl Fleet {
     }
 
     /// Saves, and keeps in step with other replicas, until it is dropped.
-    pub async fn run(self: Arc<Self>) {
+    pub async fn run(self: Arc<Self>, is_on_hold: impl Fn() -> bool) {
         let (mut in_step, mut next_step, mut forks) = (self.started, Instant::now(), self.journal.forks());
         loop {
+            if is_on_hold() {
+                // The hold may last until the next look.
+                *self.held.lock() = Timestamp::now() + SAVE_EVERY;
+            }
             if timeout(SAVE_EVERY, self.hurry.notified()).await.is_ok() {
                 sleep(GATHER).await;
             }
             if std::mem::replace(&mut forks, self.journal.forks()) != forks {
                 self.doubt_the_dropped();
             }
-            let mut outcome = self.save().await;
+            let mut outcome = self.save_some(if self.journal.is_shared() { usize::MAX } else { MOVED_AT_ONCE }).await;
             if self.journal.is_shared() && outcome.is_ok() && next_step <= Instant::now() {
                 let began = Timestamp::now();
                 outcome = self.keep_in_step(in_step).await.inspect(|()| in_step = began);
@@ -173,10 +170,17 @@ impl Fleet {
     /// After a fork, a revision that a subscriber acked may be another change's. Those that come back start anew by themselves.
     fn doubt_the_dropped(&self) {
         let Roll { members, dirty, .. } = &mut *self.roll.lock();
-        for (key, Member { info, .. }) in members.iter_mut().filter(|(_, member)| !member.info.connected) {
-            (info.acked, info.lagging) = (None, true);
-            dirty.insert(key.clone());
+        for (key, seat) in members {
+            if let info @ Subscriber { connected: false, .. } = &mut seat.lock().info {
+                (info.acked, info.lagging) = (None, true);
+                dirty.insert(key.clone());
+            }
         }
+    }
+
+    /// A subscriber that dropped off before this time is waited for no more.
+    fn cutoff(&self) -> Timestamp {
+        Some(ago(self.linger)).filter(|cutoff| *cutoff > *self.held.lock()).unwrap_or(Timestamp::MIN)
     }
 
     /// Saves for the last time.
@@ -185,36 +189,42 @@ impl Fleet {
         if self.journal.is_shared() { self.journal.note_replica(self.replica, None).await } else { Ok(()) }
     }
 
-    /// Forgets those that dropped off long ago, and stores what has changed.
+    /// Forgets those that dropped off long ago, and stores all that has changed.
     pub async fn save(&self) -> Result<()> {
-        let _saving = self.saving.lock().await;
-        self.save_now().await
+        self.save_some(usize::MAX).await
     }
 
-    async fn save_now(&self) -> Result<()> {
+    async fn save_some(&self, most_moved: usize) -> Result<()> {
+        let _saving = self.saving.lock().await;
+        {
+            let (Roll { members, dirty, saved_up_to, .. }, cutoff) = (&mut *self.roll.lock(), self.cutoff());
+            let is_gone = |info: &Subscriber| !info.connected && info.last_contact < cutoff;
+            dirty.extend(members.extract_if(.., |_, seat| is_gone(&seat.lock().info)).map(|(key, _)| key));
+            let from = saved_up_to.take().filter(|_| most_moved < members.len()).map_or(Unbounded, Excluded);
+            let moved = members.range((from, Unbounded)).filter(|(_, seat)| seat.lock().has_moved);
+            for (count, (key, _)) in (1..=most_moved).zip(moved) {
+                dirty.insert(key.clone());
+                *saved_up_to = (count == most_moved).then(|| key.clone());
+            }
+        }
+        self.save_dirty().await
+    }
+
+    async fn save_dirty(&self) -> Result<()> {
         let (dirty, streams, mut changes) = {
-            let mut roll = self.roll.lock();
-            let Roll { members, dirty, acks, streams_opened } = &mut *roll;
-            let cutoff = ago(self.linger);
-            let expired =
-                members.extract_if(.., |_, member| !member.info.connected && member.info.last_contact < cutoff);
-            dirty.extend(expired.map(|(key, _)| key));
-            let posting = |member: &Member| Posting {
-                info: member.info.clone(),
-                replica: self.replica,
-                generation: member.generation.unwrap_or(0),
-            };
-            let changed = dirty.iter().filter_map(|key| members.get(key)).map(posting).collect();
-            let gone = dirty
-                .iter()
-                .filter(|key| !members.contains_key(key))
-                .map(|(desk, id)| (desk.clone(), id.clone(), self.replica))
-                .collect();
-            (
-                std::mem::take(dirty),
-                *streams_opened,
-                FleetChanges { changed, gone, acks: std::mem::take(acks), joined: Vec::new() },
-            )
+            let Roll { members, dirty, streams_opened, .. } = &mut *self.roll.lock();
+            let mut changes = FleetChanges { acks: std::mem::take(&mut self.acks.lock()), ..FleetChanges::default() };
+            for key @ (desk, id) in &*dirty {
+                match members.get(key).map(|seat| seat.lock()) {
+                    Some(mut member) => {
+                        let (info, generation) = (member.info.clone(), member.generation.unwrap_or(0));
+                        member.has_moved = false;
+                        changes.changed.push(Posting { info, replica: self.replica, generation });
+                    }
+                    None => changes.gone.push((desk.clone(), id.clone(), self.replica)),
+                }
+            }
+            (std::mem::take(dirty), *streams_opened, changes)
         };
         let claimed = if self.journal.is_shared() { self.claim(&mut changes).await } else { Ok(()) };
         let saved = match claimed {
@@ -224,16 +234,16 @@ impl Fleet {
         let mut roll = self.roll.lock();
         if saved.is_err() {
             roll.dirty.extend(dirty);
-            roll.acks.extend(changes.acks);
+            self.acks.lock().extend(changes.acks);
             return saved;
         }
         for Posting { info, generation, .. } in changes.joined {
             // One that has joined again meanwhile must claim again.
-            let member = roll.members.get_mut(&(info.desk, info.id));
+            let member = roll.members.get(&(info.desk, info.id)).map(|seat| seat.lock());
             member
                 .into_iter()
                 .filter(|member| member.stream.as_ref().is_none_or(|(number, _)| *number <= streams))
-                .for_each(|member| member.generation = Some(generation));
+                .for_each(|mut member| member.generation = Some(generation));
         }
         Ok(())
     }
@@ -241,84 +251,4 @@ impl Fleet {
 
 fn ago(duration: Duration) -> Timestamp {
     Timestamp::now().checked_sub(duration).unwrap_or(Timestamp::MIN)
-}
-
-impl Membership {
-    /// Stores the subscriber before it is sent anything, so that a revocation waits for it even after a crash.
-    pub async fn register(&self) -> Result<()> {
-        let (fleet, key) = (Arc::clone(&self.fleet), self.key.clone());
-        // A task of its own: a save that is dropped half way would lose what it had taken.
-        let saved = tokio::spawn(async move {
-            let _saving = fleet.saving.lock().await;
-            let is_unsaved = fleet.roll.lock().dirty.contains(&key);
-            if is_unsaved { fleet.save_now().await } else { Ok(()) }
-        });
-        // The only server of a store knows of it anyway, and its next save tries again. Other replicas would not.
-        saved.await.unwrap_or(Ok(())).or_else(|error| if self.fleet.journal.is_shared() { Err(error) } else { Ok(()) })
-    }
-
-    fn update(&self, change: impl FnOnce(&mut Roll)) {
-        let mut roll = self.fleet.roll.lock();
-        let stream = roll.members.get(&self.key).and_then(|member| member.stream.as_ref());
-        if stream.is_some_and(|(number, _)| *number == self.stream) {
-            change(&mut roll);
-            if !roll.dirty.contains(&self.key) {
-                roll.dirty.insert(self.key.clone());
-            }
-        }
-    }
-
-    fn update_member(&self, change: impl FnOnce(&mut Member, &mut Vec<Subscriber>)) {
-        self.update(|Roll { members, acks, .. }| {
-            if let Some(member) = members.get_mut(&self.key) {
-                change(member, acks);
-                member.info.lagging = member.info.acked.is_none_or(|acked| acked < member.info.sent);
-                member.info.behind_since =
-                    member.info.lagging.then(|| member.info.behind_since.unwrap_or_else(Timestamp::now));
-            }
-        });
-    }
-
-    /// The stream starts from the catalog at this revision, or from nothing.
-    pub fn starts_at(&self, held: Option<Revision>) {
-        self.update_member(|Member { info, .. }, _| {
-            info.sent = held.map_or(Revision(0), |held| if info.acked.is_some() { held.min(info.sent) } else { held });
-            info.acked = info.acked.min(held);
-        });
-    }
-
-    /// An update to this revision is on its way. `made` is when that was, unless this is the stream's first.
-    pub fn sent(&self, revision: Revision, made: Option<Timestamp>) {
-        self.update_member(|member, _| (member.info.sent, member.owed_since) = (revision, member.owed_since.or(made)));
-    }
-
-    /// `revoked` is the revision of the last change to the revocations.
-    pub fn acked(&self, revision: Revision, hidden: Vec<Hidden>, revoked: Revision) {
-        self.update_member(|Member { info, owed_since, .. }, acks| {
-            if self.fleet.journal.is_shared() && (info.acked.unwrap_or_default() < revoked && revoked <= revision) {
-                self.fleet.hurry.notify_one();
-            }
-            let is_news = info.lagging && info.acked < Some(revision) || info.hidden != hidden;
-            (info.acked, info.hidden, info.last_contact) = (info.acked.max(Some(revision)), hidden, Timestamp::now());
-            if is_news {
-                acks.push(Subscriber { lagging: revision < info.sent, ..info.clone() });
-            }
-            if let Some(made) = owed_since.take_if(|_| is_news) {
-                METRICS.commit_to_ack_seconds.observe(info.last_contact.duration_since(made).as_secs_f64().max(0.0));
-            }
-        });
-    }
-
-    /// The subscriber is stopping on purpose, and is waited for no more.
-    pub fn leave(&self) {
-        self.update(|roll| drop(roll.members.remove(&self.key)));
-    }
-}
-
-impl Drop for Membership {
-    fn drop(&mut self) {
-        self.update_member(|member, _| {
-            (member.info.connected, member.info.last_contact, member.stream) = (false, Timestamp::now(), None);
-        });
-    }
 }

@@ -18,7 +18,7 @@ use prost::Message;
 use tonic::service::Routes;
 
 use self::gate::Call;
-pub(crate) use self::gate::{Connection, Gate};
+pub(crate) use self::gate::{Connection, Gate, Tasks};
 pub(crate) use self::limits::Limits;
 use self::stream::Out;
 use crate::coordinator::{Coordinator, Write};

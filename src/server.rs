@@ -2,6 +2,8 @@
 
 mod certificate;
 mod config;
+mod cork;
+mod driver;
 mod listener;
 mod probes;
 mod storage;
@@ -29,7 +31,7 @@ use crate::error::{Error, Reason, Result};
 use crate::fleet::Fleet;
 use crate::grpc;
 use crate::state::Quota;
-use crate::watch::Watches;
+use crate::watch::{Steps, Watches};
 use crate::workspace::Roots;
 
 /// How long calls that are under way may take once the server is stopping, and its last saves after that.
@@ -85,11 +87,13 @@ impl Server {
             workers.spawn(Importer::start(Arc::clone(&coordinator), following).await?.run());
         }
         let fleet = Fleet::open(journal, config.subscriber_linger, config.retention).await?;
-        workers.spawn(Arc::clone(&fleet).run());
+        let holder = Arc::clone(&coordinator);
+        workers.spawn(Arc::clone(&fleet).run(move || holder.state().on_hold));
         workers.spawn(Arc::clone(&fleet).sweep());
         let watches = Arc::new(Watches {
             coordinator,
             fleet,
+            steps: Steps::default(),
             gate: Semaphore::new(config.first_syncs),
             heartbeat: config.heartbeat,
             stall: config.stall_timeout,
@@ -119,7 +123,7 @@ impl Server {
             bytes: config.max_bytes_in_flight,
         };
         server.listener.spawn(listener.serve(Door {
-            gate: Arc::new(grpc::Gate::new(routes, Arc::clone(&server.watches.coordinator), limits)),
+            gate: Arc::new(grpc::Gate::new(routes, Arc::clone(&server.watches), limits)),
             certificate,
             handshake: config.handshake_timeout,
             streams: config.max_streams,

@@ -2,6 +2,7 @@
 //!
 //! docs/storage.md describes the format.
 
+mod acks;
 mod activity;
 mod backup;
 mod blob_codec;
@@ -30,7 +31,7 @@ pub(crate) use self::sled::SledStore;
 pub(crate) use activity::{Arrival, EventKey};
 pub(crate) use backup::Reader as BackupReader;
 pub(crate) use fleet::{FleetChanges, Posting};
-pub(crate) use journal::{Journal, Pending, Provenance};
+pub(crate) use journal::{ByLength, Journal, Pending, Provenance};
 pub(crate) use postgres::PostgresStore;
 pub(crate) use purge::Census;
 pub(crate) use side::Receipt;
@@ -167,7 +168,7 @@ pub(crate) struct Row {
 pub(crate) enum Table {
     Receipts = b'r',
     Subscribers = b's',
-    /// By desk and revision.
+    /// By desk or bucket of desks, and revision.
     Acks = b'a',
     /// The keys of the acks, by time.
     AckTimes = b't',

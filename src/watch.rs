@@ -3,6 +3,8 @@
 //! A session holds only the view that it last sent. It queues nothing: when it has room, it sends
 //! the difference to whatever view is newest.
 
+mod steps;
+
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::pin::pin;
@@ -10,12 +12,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use futures_util::stream::FuturesUnordered;
 use futures_util::{Stream, StreamExt};
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use crate::catalog::{Change, Cursor, Hidden, Resolved, Resolver, Revision, View, changes};
+pub(crate) use self::steps::{Chunk, Steps, resolved_weight, take_chunk};
+use crate::catalog::{Cursor, Hidden, Resolver, Revision, View};
 use crate::coordinator::{Coordinator, stopping};
 use crate::error::{Error, Reason, Result};
 use crate::fleet::{Fleet, Membership};
@@ -23,8 +27,6 @@ use crate::metrics::OpenStream;
 use crate::skill::DeskName;
 use crate::state::{Act, Actor, Claim, Position, on_hold};
 
-/// About how large a chunk is. A stream's buffers grow to its largest message and stay so.
-pub(crate) const CHUNK_BYTES: usize = 4 << 10;
 /// How long a first sync that is waiting for its reader keeps its place in the gate.
 const GATE_PATIENCE: Duration = Duration::from_millis(250);
 
@@ -32,6 +34,7 @@ const GATE_PATIENCE: Duration = Duration::from_millis(250);
 pub(crate) struct Watches {
     pub coordinator: Arc<Coordinator>,
     pub fleet: Arc<Fleet>,
+    pub steps: Steps,
     /// Bounds the first syncs under way, so that a storm of reconnects queues.
     pub gate: Semaphore,
     pub heartbeat: Duration,
@@ -61,7 +64,7 @@ pub(crate) enum Outgoing {
     Chunk {
         revision: Revision,
         kind: Kind,
-        changes: Vec<Change>,
+        chunk: Arc<Chunk>,
         cursor: Option<Cursor>,
         urgent: bool,
     },
@@ -142,15 +145,23 @@ impl Watches {
                 None => std::future::pending().await,
             }
         };
-        let Err(end) = tokio::select! {
-            end = session.send(start.cursor) => end,
-            end = session.receive(incoming) => end,
-            () = session.out.closed() => Err(End::Closed),
-            () = self.draining.cancelled() => Err(stopping().into()),
-            () = replaced => {
-                let message = "another stream has this desk and subscriber id; give each process its own";
-                Err(Error::new(Reason::SubscriberReplaced, message).into())
+        // A set of one has a waker of its own, so that sending an update does not poll all of these.
+        let mut others = FuturesUnordered::from_iter([async {
+            tokio::select! {
+                biased;
+                end = session.receive(incoming) => end,
+                () = session.out.closed() => Err(End::Closed),
+                () = self.draining.cancelled() => Err(stopping().into()),
+                () = replaced => {
+                    let message = "another stream has this desk and subscriber id; give each process its own";
+                    Err(Error::new(Reason::SubscriberReplaced, message).into())
+                }
             }
+        }]);
+        let Err(end) = tokio::select! {
+            biased;
+            Some(end) = others.next() => end,
+            end = session.send(start.cursor) => end,
         };
         end
     }
@@ -191,6 +202,8 @@ impl<'a> Session<'a> {
         let Watches { coordinator, gate, heartbeat, .. } = self.watches;
         let mut wakeup = coordinator.wakeup(self.desk.clone());
         let expiry = coordinator.expiry(&self.actor);
+        let by_expiry =
+            |due: Instant| expiry.map_or(due, |end| due.min(Instant::now() + time_until(end).min(*heartbeat)));
         if let Some(membership) = &self.membership {
             Box::pin(membership.register()).await?;
             // A revocation that did not wait for it was made before this.
@@ -202,21 +215,28 @@ impl<'a> Session<'a> {
         let mut place = Some((permit, Instant::now() + GATE_PATIENCE));
         let (mut position, _) = Box::pin(self.catch_up(&mut held, kind, &mut place)).await?;
         drop(place);
+        // The alarm is set again only once it has rung, since that takes a lock which all streams share.
+        let mut alarm = pin!(sleep_until(Instant::now()));
         loop {
             let beat = Outgoing::Heartbeat { revision: position.revision, cursor: position.cursor(&self.desk) };
             self.room(&mut None).await?.send(beat);
             let mut due = Instant::now() + *heartbeat;
+            alarm.as_mut().reset(by_expiry(due));
             loop {
-                tokio::select! {
-                    () = wakeup.changed() => {}
-                    () = sleep_until(expiry.map_or(due, |end| due.min(Instant::now() + time_until(end).min(*heartbeat)))) => {}
-                }
+                let has_rung = tokio::select! {
+                    biased;
+                    () = wakeup.changed() => false,
+                    () = &mut alarm => true,
+                };
                 let sent;
                 (position, sent) = Box::pin(self.catch_up(&mut held, Kind::Difference, &mut None)).await?;
                 if sent {
                     due = Instant::now() + *heartbeat;
                 } else if Instant::now() >= due {
                     break;
+                }
+                if has_rung {
+                    alarm.as_mut().reset(by_expiry(due));
                 }
             }
         }
@@ -261,7 +281,7 @@ impl<'a> Session<'a> {
             (state.head, Some(state.time).filter(|_| self.told.load(Ordering::Relaxed) > 0), state.view(&self.desk))
         };
         let revision = position.revision;
-        let mut steps = changes(held, &view).peekable();
+        let mut steps = self.watches.steps.between(held, &view).peekable();
         let urgent = held.revoked.revision != view.revoked.revision;
         let sends = urgent || kind != Kind::Difference || steps.peek().is_some();
         if sends {
@@ -271,13 +291,13 @@ impl<'a> Session<'a> {
         while more {
             let room = self.room(place).await?;
             self.watches.coordinator.recheck(&self.actor)?;
-            let changes = take_chunk(&mut steps, weight);
+            let chunk = steps.next().unwrap_or_default();
             more = steps.peek().is_some();
             room.send(Outgoing::Chunk {
                 revision,
                 kind,
                 urgent,
-                changes,
+                chunk,
                 cursor: (!more).then(|| position.cursor(&self.desk)),
             });
         }
@@ -291,13 +311,16 @@ impl<'a> Session<'a> {
         if let Ok(room) = self.out.try_reserve() {
             return Ok(room);
         }
-        if let Some((_, deadline)) = place {
-            match timeout_at(*deadline, self.out.reserve()).await {
-                Ok(room) => return room.map_err(|_| End::Closed),
-                Err(_) => *place = None,
+        Box::pin(async {
+            if let Some((_, deadline)) = place {
+                match timeout_at(*deadline, self.out.reserve()).await {
+                    Ok(room) => return room.map_err(|_| End::Closed),
+                    Err(_) => *place = None,
+                }
             }
-        }
-        timeout(self.watches.stall, self.out.reserve()).await.map_err(|_| End::Stalled)?.map_err(|_| End::Closed)
+            timeout(self.watches.stall, self.out.reserve()).await.map_err(|_| End::Stalled)?.map_err(|_| End::Closed)
+        })
+        .await
     }
 }
 
@@ -316,46 +339,6 @@ fn credible(claimed: Vec<Hidden>, view: &View) -> Vec<Hidden> {
 
 fn time_until(time: jiff::Timestamp) -> Duration {
     time.duration_since(jiff::Timestamp::now()).try_into().unwrap_or_default()
-}
-
-/// The next items, up to about [`CHUNK_BYTES`] of them.
-pub(crate) fn take_chunk<T>(items: &mut impl Iterator<Item = T>, weight: impl Fn(&T) -> usize) -> Vec<T> {
-    let (mut chunk, mut bytes) = (Vec::new(), 0);
-    while bytes < CHUNK_BYTES {
-        let Some(item) = items.next() else { break };
-        bytes += weight(&item);
-        chunk.push(item);
-    }
-    chunk
-}
-
-/// About how many bytes a change takes on the wire.
-fn weight(change: &Change) -> usize {
-    match change {
-        Change::Put(resolved) => resolved_weight(resolved),
-        Change::Remove(name) => name.as_str().len() + 4,
-    }
-}
-
-pub(crate) fn resolved_weight(resolved: &Resolved) -> usize {
-    let entry = match resolved {
-        Resolved::Usable(entry) => entry,
-        Resolved::Hidden(hidden) => return 80 + hidden.detail.len(),
-    };
-    let manifest = &entry.manifest;
-    let texts = [
-        &entry.note,
-        &manifest.description,
-        &manifest.version,
-        &manifest.author,
-        &manifest.license,
-        &manifest.compatibility,
-    ];
-    let lists = manifest.tags.iter().chain(&manifest.tools).chain(&manifest.capabilities);
-    let examples = manifest.examples.iter().flat_map(|example| [&example.input, &example.output]);
-    let needs = manifest.needs.iter().flat_map(|need| &need.any_of);
-    200 + 64 * manifest.depends.len()
-        + texts.into_iter().chain(lists).chain(examples).chain(needs).map(|text| text.len() + 2).sum::<usize>()
 }
 
 #[cfg(test)]

@@ -16,6 +16,7 @@ pub struct Bench {
     dir: tempfile::TempDir,
     data: PathBuf,
     server: Option<Child>,
+    pub address: String,
     /// More flags for the server.
     pub flags: Vec<String>,
 }
@@ -31,7 +32,13 @@ pub fn median(mut values: Vec<f64>) -> f64 {
 
 impl Bench {
     pub fn new() -> Self {
-        Self { dir: tempfile::tempdir().unwrap(), data: PathBuf::new(), server: None, flags: Vec::new() }
+        Self {
+            dir: tempfile::tempdir().unwrap(),
+            data: PathBuf::new(),
+            server: None,
+            address: String::new(),
+            flags: Vec::new(),
+        }
     }
 
     pub fn workspace(&self) -> PathBuf {
@@ -50,7 +57,7 @@ impl Bench {
         bench
     }
 
-    fn put(&self, path: &str, text: String) {
+    pub fn put(&self, path: &str, text: String) {
         let path = self.workspace().join("shared/skills/installed").join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, text).unwrap();
@@ -105,14 +112,19 @@ impl Bench {
             let said = fs::read_to_string(&log).unwrap();
             assert!(server.try_wait().unwrap().is_none(), "{said}");
             if let Some((address, _)) = said.split_once("listening on ").and_then(|(_, rest)| rest.split_once(' ')) {
+                self.address = address.into();
                 return Client::builder(address).timeout(Duration::from_secs(120)).build().unwrap();
             }
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
     }
 
+    pub fn process(&self) -> u32 {
+        self.server.as_ref().unwrap().id()
+    }
+
     fn proc(&self, file: &str) -> String {
-        fs::read_to_string(format!("/proc/{}/{file}", self.server.as_ref().unwrap().id())).unwrap()
+        fs::read_to_string(format!("/proc/{}/{file}", self.process())).unwrap()
     }
 
     pub fn memory_kib(&self, field: &str) -> f64 {

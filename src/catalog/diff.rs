@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use itertools::{Either, EitherOrBoth, Itertools};
 
-use super::{Resolved, Resolver, View};
+use super::{Resolved, Resolver, ScopeData, Settings, View};
 use crate::skill::SkillName;
 
 /// One step from one catalog to another.
@@ -27,6 +27,42 @@ pub(crate) fn changes<'a>(old: &'a View, new: &'a View) -> impl Iterator<Item = 
         (_, Some(resolved)) => Some(Change::Put(resolved)),
         (_, None) => Some(Change::Remove(name.clone())),
     })
+}
+
+/// The steps between two views for every desk that has no rules or pins, and nothing of its own that they touch.
+pub(crate) struct CommonStep {
+    touched: BTreeSet<SkillName>,
+    /// Kept, so that no other view can come to have their [`Self::key`].
+    _views: [View; 2],
+}
+
+impl CommonStep {
+    /// What two desks must have in common to share a step. `None` for a desk that can share none.
+    pub fn key(old: &View, new: &View) -> Option<[[usize; 4]; 2]> {
+        let Settings { allow, deny, capabilities, tools, .. } = &*new.desk.settings;
+        let has_rules = allow.is_some() || deny.is_some() || capabilities.is_some() || tools.is_some();
+        let addresses = |view: &View| {
+            let group = view.group.as_ref().map_or(0, |group| Arc::as_ptr(group).addr());
+            [Arc::as_ptr(&view.shared).addr(), Arc::as_ptr(&view.revoked).addr(), Arc::as_ptr(&view.firm).addr(), group]
+        };
+        (Arc::ptr_eq(&old.desk, &new.desk) && !has_rules && new.desk.pins.is_empty()).then(|| [old, new].map(addresses))
+    }
+
+    /// `None` if it may touch more than `most` skills.
+    pub fn between(old: &View, new: &View, most: usize) -> Option<(Self, Vec<Change>)> {
+        let desk = Arc::new(ScopeData { settings: Arc::clone(&new.desk.settings), ..ScopeData::default() });
+        let views = [old, new].map(|view| View { desk: Arc::clone(&desk), ..view.clone() });
+        let touched =
+            suspects(&views[0], &views[1]).filter(|names| names.len() <= most)?.into_iter().cloned().collect();
+        let steps = changes(&views[0], &views[1]).collect();
+        Some((Self { touched, _views: views }, steps))
+    }
+
+    /// Whether it is all that there is to tell the desk of this view, which has its key.
+    pub fn suits(&self, view: &View) -> bool {
+        let used = view.desk.live().flat_map(|skill| [skill.name()].into_iter().chain(&skill.manifest.depends));
+        !view.desk.overlays.keys().chain(used).any(|name| self.touched.contains(name))
+    }
 }
 
 /// The only names that can resolve differently, or `None` if any can.

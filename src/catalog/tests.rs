@@ -276,6 +276,7 @@ pub fn fold(held: &mut Folded, changes: impl IntoIterator<Item = Change>) {
 
 #[test]
 fn any_view_resolves_as_the_model_does_and_any_difference_is_exact() {
+    let mut shared = 0;
     for seed in 0..60 {
         let (mut rng, mut firm) = (Rng::with_seed(seed), Firm::default());
         let mut views = vec![View::default()];
@@ -288,8 +289,14 @@ fn any_view_resolves_as_the_model_does_and_any_difference_is_exact() {
                 let mut held = whole(old);
                 fold(&mut held, changes(old, &firm.0));
                 assert_eq!(held, whole(&firm.0), "seed {seed}");
+                let common = CommonStep::key(old, &firm.0).and_then(|_| CommonStep::between(old, &firm.0, 100));
+                if let Some((_, steps)) = common.filter(|(step, _)| step.suits(&firm.0)) {
+                    assert_eq!(steps, changes(old, &firm.0).collect_vec(), "seed {seed}");
+                    shared += usize::from(!steps.is_empty());
+                }
             }
             views.push(firm.0.clone());
         }
     }
+    assert!(shared > 20, "only {shared} steps were common to desks");
 }

@@ -35,6 +35,11 @@ impl Stager {
         coordinator.journal.stage(std::mem::take(self).blobs).await
     }
 
+    /// What is not stored yet, to go with its change and share that one's sync.
+    pub fn rest(self) -> Vec<Blob> {
+        self.blobs
+    }
+
     /// Reads an uploaded skill as a scan would its folder. Its bytes are kept only if it loads.
     pub async fn add_skill(
         &mut self,

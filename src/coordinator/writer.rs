@@ -116,6 +116,9 @@ impl Writer {
             let mut pending = Pending::on(State::clone(&self.published.state()));
             let asked: Vec<_> = ids.iter().flatten().copied().collect();
             let mut receipts: HashMap<_, _> = self.journal.receipts(pending.time, &asked).await?.into_iter().collect();
+            // A blob that cannot be read fails only the write that wants it.
+            let _ =
+                self.journal.warm(jobs.iter().flat_map(|job| job.write.command.reads(&pending.state)).collect()).await;
             let mut answers = Vec::with_capacity(jobs.len());
             for (Job { write, census, .. }, id) in jobs.iter_mut().zip(&ids) {
                 let request = write.request.as_ref().map(|(_, request)| *request).unwrap_or_default();

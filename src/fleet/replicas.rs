@@ -36,7 +36,7 @@ impl Fleet {
         }
         let (mut postings, replicas) = (self.journal.postings(desk).await?, self.journal.replicas().await?);
         postings.retain(|posting| posting.replica != self.replica);
-        let (alive, cutoff, mut sorted) = (ago(SILENCE), ago(self.linger), (Vec::new(), Vec::new()));
+        let (alive, cutoff, mut sorted) = (ago(SILENCE), self.cutoff(), (Vec::new(), Vec::new()));
         for mut posting in postings {
             let (info, heard) = (&mut posting.info, replicas.get(&posting.replica).copied().unwrap_or_default());
             // If every replica was down, its wait runs from when this one started.
@@ -57,15 +57,13 @@ impl Fleet {
         let roll = self.roll.lock();
         let own = roll.members.iter().filter(|(key, _)| desk.is_none_or(|desk| key.0 == *desk));
         for pair in own.merge_join_by(&others, |a, b| a.0.cmp(b.0)) {
-            see(match pair {
-                EitherOrBoth::Both((_, own), (_, other))
-                    if own.generation.is_some_and(|own| own < other.generation) =>
-                {
-                    &other.info
+            match pair.map_any(|(_, own)| own.lock(), |(_, other)| other) {
+                EitherOrBoth::Both(own, other) if own.generation.is_some_and(|own| own < other.generation) => {
+                    see(&other.info)
                 }
-                EitherOrBoth::Both((_, own), _) | EitherOrBoth::Left((_, own)) => &own.info,
-                EitherOrBoth::Right((_, other)) => &other.info,
-            });
+                EitherOrBoth::Both(own, _) | EitherOrBoth::Left(own) => see(&own.info),
+                EitherOrBoth::Right(other) => see(&other.info),
+            }
         }
         Ok(())
     }
@@ -149,9 +147,10 @@ impl Fleet {
         let joins = self.journal.joins(since.checked_sub(SILENCE).unwrap_or_default()).await?;
         let mut roll = self.roll.lock();
         for join in joins.iter().filter(|join| join.replica != self.replica) {
-            let is_older =
-                |member: &super::Member| member.generation.map_or(!member.info.connected, |own| own < join.generation);
-            if roll.members.get(&key(join)).is_some_and(is_older) {
+            let Some(seat) = roll.members.get(&key(join)).cloned() else { continue };
+            let mut member = seat.lock();
+            if member.generation.map_or(!member.info.connected, |own| own < join.generation) {
+                member.stream = None;
                 roll.members.remove(&key(join));
                 roll.dirty.insert(key(join));
             }

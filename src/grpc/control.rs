@@ -271,7 +271,11 @@ impl ControlService for Edge {
     ) -> Answer<Self::WatchConfirmationsStream> {
         answer(async {
             let (call, request) = Call::of(request)?;
-            let state = self.coordinator.state_for(&call.actor, Act::ReadEverything)?;
+            // A replica that lacks the revocation would count the acks of an earlier one.
+            if request.revision > self.coordinator.state_for(&call.actor, Act::ReadEverything)?.head.revision.0 {
+                self.coordinator.refresh().await?;
+            }
+            let state = self.coordinator.state();
             let patience = request
                 .deadline
                 .and_then(|deadline| deadline.try_into().ok())

@@ -1,12 +1,10 @@
 //! DeskService.
 
-use std::sync::Arc;
-
 use tonic::{Request, Response, Status, Streaming};
 
 use super::status::answer;
 use super::stream::{Out, chunked, messages, next};
-use super::{Call, Edge, fingerprint, watch};
+use super::{Call, Edge, fingerprint};
 use crate::catalog::{Moment, Resolved, Revision};
 use crate::coordinator::{ReadPoint, Sight};
 use crate::error::{Error, Result};
@@ -63,7 +61,6 @@ fn as_host(facts: &Option<HostFacts>) -> Option<&dyn Host> {
 #[tonic::async_trait]
 impl DeskService for Edge {
     type ListSkillsStream = Out<pb::ListSkillsResponse>;
-    type WatchStream = Out<pb::WatchResponse>;
     type ReadFileStream = Out<pb::ReadFileResponse>;
     type GetPromptStream = Out<pb::GetPromptResponse>;
     type ListTracesStream = Out<pb::ListTracesResponse>;
@@ -92,14 +89,6 @@ impl DeskService for Edge {
                 Some(response)
             });
             self.guarded(call, messages(chunks))
-        })
-        .await
-    }
-
-    async fn watch(&self, request: Request<Streaming<pb::WatchRequest>>) -> Answer<Self::WatchStream> {
-        answer(async {
-            let (call, request) = Call::of(request)?;
-            Ok(watch::open(Arc::clone(&self.watches), call, request))
         })
         .await
     }

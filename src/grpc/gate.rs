@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use futures_util::TryStreamExt;
+use futures_util::future::{BoxFuture, Either, ok};
 use http_body_util::{BodyExt, BodyStream, StreamBody};
 use hyper::body::Incoming;
 use hyper::header::AUTHORIZATION;
@@ -18,10 +19,12 @@ use tonic::service::Routes;
 
 use super::limits::{Allowance, Hold, Limits};
 use super::status::status;
+use super::watch::{self, WatchEdge};
 use crate::catalog::Revision;
 use crate::coordinator::Coordinator;
 use crate::error::{Error, Reason, Result};
 use crate::state::Actor;
+use crate::watch::Watches;
 use crate::wire::REQUEST_BYTES;
 
 /// Kubernetes' probes carry no token.
@@ -50,7 +53,33 @@ pub(crate) struct Connection {
     pub close: CancellationToken,
     /// Set once it has made a call that was let in.
     pub welcome: AtomicBool,
+    pub tasks: Tasks,
     allowance: OnceLock<Arc<Allowance>>,
+}
+
+/// Work for a connection's own task to take up. It ends with the connection.
+#[derive(Clone, Default)]
+pub(crate) struct Tasks(Arc<Mutex<Vec<BoxFuture<'static, ()>>>>);
+
+impl Tasks {
+    /// Only from that task, since nothing wakes it.
+    pub fn run(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.0.lock().push(Box::pin(work));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
+    }
+
+    pub fn take(&self) -> Vec<BoxFuture<'static, ()>> {
+        std::mem::take(&mut self.0.lock())
+    }
+}
+
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Tasks {
+    fn execute(&self, work: F) {
+        self.run(work);
+    }
 }
 
 /// What a handler is told of its call.
@@ -72,6 +101,7 @@ impl Call {
 
 pub(crate) struct Gate {
     routes: Routes,
+    watch: Arc<WatchEdge>,
     coordinator: Arc<Coordinator>,
     limits: Limits,
     /// One for each token that has been used.
@@ -79,8 +109,17 @@ pub(crate) struct Gate {
 }
 
 impl Gate {
-    pub fn new(routes: Routes, coordinator: Arc<Coordinator>, limits: Limits) -> Self {
-        Self { routes: routes.prepare(), coordinator, limits, allowances: Mutex::default() }
+    pub fn new(routes: Routes, watches: Arc<Watches>, limits: Limits) -> Self {
+        let coordinator = Arc::clone(&watches.coordinator);
+        let (routes, watch) = (routes.prepare(), WatchEdge::new(watches));
+        Self { routes, watch, coordinator, limits, allowances: Mutex::default() }
+    }
+
+    fn route(&self, mut request: Request<Body>) -> impl Future<Output = Result<Response<Body>, Infallible>> + use<> {
+        match (request.uri().path() == watch::PATH).then(|| request.extensions_mut().remove()).flatten() {
+            Some(call) => Either::Left(ok(self.watch.open(call, request.into_body()))),
+            None => Either::Right(self.routes.clone().call(request)),
+        }
     }
 
     pub fn call(
@@ -95,8 +134,7 @@ impl Gate {
             if gate.coordinator.may_be_behind() && !request.uri().path().starts_with(OPEN_TO_ALL) {
                 let _ = gate.coordinator.refresh().await;
             }
-            let admitted =
-                gate.admit(&connection, request).map(|(request, place)| (gate.routes.clone().call(request), place));
+            let admitted = gate.admit(&connection, request).map(|(request, place)| (gate.route(request), place));
             let (response, place) = match admitted {
                 Ok(admitted) => admitted,
                 Err(error) => return Ok(status(error).into_http()),

@@ -185,7 +185,7 @@ impl Edge {
         }
         gathering.end_file()?;
         gathering.end_skill().await?;
-        gathering.stager.flush(&self.coordinator).await?;
+        gathering.upload.blobs = gathering.stager.rest();
         let sent = gathering.sent.digest(&fingerprint(&start)).finish();
         self.write(call, sent, start.options, Command::Upload(gathering.upload)).await
     }

@@ -1,6 +1,7 @@
 //! The accept loop. It is ours and not tonic's, so that one stalled connection can be closed and a
 //! certificate can be swapped.
 
+use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use std::time::Duration;
 
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
@@ -17,6 +18,8 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::certificate::Certificate;
+use super::cork::Corked;
+use super::driver::Driver;
 use crate::error::{Error, Reason, Result};
 use crate::grpc::{Connection, Gate};
 
@@ -107,23 +110,27 @@ impl Door {
 
     async fn http2(&self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, mut deadline: Instant) {
         let connection = Arc::new(Connection::default());
-        let mut builder = http2::Builder::new(TokioExecutor::new());
+        let mut builder = http2::Builder::new(connection.tasks.clone());
         builder
             .timer(TokioTimer::new())
             .keep_alive_interval(KEEPALIVE)
             .keep_alive_timeout(KEEPALIVE)
             .auto_date_header(false);
         builder.max_send_buf_size(SEND_BUFFER_BYTES).max_concurrent_streams(self.streams.saturating_add(100));
+        let (ours, hypers) = Corked::pair(stream);
         let mut serving = pin!(
-            builder.serve_connection(TokioIo::new(stream), service_fn(|request| self.gate.call(&connection, request)))
+            builder.serve_connection(TokioIo::new(hypers), service_fn(|request| self.gate.call(&connection, request)))
         );
+        // A token of its own, so that connections do not share a lock.
+        let (mut driver, draining) = (Driver::new(ours, connection.tasks.clone()), self.draining.child_token());
         let mut told_to_go = false;
         loop {
             let is_stranger = || !connection.welcome.load(Ordering::Relaxed);
             tokio::select! {
-                _ = &mut serving => return,
+                biased;
+                () = poll_fn(|cx| driver.poll(serving.as_mut(), cx)) => return,
                 () = connection.close.cancelled() => return,
-                () = self.draining.cancelled(), if !told_to_go => {}
+                () = draining.cancelled(), if !told_to_go => {}
                 () = sleep_until(deadline), if is_stranger() => match (is_stranger(), told_to_go) {
                     (false, _) => continue,
                     (true, true) => return,

@@ -28,7 +28,6 @@ pub(crate) enum Command {
         name: SkillName,
         change: OverlayChange,
     },
-    /// Its skills' blobs are in the store already.
     Upload(Upload),
     Remove(Removal),
     Apply(Apply),

@@ -261,16 +261,17 @@ fn bytes_of<'a>(file: &FileInfo, stored: &'a Blobs) -> Result<&'a [u8]> {
 
 fn replace_once(whole: &str, old: &str, new: &str) -> Result<String> {
     let old = text::with_lf(old);
-    let Some(first) = old.chars().next() else {
+    if old.is_empty() {
         return Err(Error::invalid("the text to replace is empty; give some that occurs exactly once"));
-    };
-    let mut count = whole.matches(&old).count();
-    // `matches` passes over an occurrence that overlaps the one before.
-    if let (1, Some(at)) = (count, whole.find(&old)) {
-        count += usize::from(whole[at + first.len_utf8()..].contains(&old));
+    }
+    let finder = memchr::memmem::Finder::new(old.as_bytes());
+    let (mut count, at) = (finder.find_iter(whole.as_bytes()).count(), finder.find(whole.as_bytes()).unwrap_or(0));
+    // The count passes over an occurrence that overlaps the one before.
+    if count == 1 {
+        count += usize::from(finder.find(&whole.as_bytes()[at + 1..]).is_some());
     }
     let remedy = match count {
-        1 => return Ok(whole.replacen(&old, &text::with_lf(new), 1)),
+        1 => return Ok([&whole[..at], &text::with_lf(new), &whole[at + old.len()..]].concat()),
         0 => "copy it exactly, white space included",
         _ => "add some of the text around it",
     };

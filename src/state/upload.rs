@@ -10,7 +10,7 @@ use super::scopes::{check_settings, settings_edits, tidy_overlay};
 use super::{Decision, Edit, Quota, State};
 use crate::catalog::{Overlay, OwnSkill, Place, Revision, Settings, Setup, SharedSkill, Source, not_found};
 use crate::error::{Error, Reason, Result};
-use crate::skill::{DeskName, Skill, SkillName, normalise};
+use crate::skill::{Blob, DeskName, Skill, SkillName, normalise};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Owner {
@@ -30,6 +30,8 @@ pub(crate) struct Uploaded {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Upload {
     pub skills: Vec<Uploaded>,
+    /// Those of its skills' blobs that are not in the store yet.
+    pub blobs: Vec<Blob>,
     pub setup: Setup,
     pub origin: Arc<str>,
     pub replace: bool,
@@ -45,7 +47,7 @@ fn twice(name: &SkillName) -> Error {
 
 impl Upload {
     pub(super) fn decide(&self, state: &State, quota: Quota) -> Result<Decision> {
-        let mut decision = Decision::default();
+        let mut decision = Decision { blobs: self.blobs.clone(), ..Decision::default() };
         let (mut sources, mut own, mut scratch) = (BTreeMap::<Source, ByName>::new(), BTreeSet::new(), state.clone());
         for Uploaded { owner, folder, skill } in &self.skills {
             let (name, skill) = (skill.name(), Arc::clone(skill));

@@ -85,7 +85,7 @@ impl Backup {
 fn is_by(revision: Revision, table: Table, value: &[u8]) -> Result<bool> {
     Ok(match table {
         Table::Receipts => decode::<pb::Receipt>(value)?.revision,
-        Table::Acks => decode::<pb::Subscriber>(value)?.acked_revision.unwrap_or(0),
+        Table::Acks => decode::<pb::Acks>(value)?.revision,
         Table::Events | Table::DeskEvents => decode::<pb::Event>(value)?.revision,
         _ => 0,
     } <= revision.0)

@@ -1,7 +1,7 @@
-//! The side tables of the fleet: who subscribes at which replica, and what each has acknowledged.
+//! The side tables of the fleet: who subscribes at which replica.
 
 use std::collections::HashMap;
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 
 use bytes::Bytes;
 use jiff::Timestamp;
@@ -11,7 +11,7 @@ use super::activity::micros;
 use super::row_codec::{keep, parse};
 use super::side::{SWEEP_ROWS, everything};
 use super::{Journal, SideWrite, Table, blob_codec, damaged, decode, digest_from, past, pb};
-use crate::catalog::{Confirmation, Revision, Subscriber};
+use crate::catalog::{Confirmation, Hidden, Revision, Subscriber};
 use crate::error::Result;
 use crate::skill::{Blob, DeskName};
 
@@ -32,7 +32,7 @@ pub(crate) struct FleetChanges {
     pub joined: Vec<Posting>,
     /// By desk, id and replica.
     pub gone: Vec<(DeskName, String, u64)>,
-    pub acks: Vec<Subscriber>,
+    pub acks: Vec<Confirmation>,
 }
 
 fn prefix(desk: &str, id: &str) -> Vec<u8> {
@@ -43,13 +43,13 @@ fn posting_key(desk: &str, id: &str, replica: u64) -> Vec<u8> {
     [prefix(desk, id), replica.to_be_bytes().into()].concat()
 }
 
-fn ack_key(desk: &DeskName, revision: u64) -> Vec<u8> {
-    [desk.as_str().as_bytes(), &[0], &revision.to_be_bytes()].concat()
-}
-
 fn under(prefix: Vec<u8>) -> Range<Vec<u8>> {
     let end = past(&prefix);
     prefix..end
+}
+
+pub(super) fn keep_hidden(hidden: &[Hidden], blobs: &mut Vec<Blob>) -> Vec<u8> {
+    if hidden.is_empty() { Vec::new() } else { keep(blobs, blob_codec::encode_hidden(hidden)) }
 }
 
 fn encode(Posting { info, replica, generation }: &Posting, blobs: &mut Vec<Blob>) -> Option<Bytes> {
@@ -62,7 +62,7 @@ fn encode(Posting { info, replica, generation }: &Posting, blobs: &mut Vec<Blob>
         lagging: info.lagging,
         behind_micros: info.behind_since.map(|time| time.as_microsecond()),
         contact_micros: info.last_contact.as_microsecond(),
-        hidden: if info.hidden.is_empty() { Vec::new() } else { keep(blobs, blob_codec::encode_hidden(&info.hidden)) },
+        hidden: keep_hidden(&info.hidden, blobs),
         replica: *replica,
         generation: *generation,
     };
@@ -108,23 +108,10 @@ impl Journal {
         self.read_postings(Table::Joins, vec![micros(since).to_be_bytes().into()..everything().end]).await
     }
 
-    /// The acks of a desk's catalog at these revisions that are still kept, newest first.
-    pub async fn confirmations(
-        &self,
-        desk: &DeskName,
-        revisions: RangeInclusive<Revision>,
-    ) -> Result<Vec<Confirmation>> {
-        let end = revisions.end().0.max(revisions.start().0) + u64::from(!revisions.is_empty());
-        let confirmation = |Posting { info, .. }| Confirmation {
-            desk: info.desk,
-            subscriber: info.id,
-            revision: info.acked.unwrap_or_default(),
-            time: info.last_contact,
-            hidden: info.hidden,
-        };
-        let acks =
-            self.read_postings(Table::Acks, vec![ack_key(desk, revisions.start().0)..ack_key(desk, end)]).await?;
-        Ok(acks.into_iter().rev().map(confirmation).collect())
+    /// What [`keep_hidden`] kept. A purge may have taken it for a stray, just before a row came to refer to it again.
+    pub(super) async fn hidden(&self, digest: &[u8]) -> Result<Vec<Hidden>> {
+        let Ok(digest) = digest_from(digest) else { return Ok(Vec::new()) };
+        blob_codec::decode_hidden(&self.blob(digest).await.unwrap_or_default())
     }
 
     async fn read_postings(&self, table: Table, ranges: Vec<Range<Vec<u8>>>) -> Result<Vec<Posting>> {
@@ -140,11 +127,7 @@ impl Journal {
                 lagging: stored.lagging,
                 behind_since: stored.behind_micros.map(Timestamp::from_microsecond).transpose().map_err(damaged)?,
                 last_contact: Timestamp::from_microsecond(stored.contact_micros).map_err(damaged)?,
-                // A purge may have taken it for a stray, just before a row came to refer to it again.
-                hidden: match digest_from(&stored.hidden) {
-                    Ok(digest) => blob_codec::decode_hidden(&self.blob(digest).await.unwrap_or_default())?,
-                    Err(_) => Vec::new(),
-                },
+                hidden: self.hidden(&stored.hidden).await?,
             };
             postings.push(Posting { info, replica: stored.replica, generation: stored.generation });
         }
@@ -164,16 +147,7 @@ impl Journal {
         writes.extend(
             gone.iter().map(|(desk, id, replica)| (Table::Subscribers, posting_key(desk.as_str(), id, *replica), None)),
         );
-        for ack in acks {
-            let time = ack.last_contact.as_microsecond().to_be_bytes();
-            let key = [&ack_key(&ack.desk, ack.acked.unwrap_or_default().0)[..], &time, ack.id.as_bytes()].concat();
-            writes.push((Table::AckTimes, [&time, &key[..]].concat(), Some(Bytes::new())));
-            writes.push((
-                Table::Acks,
-                key,
-                encode(&Posting { info: ack.clone(), replica: 0, generation: 0 }, &mut blobs),
-            ));
-        }
+        writes.extend(super::acks::rows(acks, &mut blobs));
         for some in writes.chunks(SWEEP_ROWS) {
             let some = some.iter().cloned().map(|(table, key, value)| SideWrite { table, key, value });
             self.store.write_side(some.collect(), std::mem::take(&mut blobs)).await?;

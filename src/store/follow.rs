@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use super::journal::time_of;
 use super::pb::row::Thing;
 use super::row_codec::{Decoder, decode_source, wanted};
-use super::{Journal, decode, key, pb};
+use super::{Journal, decode, key, pb, unavailable};
 use crate::catalog::{Revision, Scope, Source};
 use crate::error::{Reason, Result};
 use crate::skill::Digest;
@@ -25,6 +25,12 @@ impl Journal {
         let head = self.head().await?;
         if head == known.head {
             return Ok(None);
+        }
+        // Following it would hand desks the roots' skills with no revocation, and spoil the restore.
+        if self.is_shared()
+            && (head.revision == Revision(0) || head.revision < known.head.revision && self.is_half_restored().await?)
+        {
+            return Err(unavailable("it has been emptied; stop every replica, and then restore it or start anew"));
         }
         match self.replay(known, head).await {
             // A later purge may have erased what a record refers to.

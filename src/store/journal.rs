@@ -16,7 +16,9 @@ use crate::error::Result;
 use crate::skill::{Blob, DeskName, Digest};
 use crate::state::{Blobs, Claim, Decision, Edit, Position, State};
 
-const BLOB_CACHE_BYTES: u64 = 8 << 20;
+const BLOB_CACHE_BYTES: u64 = 4 << 20;
+/// A new blob of up to this size goes into the cache, as desks and the next patch are about to ask for it.
+const FRESH_BYTES: usize = 32 << 10;
 /// How many rows are decoded at a time, which bounds the bytes that a load holds.
 const ROWS_AT_ONCE: usize = 256;
 
@@ -29,8 +31,9 @@ pub(crate) struct Journal {
     pub(super) forks: AtomicU64,
 }
 
+/// Weighs what a cache holds by its bytes.
 #[derive(Clone)]
-struct ByLength;
+pub(crate) struct ByLength;
 
 impl quick_cache::Weighter<Digest, Bytes> for ByLength {
     fn weight(&self, _: &Digest, bytes: &Bytes) -> u64 {
@@ -52,6 +55,8 @@ pub(crate) struct Pending {
     /// The time of all its records.
     pub time: Timestamp,
     pub(super) batch: Batch,
+    /// The files and instructions that its changes bring.
+    brought: Blobs,
     /// The scopes whose desks must look again.
     pub reach: Vec<Scope>,
 }
@@ -60,7 +65,7 @@ impl Pending {
     pub fn on(state: State) -> Self {
         // The store keeps microseconds, and what is served must be what a restart would read.
         let time = Timestamp::from_microsecond(Timestamp::now().as_microsecond()).unwrap_or_default().max(state.time);
-        Self { base: state.head, state, time, batch: Batch::default(), reach: Vec::new() }
+        Self { base: state.head, state, time, batch: Batch::default(), brought: Blobs::new(), reach: Vec::new() }
     }
 
     /// Makes the commit depend on this still being the importer's epoch.
@@ -70,13 +75,14 @@ impl Pending {
 
     /// Bytes that an earlier change of this group brought.
     pub fn blob(&self, digest: &Digest) -> Option<Bytes> {
-        self.batch.blobs.iter().find(|blob| blob.digest == *digest).map(|blob| blob.bytes.clone())
+        self.brought.get(digest).cloned()
     }
 
     /// Adds a decision's edits as the next revision.
     pub fn push(&mut self, provenance: &Provenance<'_>, decision: Decision) -> Result<()> {
         let revision = Revision(self.state.head.revision.0 + 1);
         let Batch { records, rows, blobs, .. } = &mut self.batch;
+        self.brought.extend(decision.blobs.iter().map(|blob| (blob.digest, blob.bytes.clone())));
         blobs.extend(decision.blobs);
         let commit = |(source, id)| pb::Commit { source: Some(row_codec::encode_source(&source)), id };
         let mut record = pb::Record {
@@ -158,6 +164,8 @@ impl Journal {
             true => Appended::Done,
         };
         if appended == Appended::Done {
+            let fresh = pending.brought.drain().filter(|(_, bytes)| bytes.len() <= FRESH_BYTES);
+            fresh.for_each(|(digest, bytes)| self.blobs.insert(digest, bytes));
             if erases {
                 self.forget();
             }
@@ -271,6 +279,15 @@ impl Journal {
     pub async fn blobs(&self, digests: Vec<Digest>) -> Result<Blobs> {
         let found = self.store.blobs(digests.clone()).await?;
         Ok(digests.into_iter().zip(found).filter_map(|(digest, bytes)| Some((digest, bytes?))).collect())
+    }
+
+    /// Brings these blobs into the cache with one read.
+    pub async fn warm(&self, mut digests: Vec<Digest>) -> Result<()> {
+        digests.retain(|digest| !self.blobs.contains_key(digest));
+        if digests.len() > 1 {
+            self.blobs(digests).await?.into_iter().for_each(|(digest, bytes)| self.blobs.insert(digest, bytes));
+        }
+        Ok(())
     }
 
     /// One blob that the store must have, through the cache.

@@ -9,6 +9,8 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use bytes::Bytes;
+use itertools::Itertools;
+use rustix::fs::{FallocateFlags, fallocate};
 
 use crate::skill::{Blob, Digest};
 
@@ -76,6 +78,15 @@ impl Pack {
         self.0.write_all_at(&gathered, end)?;
         self.0.sync_data()?;
         Ok(spans)
+    }
+
+    /// Returns the room of frames that nothing refers to any more, if the file system can.
+    pub fn give_back(&self, mut spans: Vec<Span>) {
+        spans.sort_by_key(|span| span.offset);
+        let frames = spans.iter().map(|span| (span.offset - HEADER as u64, span.end()));
+        for (start, end) in frames.coalesce(|a, b| if a.1 == b.0 { Ok((a.0, b.1)) } else { Err((a, b)) }) {
+            let _ = fallocate(&self.0, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, start, end - start);
+        }
     }
 
     /// Overwrites these bytes with zeros, and syncs.

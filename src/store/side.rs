@@ -112,10 +112,15 @@ impl Journal {
                 &self.store.side_rows(table, vec![range.clone()], SWEEP_ROWS).await?.concat()[..]
             {
                 range.start = only(last.clone()).end;
-                digests.extend(rows.iter().filter_map(|(key, value)| match table {
-                    Table::Texts => text_of(key).filter(|_| value != but_for.as_str()),
-                    _ => digest_from(&decode::<pb::Subscriber>(value).ok()?.hidden).ok(),
-                }));
+                for (key, value) in rows {
+                    match table {
+                        Table::Texts => digests.extend(text_of(key).filter(|_| value != but_for.as_str())),
+                        Table::Acks => digests.extend(
+                            decode::<pb::Acks>(value)?.acks.iter().filter_map(|ack| digest_from(&ack.hidden).ok()),
+                        ),
+                        _ => digests.extend(digest_from(&decode::<pb::Subscriber>(value)?.hidden).ok()),
+                    }
+                }
             }
         }
         Ok(digests)

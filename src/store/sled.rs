@@ -4,6 +4,7 @@
 //! cut could lose. Lock order: `tail`, then `index`.
 
 mod block;
+mod filter;
 mod folder;
 mod index;
 
@@ -36,8 +37,9 @@ const TAIL: &[u8] = b"p";
 
 /// A longer record or row goes to the pack, since sled takes as long to open as it has bytes.
 const INLINE_BYTES: usize = 16;
-/// Side rows are dropped in time, and the pack gives nothing back, so they stay out of it if they can.
+/// Side rows are dropped in time, and the pack gives back only whole pages, so small ones stay out of it.
 const INLINE_SIDE_BYTES: usize = 2 << 10;
+const INLINE_ACKS_BYTES: usize = 200;
 const INLINE: u8 = 0;
 const IN_PACK: u8 = 1;
 
@@ -233,7 +235,7 @@ impl Engine {
         }
         let Batch { records, rows, blobs, side, .. } = batch;
         // Each frame comes with its key, and the start of the value that will say where it is.
-        let (mut writes, mut frames) = (Writes::new(), Vec::new());
+        let (mut writes, mut frames, mut dropped, mut freed) = (Writes::new(), Vec::new(), Vec::new(), Vec::new());
         let mut put = |key: Vec<u8>, value: Option<Bytes>, inline: usize| match value {
             Some(value) if value.len() > inline => frames.push((key, vec![IN_PACK], Blob::new(value))),
             value => drop(writes.insert(key, value.map(|value| [&[INLINE][..], &value].concat()))),
@@ -246,10 +248,17 @@ impl Engine {
         }
         rows.into_iter().for_each(|row| put(row_key(&row.key, row.revision), Some(row.value), INLINE_BYTES));
         for SideWrite { table, key: inside, value } in side {
-            put(key(SIDE, &[&[table as u8], &inside]), value, INLINE_SIDE_BYTES);
+            let (key, are_acks) = (key(SIDE, &[&[table as u8], &inside]), table == Table::Acks);
+            dropped.extend((are_acks && value.is_none()).then(|| key.clone()));
+            put(key, value, if are_acks { INLINE_ACKS_BYTES } else { INLINE_SIDE_BYTES });
         }
 
         self.with_index(|index| {
+            for key in dropped {
+                freed.extend(
+                    index.get(&key)?.as_deref().and_then(|value| span_from(value.strip_prefix(&[IN_PACK])?).ok()),
+                );
+            }
             let mut seen = HashSet::new();
             for blob in blobs.into_iter().filter(|blob| seen.insert(blob.digest)) {
                 if span_of(index, &blob.digest)?.is_none() {
@@ -274,8 +283,14 @@ impl Engine {
                 index.write(writes)?;
                 *slot = Some(tail);
             }
-            Ok(Appended::Done)
-        })
+            Ok(())
+        })?;
+        if !freed.is_empty() {
+            // A reader that found one of them before it was dropped finishes first.
+            drop(self.index.write());
+            self.pack.give_back(freed);
+        }
+        Ok(Appended::Done)
     }
 
     fn scan(&self, index: &Index, range: Range<Vec<u8>>, most: usize) -> Result<Vec<SideRow>> {
@@ -283,6 +298,14 @@ impl Engine {
             let (key, stored) = found?;
             self.value(&key, &stored).map(|value| (key, value))
         };
+        if range.end.strip_suffix(&[0]) == Some(&range.start) {
+            return index
+                .get(&range.start)?
+                .into_iter()
+                .take(most)
+                .map(|value| read(Ok((range.start.clone(), value))))
+                .collect();
+        }
         index.scan(range.start, range.end).take(most).map(read).collect()
     }
 

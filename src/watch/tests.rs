@@ -7,6 +7,7 @@ use tokio::task::JoinHandle;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use super::*;
+use crate::catalog::Change;
 use crate::catalog::tests::{Folded, fold, whole};
 use crate::catalog::{Source, Subscriber};
 use crate::coordinator::tests::{DESKS, Rig, create, desk};
@@ -19,6 +20,7 @@ async fn watches(rig: &Rig, heartbeat: Duration) -> Arc<Watches> {
         coordinator: Arc::clone(&rig.coordinator),
         isolation: hour,
         fleet: Fleet::open(Arc::clone(&rig.journal), hour, hour).await.unwrap(),
+        steps: Steps::default(),
         gate: Semaphore::new(1),
         heartbeat,
         stall: Duration::from_secs(30),
@@ -94,8 +96,8 @@ impl Reader {
     async fn next(&mut self) -> Got {
         let (revision, cursor, got) = match self.stream.as_mut().unwrap().1.recv().await.unwrap() {
             Outgoing::Heartbeat { revision, cursor } => (revision, cursor, Got::Heartbeat),
-            Outgoing::Chunk { revision, kind, changes, cursor, urgent } => {
-                self.chunks.extend(changes);
+            Outgoing::Chunk { revision, kind, chunk, cursor, urgent } => {
+                self.chunks.extend(chunk.changes.clone());
                 let Some(cursor) = cursor else { return Got::Chunk };
                 if kind != Kind::Difference {
                     self.held.clear();

@@ -199,3 +199,20 @@ fn a_password_is_in_no_message() {
         assert!(!String::from_utf8_lossy(&output.stderr).contains("fish"), "{output:?}");
     }
 }
+
+#[test]
+fn a_database_url_in_the_wrong_place_is_not_repeated_with_its_password() {
+    for line in ["serve postgres://app:sword@fish@db/x", "serve --skills postgres://app:sword@fish@db/x"] {
+        Firm::new().fails(2, line, "postgres://app:[a password]@db/x");
+    }
+}
+
+#[tokio::test]
+async fn a_subscriber_that_a_hold_keeps_away_is_waited_for_past_the_linger() {
+    let mut firm = Firm::serving(&["bad"]);
+    let _subscription = firm.client().desk("fx").unwrap().subscribe().await.unwrap();
+    firm.ok("backup saved");
+    firm.ok("restore saved --data new");
+    firm.serve(&["--data", "new", "--subscriber-linger", "0.01s"]);
+    firm.fails(1, "revoke bad --wait=2.5", "0 have confirmed");
+}

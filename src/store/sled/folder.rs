@@ -16,7 +16,7 @@ const FORMAT: u32 = 1;
 const MARKER: &str = "skilldesk store format ";
 /// sled's default is 1 GiB. Served state is in memory already, so this is for look-ups alone. With
 /// much less, each leaf that is read pushes out the pages above it.
-const CACHE_BYTES: u64 = 16 << 20;
+const CACHE_BYTES: u64 = 4 << 20;
 
 /// A data folder that this process alone may use.
 pub(super) struct Folder {

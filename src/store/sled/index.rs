@@ -10,10 +10,12 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::ops::Bound::{Included, Unbounded};
 
+use itertools::{EitherOrBoth, Itertools};
 use parking_lot::{Mutex, RwLock};
 
-use super::super::{damaged, unavailable};
+use super::super::{damaged, past, unavailable};
 use super::block::{self, Entry};
+use super::filter::{Filter, PREFIXES};
 use crate::error::Result;
 
 /// A block is stored under a key that is no less than its last, so a look-up takes the next one up.
@@ -26,13 +28,13 @@ const END: &[u8] = &[u8::MAX];
 const BLOCK_BYTES: usize = 1 << 10;
 const NOTE_BYTES: usize = 2 << 10;
 /// How many bytes of notes start a pass.
-const PASS_BYTES: usize = if cfg!(test) { 8 << 10 } else { 1 << 20 };
+const PASS_BYTES: usize = if cfg!(test) { 8 << 10 } else { 4 << 20 };
 /// How many entries a scan takes under one hold of the lock.
 const STEP: usize = 16;
 
 pub(super) type Writes = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 
-/// Lock order: `notes`, then `recent`.
+/// Lock order: `notes`, then `recent` or `filter`.
 pub(super) struct Index {
     db: sled::Db,
     /// sled's file, which it does not sync by itself.
@@ -40,6 +42,7 @@ pub(super) struct Index {
     /// What the blocks may lack. Held for reading while a block is read, and for writing while one is split.
     recent: RwLock<Writes>,
     notes: Mutex<Notes>,
+    filter: RwLock<Filter>,
 }
 
 #[derive(Default)]
@@ -74,7 +77,13 @@ impl Index {
             (notes.next, notes.bytes) = (number + 1, notes.bytes + note.len());
             recent.extend(block::decode(&note, &[]).collect::<Result<Vec<_>>>()?);
         }
-        let index = Self { db, file, recent: RwLock::new(recent), notes: Mutex::new(notes) };
+        let index = Self {
+            db,
+            file,
+            recent: RwLock::new(recent),
+            notes: Mutex::new(notes),
+            filter: RwLock::new(Filter::new()),
+        };
         // What an earlier process wrote without a sync must be durable before it is served.
         index.sync().map(|()| index)
     }
@@ -92,6 +101,9 @@ impl Index {
     }
 
     pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        if self.filter.read().rules_out(key) {
+            return Ok(None);
+        }
         let recent = self.recent.read();
         if let Some(value) = recent.get(key) {
             return Ok(value.clone());
@@ -145,7 +157,11 @@ impl Index {
         let kept = notes.folded.min(notes.oldest + 4 * (notes.next - first));
         (std::mem::replace(&mut notes.oldest, kept)..kept).for_each(|number| batch.remove(note_key(number)));
         self.db.apply_batch(batch).map_err(unavailable)?;
+        let mut filter = self.filter.write();
+        writes.keys().for_each(|key| filter.add(key));
+        drop(filter);
         self.recent.write().extend(writes);
+        self.fill_filter(8 * count)?;
 
         if notes.pass.is_none() && notes.bytes >= PASS_BYTES {
             (notes.pass, notes.bytes) = (Some((Vec::new(), notes.next)), 0);
@@ -157,6 +173,18 @@ impl Index {
             }
         }
         self.sync()
+    }
+
+    /// Adds up to `most` of the keys that were there when it was opened. Reading all then would slow a start.
+    fn fill_filter(&self, most: usize) -> Result<()> {
+        let Some(from) = self.filter.read().unread.clone() else { return Ok(()) };
+        let ranges =
+            PREFIXES.into_iter().flat_map(|prefix| self.scan(from.as_slice().max(prefix).into(), past(prefix)));
+        let mut keys: Vec<_> = ranges.map_ok(|(key, _)| key).take(most + 1).try_collect()?;
+        let mut filter = self.filter.write();
+        filter.unread = if keys.len() > most { keys.pop() } else { None };
+        keys.iter().for_each(|key| filter.add(key));
+        Ok(())
     }
 
     /// Moves about `most` recent entries into their blocks. Gives the key to go on from, unless there are no more.
@@ -176,8 +204,9 @@ impl Index {
                 .map(|(key, value)| (key.clone(), value.clone()))
                 .collect();
             drop(recent);
-            let mut merged: Writes = block::decode(&old, &[]).collect::<Result<_>>()?;
-            merged.extend(moved.iter().cloned());
+            let kept: Vec<_> = block::decode(&old, &[]).try_collect()?;
+            let merged = kept.into_iter().merge_join_by(moved.iter().cloned(), |a, b| a.0.cmp(&b.0));
+            let merged = merged.map(EitherOrBoth::into_right).collect();
             self.replace(&bound, merged, &moved)?;
             most -= moved.len();
             from = moved.last().map_or(bound, |(key, _)| key.clone());
@@ -185,8 +214,8 @@ impl Index {
     }
 
     /// Replaces one block by as many as its entries need.
-    fn replace(&self, bound: &[u8], merged: Writes, moved: &[Entry]) -> Result<()> {
-        let live = || merged.iter().filter(|(_, value)| value.is_some());
+    fn replace(&self, bound: &[u8], merged: Vec<Entry>, moved: &[Entry]) -> Result<()> {
+        let live = || merged.iter().filter(|(_, value)| value.is_some()).map(|(key, value)| (key, value));
         let mut blocks = block::encode(live(), usize::MAX);
         if let Some(length) = blocks.first().map(|(_, all)| all.len()).filter(|length| *length > BLOCK_BYTES * 3 / 2) {
             blocks = block::encode(live(), length / length.div_ceil(BLOCK_BYTES) + 64);
@@ -220,7 +249,7 @@ mod tests {
         let (dir, mut rng) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1));
         let (folder, mut index, _) = Folder::open(dir.path()).unwrap();
         let mut model = BTreeMap::new();
-        let key = |rng: &mut fastrand::Rng| (0..rng.usize(1..8)).map(|_| rng.u8(0..4)).collect::<Vec<_>>();
+        let key = |rng: &mut fastrand::Rng| (0..rng.usize(1..8)).map(|_| rng.u8(b'a'..b'e')).collect::<Vec<_>>();
         for round in 0..400 {
             // Stretches that mostly add take turns with ones that mostly remove.
             let (count, adds) = (if round % 50 == 7 { 900 } else { rng.usize(1..30) }, [9, 1][round / 100 % 2]);
