@@ -199,6 +199,7 @@ impl Engine {
         self.folder.probe().map_err(unavailable)?;
         let mut index = self.index.write();
         *index = None;
+        self.folder.forget_cached();
         *index = Some(self.folder.open_index()?);
         drop(index);
         self.read_tail()

@@ -14,6 +14,7 @@ mod control;
 mod database;
 mod durability;
 mod erasing;
+mod faults;
 mod following;
 mod install;
 mod layers;

@@ -6,6 +6,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rustix::fs::{Advice, fadvise};
+
 use super::super::pack::{self, Pack};
 use super::super::unavailable;
 use super::index::Index;
@@ -96,6 +98,14 @@ impl Folder {
             File::open(path.join("db"))
         };
         Index::open(db, sync_all().map_err(unavailable)?)
+    }
+
+    /// After a failed sync Linux counts the pages as written, so only the disk can say what is on it.
+    /// A disk that still fails shows when the index is opened.
+    pub fn forget_cached(&self) {
+        if let Ok(file) = File::open(self.path.join("sled/db")) {
+            let _ = (file.sync_data(), fadvise(&file, 0, None, Advice::DontNeed));
+        }
     }
 
     /// The last step of making a store, so a folder with a marker has all its files.

@@ -1,0 +1,192 @@
+//! One checker for each guarantee, by its name. Each gives the first breach that it finds.
+
+mod tests;
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+use skilldesk::Scope;
+
+use super::history::{History, Op, SET, SWAPPED, Sight};
+use super::model::Model;
+
+type Verdict = Result<(), String>;
+
+macro_rules! ensure {
+    ($holds:expr, $($breach:tt)+) => {
+        if !$holds {
+            return Err(format!($($breach)+));
+        }
+    };
+}
+
+/// A line for each guarantee that is broken, beginning with its name.
+pub fn broken(history: &History) -> Vec<String> {
+    let case = Case { history, models: history.eras.iter().map(|era| Model::replay(history, era)).collect() };
+    let verdicts = [
+        ("Exact", case.exact()),
+        ("Atomic", case.atomic()),
+        ("Monotonic", case.monotonic()),
+        ("Convergent", case.convergent()),
+        ("Durable", case.durable()),
+        ("Isolated", case.isolated()),
+        ("Accountable", case.accountable()),
+    ];
+    let breaches = verdicts.into_iter().filter_map(|(name, verdict)| Some(format!("{name}: {}", verdict.err()?)));
+    breaches.chain(history.surprises.iter().map(|surprise| format!("Unexpected: {surprise}"))).collect()
+}
+
+struct Case<'a> {
+    history: &'a History,
+    /// By era, and then by revision.
+    models: Vec<Vec<Model>>,
+}
+
+impl Case<'_> {
+    fn sights(&self) -> impl Iterator<Item = (&String, &Sight)> {
+        self.history.sights.iter().flat_map(|(watcher, sights)| sights.iter().map(move |sight| (watcher, sight)))
+    }
+
+    /// Whether this is the desk's catalog at its revision of this era.
+    fn agrees(&self, era: usize, sight: &Sight) -> Verdict {
+        let Sight { desk, revision, held, .. } = sight;
+        let model = self.models[era].get(*revision as usize);
+        let due = model.ok_or(format!("revision {revision}, which era {era} never had"))?.catalog(desk);
+        let Some(name) = held.keys().chain(due.keys()).find(|name| held.get(*name) != due.get(*name)) else {
+            return Ok(());
+        };
+        Err(format!("{name} as {:?} and not {:?}, at revision {revision} of era {era}", held.get(name), due.get(name)))
+    }
+
+    /// After each update a client holds its desk's catalog at that revision, no more and no less.
+    fn exact(&self) -> Verdict {
+        for (watcher, sights) in &self.history.sights {
+            // A client never goes back to an era that it has left.
+            let mut oldest = 0;
+            for sight in sights {
+                match (oldest..=sight.era).find(|era| self.agrees(*era, sight).is_ok()) {
+                    Some(era) => oldest = era,
+                    None => return self.agrees(sight.era, sight).map_err(|wrong| format!("{watcher} had {wrong}")),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Part of a change is never visible: skills that are only ever written together are of one write.
+    fn atomic(&self) -> Verdict {
+        for ((watcher, sight), (prefix, count)) in self.sights().cartesian_product([("set-", SET), ("swap-", SWAPPED)])
+        {
+            let parts = sight.held.iter().filter(|(name, _)| name.starts_with(prefix));
+            let writes = parts.map(|(_, text)| text.split('|').next()).collect_vec();
+            let is_whole = writes.is_empty() || (writes.len() == count && writes.iter().all_equal());
+            ensure!(is_whole, "{watcher} had {prefix}* as {writes:?} at revision {}", sight.revision);
+        }
+        Ok(())
+    }
+
+    /// A client's revision never falls, except in an update marked as a reset, which only a restore excuses.
+    fn monotonic(&self) -> Verdict {
+        for (watcher, sights) in &self.history.sights {
+            let mut resets = 0;
+            for (before, after) in sights.iter().tuple_windows() {
+                let (from, to) = (before.revision, after.revision);
+                ensure!(after.reset || from <= to, "{watcher} fell from revision {from} to {to}");
+                resets += usize::from(after.reset);
+                ensure!(resets <= after.era, "{watcher} was reset from revision {from} to {to} with no restore");
+            }
+        }
+        Ok(())
+    }
+
+    /// Once writes stop, every connected client comes to hold its catalog at the head, which has the files.
+    fn convergent(&self) -> Verdict {
+        ensure!(!self.history.rests.is_empty(), "writes never stopped");
+        for rest in &self.history.rests {
+            let (head, era) = (rest.head, rest.era);
+            for (watcher, sight) in &rest.watchers {
+                ensure!(
+                    sight.revision == head,
+                    "{watcher} stayed at revision {}, and the head is {head}",
+                    sight.revision
+                );
+                self.agrees(era, sight).map_err(|wrong| format!("{watcher} was left with {wrong}"))?;
+            }
+            let on_disk = self.history.eras[era].log.iter().flat_map(|record| record.files.keys());
+            for name in on_disk.chain(rest.files.keys()).unique() {
+                let (served, saved) = (self.models[era][head as usize].shared.get(name), rest.files.get(name));
+                ensure!(served == saved, "{name} stayed {served:?} at revision {head}, and its file says {saved:?}");
+            }
+        }
+        Ok(())
+    }
+
+    /// An acknowledged write survives, a retry applies once, and a restore has all that its backup had.
+    /// That an unacknowledged one is whole or absent follows from Exact, since the model knows no parts.
+    fn durable(&self) -> Verdict {
+        let History { eras, writes, .. } = self.history;
+        for (id, write) in writes {
+            for answer in &write.answers {
+                let logs = || eras[write.sent..=answer.era].iter().map(|era| &era.log);
+                let kept = match answer.revision {
+                    Some(at) => logs().any(|log| log.get(at as usize - 1).is_some_and(|record| record.reason == *id)),
+                    None => logs().any(|log| log.iter().all(|record| record.reason != *id)),
+                };
+                ensure!(kept, "{id} was told {answer:?}, and the log says otherwise");
+            }
+        }
+        for (index, era) in eras.iter().enumerate() {
+            let twice = era.log.iter().map(|record| &record.reason).duplicates().find(|id| writes.contains_key(*id));
+            ensure!(twice.is_none(), "{twice:?} was applied twice in era {index}");
+            if let Some((origin, revision)) = era.origin {
+                let backed_up = eras[origin].log.get(..revision as usize);
+                let is_kept = backed_up.is_some_and(|records| era.log.starts_with(records));
+                ensure!(is_kept, "era {index} lacks some of its backup, of revision {revision} in era {origin}");
+            }
+        }
+        Ok(())
+    }
+
+    /// No desk learns another desk's skills or settings, and no slow connection delays another.
+    fn isolated(&self) -> Verdict {
+        let owner = |id: &str| match &self.history.writes.get(id)?.op {
+            Op::Create { desk, .. } | Op::Patch { desk, .. } => Some(*desk),
+            Op::Note { scope: Scope::Desk(desk), .. } => Some(desk.as_str()),
+            _ => None,
+        };
+        let texts = self.sights().flat_map(|(_, sight)| sight.held.values().map(|text| (sight.desk, text)));
+        for (desk, text) in texts.collect::<BTreeSet<_>>() {
+            let other = text.split_whitespace().filter_map(owner).find(|owner| *owner != desk);
+            ensure!(other.is_none(), "{desk} had {text:?}, which is of {other:?}");
+        }
+        for (snoop, answered) in &self.history.snoops {
+            ensure!(!answered, "{snoop} was answered");
+        }
+        for (watcher, got_on) in &self.history.bystanders {
+            ensure!(got_on, "{watcher} was held up by a stalled reader");
+        }
+        Ok(())
+    }
+
+    /// Every change has a time, an actor and a reason in a hash-chained log, and any past catalog can be rebuilt.
+    fn accountable(&self) -> Verdict {
+        for (index, era) in self.history.eras.iter().enumerate() {
+            ensure!(era.damage.is_empty(), "the log of era {index} does not verify: {:?}", era.damage);
+            ensure!(era.log.is_sorted_by_key(|record| record.time), "time falls in era {index}");
+            for (revision, record) in (1..).zip(&era.log) {
+                let actor = match record.action.as_str() {
+                    "scan" => Some("importer"),
+                    "restore" => Some("restore"),
+                    "token-create" | "resume" => Some("admin-token-file"),
+                    _ => self.history.writes.get(&record.reason).map(|write| write.actor.as_str()),
+                };
+                ensure!(record.revision == revision, "era {index} lacks revision {revision}");
+                ensure!(actor == Some(&record.actor), "{record:?} should be by {actor:?}");
+            }
+            for sight in &era.past {
+                self.agrees(index, sight).map_err(|wrong| format!("{} was rebuilt with {wrong}", sight.desk))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! A disk that is full or does not sync: the means, and what a server does on one.
+
+use std::fs;
+
+use futures_util::FutureExt;
+use skilldesk::{Reason, Skills, WriteOptions};
+
+use crate::support::*;
+
+/// What the paths end in whose syncs can be made to fail. The last is every path's end.
+pub const SYNCED: [&str; 3] = ["/pack", "/db", ""];
+const FLAG: &str = "failing-sync";
+
+/// Starts a server whose disk can be made to fail.
+pub fn serve(firm: &mut Firm, flags: &[&str]) {
+    if !firm.path("failing_sync.so").exists() {
+        write(firm.path("failing_sync.c"), include_str!("failing_sync.c"));
+        let mut compiler = firm.program(&["cc", "-shared", "-fPIC", "-o", "failing_sync.so", "failing_sync.c"]);
+        assert!(compiler.status().expect("cc is not on PATH").success());
+    }
+    let script = format!("trap '' XFSZ; FAILING_SYNC={FLAG} LD_PRELOAD=./failing_sync.so exec \"$@\"");
+    firm.serve_through(&["sh", "-c", &script, "sh"], flags);
+}
+
+pub fn fail_syncs(firm: &Firm, ending: Option<&str>) {
+    match ending {
+        Some(ending) => fs::rename(write(firm.path("next-flag"), ending), firm.path(FLAG)).unwrap(),
+        None => drop(fs::remove_file(firm.path(FLAG))),
+    }
+}
+
+/// Writes past this offset of any file fail, the server's log included.
+pub fn limit_files(firm: &Firm, bytes: Option<u64>) {
+    if let Some(server) = &firm.server {
+        let limits = (bytes.unwrap_or(rlimit::INFINITY), rlimit::INFINITY);
+        rlimit::prlimit(server.0.id() as i32, rlimit::Resource::FSIZE, Some(limits), None).unwrap();
+    }
+}
+
+/// Writes `name` while the disk is bad, and again once `mend` has run.
+async fn assert_refused_until(firm: &Firm, name: &str, mend: impl FnOnce()) {
+    let desk = firm.client().desk("fx").unwrap();
+    let (before, body) = (desk.catalog().await.unwrap(), name.repeat(4000));
+    let create = async || desk.create(name, "D", &body, WriteOptions::from("r").request_id(name)).await;
+    let mut watch = firm.spawn("watch --desk fx --no-cache --json");
+    assert_eq!(create().await.unwrap_err().reason(), Reason::StoreUnavailable, "{name}");
+    until("status to say so", async || {
+        (create().await.is_err() && !firm.client().admin().status().await.unwrap().writable).then_some(())
+    })
+    .await;
+    assert!(!watch.lines().next().unwrap().contains(name));
+    assert_eq!(desk.catalog().await.unwrap(), before);
+    assert_eq!(desk.load("hedge").await.unwrap().body, "Do it.");
+    mend();
+    let written = until("writes to resume", async || create().await.ok()).await;
+    assert_eq!(written.revision.0, before.revision.0 + 1);
+    assert_eq!(desk.load(name).await.unwrap().body, body);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a C compiler"]
+async fn a_write_whose_sync_fails_is_refused_and_unpublished_until_syncs_work() {
+    let mut firm = Firm::new();
+    put_skill(firm.installed(), "hedge", "D");
+    serve(&mut firm, &[]);
+    let subscription = firm.client().desk("fx").unwrap().subscribe().await.unwrap();
+    let mut updates = subscription.updates();
+    next(&mut updates).await;
+    for (index, ending) in SYNCED.into_iter().enumerate() {
+        let name = format!("new{index}");
+        fail_syncs(&firm, Some(ending));
+        assert_refused_until(&firm, &name, || {
+            assert!(updates.next().now_or_never().is_none());
+            fail_syncs(&firm, None);
+        })
+        .await;
+        assert_eq!(summary(&next(&mut updates).await), format!("+{name}"));
+    }
+    firm.serve(&[]);
+    assert_eq!(firm.names("fx"), ["hedge", "new0", "new1", "new2"]);
+    firm.ok("audit --verify");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a user namespace"]
+async fn a_full_file_system_refuses_writes_until_there_is_room() {
+    let mut firm = Firm::new();
+    put_skill(firm.installed(), "hedge", "D");
+    let script = "mkdir disk && mount -t tmpfs -o size=16m none disk && exec \"$@\"";
+    firm.serve_through(&["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"], &["--data", "disk/data"]);
+    let ballast = format!("/proc/{}/cwd/disk/ballast", firm.server.as_ref().unwrap().0.id());
+    for name in ["new0", "new1"] {
+        assert_eq!(fs::write(&ballast, vec![1; 16 << 20]).unwrap_err().kind(), std::io::ErrorKind::StorageFull);
+        assert_refused_until(&firm, name, || fs::remove_file(&ballast).unwrap()).await;
+    }
+    firm.ok("audit --verify");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a C compiler"]
+async fn a_log_that_cannot_be_written_either_stops_nothing_more() {
+    let mut firm = Firm::new();
+    put_skill(firm.installed(), "hedge", "D");
+    serve(&mut firm, &[]);
+    limit_files(&firm, Some(0));
+    assert_refused_until(&firm, "new", || limit_files(&firm, None)).await;
+}

@@ -1,0 +1,149 @@
+//! All that a round's clients did and saw, as plain values.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use skilldesk::{Catalog, Scope};
+
+pub const DESKS: [&str; 3] = ["fx", "rates", "credit"];
+/// How many skills are always uploaded together. They fill several chunks.
+pub const SET: usize = 16;
+/// How many skills are in the folder whose link is swapped.
+pub const SWAPPED: usize = 4;
+/// What long descriptions end in.
+pub const PADDING: char = 'z';
+
+/// Clients add to it as they go.
+pub type Recorder = Arc<Mutex<History>>;
+
+/// Each name in a catalog, with [`usable`] or [`hidden`].
+pub type Held = BTreeMap<String, String>;
+
+pub fn usable(tier: impl std::fmt::Debug, description: &str, note: &str) -> String {
+    format!("{tier:?}: {} | {note}", description.trim_end_matches([PADDING, ' ']))
+}
+
+pub fn hidden(reason: impl std::fmt::Debug) -> String {
+    format!("hidden: {reason:?}")
+}
+
+pub fn held(catalog: &Catalog) -> Held {
+    let skills = catalog.skills.iter().map(|one| (one.name(), usable(one.tier, one.description(), &one.note)));
+    let hidden = catalog.hidden.iter().map(|one| (&one.name, hidden(one.reason)));
+    skills.chain(hidden).map(|(name, text)| (name.to_string(), text)).collect()
+}
+
+/// A write. Its id is its reason and its request id, and is in any text that it stores.
+#[derive(Clone, Debug)]
+pub enum Op {
+    Create { desk: &'static str, name: &'static str },
+    Patch { desk: &'static str, name: &'static str },
+    Archive { desk: &'static str, name: &'static str },
+    Note { scope: Scope, name: &'static str, present: bool },
+    Deny { scope: Scope, names: Vec<&'static str> },
+    Join { desk: &'static str, group: Option<&'static str> },
+    Install { names: Vec<String> },
+    Remove { name: &'static str },
+    Revoke { name: &'static str, revoked: bool },
+    Freeze { scope: Scope, frozen: bool },
+}
+
+#[derive(Clone, Debug)]
+pub struct Write {
+    pub op: Op,
+    pub actor: String,
+    /// The era in which it was first sent.
+    pub sent: usize,
+    /// None if it was refused or given up, and two if it was sent again after an answer.
+    pub answers: Vec<Answer>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Answer {
+    pub era: usize,
+    /// `None` if it changed nothing.
+    pub revision: Option<u64>,
+}
+
+/// A catalog that a client had.
+#[derive(Clone, Debug, Default)]
+pub struct Sight {
+    pub desk: &'static str,
+    /// When it was seen. What was still on its way may be of an earlier one.
+    pub era: usize,
+    pub revision: u64,
+    pub reset: bool,
+    pub held: Held,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Record {
+    pub revision: u64,
+    pub time: Timestamp,
+    pub actor: String,
+    pub action: String,
+    pub reason: String,
+    /// For a scan, the description that each skill was left with.
+    pub files: BTreeMap<String, Option<String>>,
+}
+
+/// A store from its making or its restore until the next, as an auditor found it at the end.
+#[derive(Clone, Debug, Default)]
+pub struct Era {
+    /// The era and the revision of the backup that it began with.
+    pub origin: Option<(usize, u64)>,
+    pub log: Vec<Record>,
+    /// What `audit --verify` found.
+    pub damage: Vec<String>,
+    /// Some past catalogs, rebuilt.
+    pub past: Vec<Sight>,
+}
+
+/// How things stood once writes had stopped, and all had caught up or been given up on.
+#[derive(Clone, Debug, Default)]
+pub struct Rest {
+    pub era: usize,
+    pub head: u64,
+    /// Each skill on disk, with its description.
+    pub files: BTreeMap<String, String>,
+    pub watchers: BTreeMap<String, Sight>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct History {
+    pub faults: Vec<String>,
+    /// Those that have ended. Their number is the present one's.
+    pub eras: Vec<Era>,
+    pub writes: BTreeMap<String, Write>,
+    /// The description of each version that was ever on disk, by its content digest.
+    pub versions: BTreeMap<String, String>,
+    pub files: BTreeMap<String, String>,
+    /// By watcher, in order.
+    pub sights: BTreeMap<String, Vec<Sight>>,
+    pub rests: Vec<Rest>,
+    /// Each try of a desk's token at another desk, and whether it was answered.
+    pub snoops: Vec<(String, bool)>,
+    /// Each watcher that was waited for while another was stalled, and whether it got on.
+    pub bystanders: Vec<(String, bool)>,
+    /// Errors that no fault excuses.
+    pub surprises: Vec<String>,
+}
+
+impl History {
+    pub fn acknowledged(&self) -> usize {
+        self.writes.values().filter(|write| write.answers.iter().any(|answer| answer.revision.is_some())).count()
+    }
+
+    pub fn newest_sights(&self) -> BTreeMap<String, Sight> {
+        self.sights.iter().map(|(watcher, all)| (watcher.clone(), all.last().cloned().unwrap_or_default())).collect()
+    }
+
+    pub fn summary(&self) -> String {
+        let sights = || self.sights.values().flatten();
+        let (faults, writes, resets) =
+            (self.faults.len(), self.acknowledged(), sights().filter(|sight| sight.reset).count());
+        format!("{faults} faults, {writes} acknowledged writes, {} catalogs seen, {resets} resets", sights().count())
+    }
+}

@@ -1,0 +1,93 @@
+//! What each desk should have at each revision, worked out from the writes with none of the product's code.
+
+use imbl::{OrdMap, OrdSet};
+use skilldesk::{HiddenReason, Scope, Tier};
+
+use super::history::{Era, Held, History, Op, hidden, usable};
+
+/// The one skill that has a dependency, and that dependency.
+pub const DEPENDENT: (&str, &str) = ("uses-base", "base");
+/// What an own skill's description ends in. A patch puts its id before it.
+pub const MARK: &str = "END";
+
+#[derive(Clone, Default)]
+pub struct Model {
+    /// Descriptions by name. No name is both on disk and uploaded.
+    pub shared: OrdMap<String, String>,
+    own: OrdMap<(&'static str, &'static str), String>,
+    notes: OrdMap<(Scope, String), String>,
+    denied: OrdMap<Scope, Vec<&'static str>>,
+    groups: OrdMap<&'static str, Option<&'static str>>,
+    frozen: OrdMap<Scope, OrdMap<String, String>>,
+    revoked: OrdSet<&'static str>,
+}
+
+fn put<K: Ord + Clone, V: Clone>(map: &mut OrdMap<K, V>, key: K, value: Option<V>) {
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
+    };
+}
+
+impl Model {
+    /// The model at each of an era's revisions, from 0. The log gives only the order.
+    pub fn replay(history: &History, era: &Era) -> Vec<Self> {
+        let mut models = vec![Self::default()];
+        for record in &era.log {
+            let mut model = models[models.len() - 1].clone();
+            record.files.clone().into_iter().for_each(|(name, text)| put(&mut model.shared, name, text));
+            if let Some(write) = history.writes.get(&record.reason) {
+                model.apply(&record.reason, write.op.clone());
+            }
+            models.push(model);
+        }
+        models
+    }
+
+    fn apply(&mut self, id: &str, op: Op) {
+        match op {
+            Op::Create { desk, name } => put(&mut self.own, (desk, name), Some(format!("{id} {MARK}"))),
+            Op::Patch { desk, name } => {
+                let text = self.own.entry((desk, name)).or_default();
+                *text = text.replace(MARK, &format!("{id} {MARK}"));
+            }
+            Op::Archive { desk, name } => put(&mut self.own, (desk, name), None),
+            Op::Note { scope, name, present } => put(&mut self.notes, (scope, name.into()), present.then(|| id.into())),
+            Op::Deny { scope, names } => put(&mut self.denied, scope, Some(names)),
+            Op::Join { desk, group } => put(&mut self.groups, desk, Some(group)),
+            Op::Install { names } => self.shared.extend(names.into_iter().map(|name| (name, id))),
+            Op::Remove { name } => put(&mut self.shared, name.into(), None),
+            Op::Revoke { name, revoked: true } => drop(self.revoked.insert(name)),
+            Op::Revoke { name, revoked: false } => drop(self.revoked.remove(name)),
+            Op::Freeze { scope, frozen } => put(&mut self.frozen, scope, frozen.then(|| self.shared.clone())),
+        }
+    }
+
+    pub fn catalog(&self, desk: &'static str) -> Held {
+        let group = self.groups.get(desk).copied().flatten().map(|group| Scope::Group(group.parse().unwrap()));
+        let scopes = [Some(Scope::Firm), group, Some(Scope::Desk(desk.parse().unwrap()))];
+        let scopes = || scopes.iter().flatten();
+        let shared = scopes().rev().find_map(|scope| self.frozen.get(scope)).unwrap_or(&self.shared);
+        let ruling = |name: &str| match () {
+            () if self.revoked.contains(name) => Some(HiddenReason::Revoked),
+            () if scopes().filter_map(|scope| self.denied.get(scope)).any(|names| names.contains(&name)) => {
+                Some(HiddenReason::Denied)
+            }
+            () => None,
+        };
+        let own = self.own.iter().filter(|((owner, _), _)| *owner == desk);
+        let own = own.map(|((_, name), text)| (*name, Tier::Agent, text));
+        // A later one takes the name.
+        let all = own.chain(shared.iter().map(|(name, text)| (name.as_str(), Tier::Installed, text)));
+        all.map(|(name, tier, description)| {
+            let lacks = name == DEPENDENT.0 && ruling(DEPENDENT.1).is_some();
+            let notes = scopes().filter_map(|scope| self.notes.get(&(scope.clone(), name.into())));
+            let text = match ruling(name).or(lacks.then_some(HiddenReason::Dependency)) {
+                Some(reason) => hidden(reason),
+                None => usable(tier, description, &itertools::join(notes, "\n\n")),
+            };
+            (name.into(), text)
+        })
+        .collect()
+    }
+}

@@ -1,0 +1,264 @@
+//! Runs a round: starts the clients, deals the faults, mends them, and now and then lets all come to rest.
+
+use std::time::Duration;
+
+use skilldesk::Client;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use super::cluster::{Backup, Cluster, Store};
+use super::disk;
+use super::history::{DESKS, History, Recorder, Rest};
+use super::link::{Link, Weather};
+use super::watchers::{TIMEOUT, Watcher};
+use super::workload::{Editor, Gate, Writer};
+use crate::support::PATIENCE;
+
+const FAULTS_BETWEEN_RESTS: usize = 7;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Fault {
+    Kill,
+    Terminate,
+    Pause,
+    Cut,
+    Delay,
+    Partition,
+    BlackHole,
+    Stall,
+    Restore,
+    FullDisk,
+    FailingSync,
+    DatabaseCrash,
+    DatabaseCut,
+    DatabasePartition,
+    DatabaseBlackHole,
+}
+
+impl Fault {
+    fn all(store: Store) -> Vec<Self> {
+        use Fault::*;
+        let own: &[_] = match store {
+            Store::Sled => &[FullDisk, FailingSync, Kill],
+            Store::Postgres => &[DatabaseCrash, DatabaseCut, DatabasePartition, DatabaseBlackHole],
+        };
+        [&[Kill, Terminate, Pause, Cut, Delay, Partition, BlackHole, Stall, Restore], own].concat()
+    }
+}
+
+pub struct Nemesis {
+    store: Store,
+    rng: fastrand::Rng,
+    cluster: Cluster,
+    recorder: Recorder,
+    gate: Gate,
+    /// One for each client.
+    links: Vec<Link>,
+    /// By the name of each watcher that can be stalled.
+    stalls: Vec<(String, watch::Sender<bool>)>,
+    backups: Vec<Backup>,
+    database_is_down: bool,
+}
+
+/// Waits for a condition, and says whether it came.
+async fn comes(mut condition: impl AsyncFnMut() -> bool) -> bool {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition().await {
+        if Instant::now() > deadline {
+            return false;
+        }
+        sleep(Duration::from_millis(20)).await;
+    }
+    true
+}
+
+impl Nemesis {
+    pub fn round(store: Store, seed: u64, faults: usize) -> History {
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let mut nemesis = Self::new(store, fastrand::Rng::with_seed(seed)).await;
+            nemesis.deal(faults).await;
+            let _stopped = nemesis.gate.write().await;
+            let mut history = nemesis.recorder.lock().clone();
+            nemesis.cluster.end_era(&mut nemesis.rng).await;
+            let ended = nemesis.recorder.lock();
+            (history.eras, history.surprises) = (ended.eras.clone(), ended.surprises.clone());
+            history
+        })
+    }
+
+    async fn new(store: Store, mut rng: fastrand::Rng) -> Self {
+        let (recorder, gate) = (Recorder::default(), Gate::default());
+        let mut cluster = Cluster::new(store, recorder.clone(), &mut rng).await;
+        let editor = Editor::new(cluster.auditor.dir.path(), &cluster.auditor.installed(), recorder.clone());
+        cluster.start();
+        let (links, stalls, backups) = Default::default();
+        let mut nemesis = Self { store, rng, cluster, recorder, gate, links, stalls, backups, database_is_down: false };
+        for desk in DESKS {
+            let issued = nemesis.cluster.replicas[0].json(&format!("token create --role desk --desk {desk}"));
+            let [id, token] = ["id", "token"].map(|key| issued[key].as_str().unwrap());
+            nemesis.start_writer(desk, Some(desk), &format!("token:{id}"), token).await;
+            tokio::spawn(nemesis.watcher(desk, "client", token).await.subscribe());
+            let (watcher, (stall, stalled)) = (nemesis.watcher(desk, "grpc", token).await, watch::channel(false));
+            nemesis.stalls.push((watcher.name.clone(), stall));
+            tokio::spawn(watcher.follow_by_hand(stalled));
+        }
+        for name in ["risk", "ops"] {
+            nemesis.start_writer(name, None, "admin-token-file", &nemesis.cluster.auditor.token.clone()).await;
+        }
+        tokio::spawn(editor.run(nemesis.rng.fork(), nemesis.gate.clone()));
+        nemesis
+    }
+
+    async fn new_url(&mut self) -> String {
+        let link = Link::to(self.cluster.addresses(), self.rng.fork()).await;
+        format!("http://{}", self.links.push_mut(link).address)
+    }
+
+    async fn start_writer(&mut self, name: &str, desk: Option<&'static str>, actor: &str, token: &str) {
+        let client = Client::builder(self.new_url().await).token(token).timeout(TIMEOUT).build().unwrap();
+        let (rng, recorder, gate) = (self.rng.fork(), self.recorder.clone(), self.gate.clone());
+        tokio::spawn(Writer { name: name.into(), desk, actor: actor.into(), client, rng, recorder, gate }.run());
+    }
+
+    async fn watcher(&mut self, desk: &'static str, kind: &str, token: &str) -> Watcher {
+        let (name, url) = (format!("{desk}-{kind}"), self.new_url().await);
+        self.recorder.lock().sights.insert(name.clone(), Vec::new());
+        Watcher { name, desk, url, token: token.into(), recorder: self.recorder.clone() }
+    }
+
+    async fn deal(&mut self, faults: usize) {
+        let mut deck = Vec::new();
+        self.backups.push(self.cluster.back_up().await);
+        self.writes_get_on().await;
+        for dealt in 1..=faults {
+            if deck.is_empty() {
+                deck = Fault::all(self.store);
+                self.rng.shuffle(&mut deck);
+            }
+            let fault = deck.pop().unwrap();
+            self.recorder.lock().faults.push(format!("{fault:?}"));
+            self.inject(fault).await;
+            // Most are brief, and some outlast the clients' patience.
+            let longest = if self.rng.u8(0..4) == 0 { TIMEOUT * 2 } else { TIMEOUT / 3 };
+            sleep(longest.mul_f64(self.rng.f64())).await;
+            // A third are left in force under the next, unless that needs a sound firm.
+            let can_overlap = deck.last().is_some_and(|next| ![Fault::Restore, Fault::Stall].contains(next));
+            let rests = dealt % FAULTS_BETWEEN_RESTS == 0 || dealt == faults;
+            if self.rng.u8(0..3) == 0 && can_overlap && !rests {
+                continue;
+            }
+            self.mend();
+            self.writes_get_on().await;
+            if rests {
+                self.backups.push(self.cluster.back_up().await);
+                self.rest().await;
+            }
+        }
+    }
+
+    async fn inject(&mut self, fault: Fault) {
+        let victim = self.rng.usize(..self.cluster.replicas.len());
+        let (chosen, delay) = (self.rng.u64(..), Duration::from_millis(self.rng.u64(10..150)));
+        let losses = self.rng.choice([[1, 1], [0, 1], [1, 0]]).unwrap();
+        let harm = |weather: &mut Weather| match fault {
+            Fault::Cut | Fault::DatabaseCut => weather.cuts += 1,
+            Fault::Delay => weather.delay = delay,
+            Fault::Partition | Fault::DatabasePartition => weather.held = true,
+            _ => weather.losses = [0, 1].map(|way| weather.losses[way] + losses[way]),
+        };
+        let replica = &mut self.cluster.replicas[victim];
+        match fault {
+            Fault::Kill => self.cluster.kill(victim),
+            Fault::Terminate => {
+                if let Some(server) = &mut replica.server {
+                    ["CONT", "TERM"].into_iter().for_each(|signal| server.signal(signal));
+                    server.exit_code();
+                }
+                self.cluster.kill(victim);
+            }
+            Fault::Pause => replica.server.iter().for_each(|server| server.signal("STOP")),
+            Fault::Cut | Fault::Delay | Fault::Partition | Fault::BlackHole => {
+                let links = self.links.iter().enumerate().filter(|(index, _)| chosen >> index & 1 == 1);
+                links.for_each(|(_, link)| link.weather.send_modify(harm));
+            }
+            Fault::DatabaseCut | Fault::DatabasePartition | Fault::DatabaseBlackHole => {
+                self.cluster.database_links[victim].weather.send_modify(harm);
+            }
+            Fault::Stall => self.stall(chosen as usize % self.stalls.len()).await,
+            Fault::Restore => {
+                let backup = &self.backups[chosen as usize % self.backups.len()];
+                self.cluster.restore(backup, &mut fastrand::Rng::with_seed(chosen)).await;
+            }
+            Fault::FullDisk => {
+                let file = self.cluster.data().join(if self.rng.bool() { "pack" } else { "sled/db" });
+                disk::limit_files(&self.cluster.replicas[0], Some(file.metadata().unwrap().len() + chosen % 2000));
+            }
+            Fault::FailingSync => disk::fail_syncs(replica, self.rng.choice(disk::SYNCED)),
+            Fault::DatabaseCrash if self.database_is_down => {}
+            Fault::DatabaseCrash => {
+                self.cluster.database.as_ref().unwrap().crash();
+                self.database_is_down = true;
+            }
+        }
+    }
+
+    /// Stops one reader, and sees whether all the others get more than its window and buffers could hold.
+    async fn stall(&self, index: usize) {
+        let (stalled, stall) = &self.stalls[index];
+        stall.send_replace(true);
+        let goal = self.head().await.unwrap_or_default() + 60;
+        let all = self.recorder.lock().newest_sights();
+        for watcher in all.into_keys().filter(|name| name != stalled) {
+            let revision = || self.recorder.lock().sights[&watcher].last().map(|sight| sight.revision);
+            let got_on = comes(async || revision() >= Some(goal)).await;
+            self.recorder.lock().bystanders.push((watcher, got_on));
+        }
+    }
+
+    fn mend(&mut self) {
+        self.links.iter().chain(&self.cluster.database_links).for_each(Link::clear);
+        self.stalls.iter().for_each(|(_, stall)| _ = stall.send_replace(false));
+        if std::mem::take(&mut self.database_is_down) {
+            self.cluster.database.as_ref().unwrap().up();
+        }
+        for replica in &self.cluster.replicas {
+            replica.server.iter().for_each(|server| server.signal("CONT"));
+            disk::limit_files(replica, None);
+            disk::fail_syncs(replica, None);
+        }
+        self.cluster.start();
+    }
+
+    async fn writes_get_on(&self) {
+        let goal = self.recorder.lock().acknowledged() + 10;
+        assert!(comes(async || self.recorder.lock().acknowledged() >= goal).await, "writes did not resume");
+    }
+
+    /// The newest revision that any replica has.
+    async fn head(&self) -> Option<u64> {
+        let mut head = 0;
+        for replica in &self.cluster.replicas {
+            head = head.max(replica.client().admin().status().await.ok()?.revision.0);
+        }
+        Some(head)
+    }
+
+    /// Stops the writers, and records how things stand once all have caught up, or have had their time.
+    async fn rest(&self) {
+        let stopped = tokio::time::timeout(PATIENCE, self.gate.write()).await;
+        assert!(stopped.is_ok(), "a writer was never answered");
+        let (admin, mut rest) = (self.cluster.replicas[0].client().admin(), Rest::default());
+        comes(async || {
+            let (Ok(inventory), Some(head)) = (admin.inventory(false).await, self.head().await) else { return false };
+            let history = self.recorder.lock();
+            rest =
+                Rest { era: history.eras.len(), head, files: history.files.clone(), watchers: history.newest_sights() };
+            let on_disk = inventory.skills.into_iter().filter(|skill| skill.origin.is_none());
+            on_disk.map(|skill| (skill.name.to_string(), skill.description)).eq(rest.files.clone())
+                && inventory.revision.is_some_and(|revision| revision.0 == head)
+                && rest.watchers.values().all(|sight| (sight.era, sight.revision) == (rest.era, head))
+        })
+        .await;
+        self.recorder.lock().rests.push(rest);
+    }
+}
