@@ -7,6 +7,7 @@ mod trace;
 use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
+use parking_lot::Mutex;
 
 use self::arguments::Parsed;
 pub(crate) use self::lines::{Numbered, TraceLines};
@@ -190,25 +191,38 @@ fn names(tools: &[String]) -> impl Iterator<Item = SkillName> {
 }
 
 pub(crate) fn mine(traces: &[Trace], options: &MineOptions, mut known: Known) -> Vec<Mined> {
-    let (parsed, mut mined) = (Parsed::of(traces), Vec::new());
-    for Found { tools, tally, places } in frequent(traces, options) {
-        let erased = (!known.erased.is_empty()).then(|| names(&tools).take(2).find(|name| known.erased.contains(name)));
-        let before = known.runs.remove(&tools).or(erased.flatten().map(|name| (name, MinedState::Rejected)));
-        let fresh = || Some((names(&tools).find(|name| known.names.insert(name.clone()))?, MinedState::New));
-        let Some((name, state)) = before.or_else(fresh) else { continue };
+    let name = |found: Found| {
+        let tools = &found.tools;
+        let erased = (!known.erased.is_empty()).then(|| names(tools).take(2).find(|name| known.erased.contains(name)));
+        let before = known.runs.remove(tools).or(erased.flatten().map(|name| (name, MinedState::Rejected)));
+        let fresh = || Some((names(tools).find(|name| known.names.insert(name.clone()))?, MinedState::New));
+        Some((before.or_else(fresh)?, found))
+    };
+    let (parsed, named) = (Parsed::of(traces), frequent(traces, options).into_iter().filter_map(name).collect_vec());
+    let write = |((name, state), Found { tools, tally, places }): ((SkillName, _), _)| {
         let description = format!("Calls {}.", tools.join(", then "));
         let toml = toml_file::write(&name, &description, &[TAG], &parsed.steps(&tools, &places));
         let outcome = (tally.outcomes / f64::from(tally.traces) * 1e9).round() / 1e9;
-        mined.extend((toml.len() as u64 <= MANIFEST_BYTES).then_some(Mined {
+        (toml.len() as u64 <= MANIFEST_BYTES).then_some(Mined {
             name,
             tools,
             count: tally.traces,
             outcome,
             state,
             toml,
-        }));
-    }
-    mined
+        })
+    };
+    // Writing the skills is most of the work. Two threads halve it, and leave a larger machine's other cores to desks.
+    let queue = Mutex::new(named.into_iter().enumerate());
+    let work = || {
+        let taken = std::iter::from_fn(|| queue.lock().next());
+        taken.filter_map(|(rank, one)| Some((rank, write(one)?))).collect_vec()
+    };
+    let (ours, theirs) = std::thread::scope(|scope| {
+        let helper = scope.spawn(work);
+        (work(), helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    });
+    ours.into_iter().merge_by(theirs, |a, b| a.0 < b.0).map(|(_, mined)| mined).collect()
 }
 
 #[cfg(test)]

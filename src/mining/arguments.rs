@@ -3,7 +3,7 @@
 //! Values stay as their JSON text, which is quick to compare and keeps a number's digits.
 
 use std::borrow::Cow;
-use std::cell::OnceCell;
+use std::sync::OnceLock;
 
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
@@ -47,7 +47,7 @@ impl<'a> Visitor<'a> for Fields<'a> {
 }
 
 /// Each call's arguments, parsed when they are first wanted.
-pub(super) struct Parsed<'a>(Vec<Vec<(&'a str, OnceCell<Fields<'a>>)>>);
+pub(super) struct Parsed<'a>(Vec<Vec<(&'a str, OnceLock<Fields<'a>>)>>);
 
 /// What one argument was in each occurrence of a run, if it was given.
 type Column<'a> = Vec<Option<&'a str>>;
@@ -65,7 +65,7 @@ impl<'a> Parsed<'a> {
         Self(
             traces
                 .iter()
-                .map(|trace| trace.tools.iter().map(|call| (call.arguments_json(), OnceCell::new())).collect())
+                .map(|trace| trace.tools.iter().map(|call| (call.arguments_json(), OnceLock::new())).collect())
                 .collect(),
         )
     }
