@@ -7,7 +7,6 @@ mod trace;
 use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
-use parking_lot::Mutex;
 
 use self::arguments::Parsed;
 pub(crate) use self::lines::{Numbered, TraceLines};
@@ -190,39 +189,36 @@ fn names(tools: &[String]) -> impl Iterator<Item = SkillName> {
     [plain].into_iter().chain((0..100).map(hashed)).filter_map(|name| SkillName::exact(&name).ok())
 }
 
-pub(crate) fn mine(traces: &[Trace], options: &MineOptions, mut known: Known) -> Vec<Mined> {
-    let name = |found: Found| {
-        let tools = &found.tools;
-        let erased = (!known.erased.is_empty()).then(|| names(tools).take(2).find(|name| known.erased.contains(name)));
-        let before = known.runs.remove(tools).or(erased.flatten().map(|name| (name, MinedState::Rejected)));
-        let fresh = || Some((names(tools).find(|name| known.names.insert(name.clone()))?, MinedState::New));
-        Some((before.or_else(fresh)?, found))
-    };
-    let (parsed, named) = (Parsed::of(traces), frequent(traces, options).into_iter().filter_map(name).collect_vec());
-    let write = |((name, state), Found { tools, tally, places }): ((SkillName, _), _)| {
-        let description = format!("Calls {}.", tools.join(", then "));
-        let toml = toml_file::write(&name, &description, &[TAG], &parsed.steps(&tools, &places));
-        let outcome = (tally.outcomes / f64::from(tally.traces) * 1e9).round() / 1e9;
-        (toml.len() as u64 <= MANIFEST_BYTES).then_some(Mined {
-            name,
-            tools,
-            count: tally.traces,
-            outcome,
-            state,
-            toml,
-        })
-    };
-    // Writing the skills is most of the work. Two threads halve it, and leave a larger machine's other cores to desks.
-    let queue = Mutex::new(named.into_iter().enumerate());
-    let work = || {
-        let taken = std::iter::from_fn(|| queue.lock().next());
-        taken.filter_map(|(rank, one)| Some((rank, write(one)?))).collect_vec()
-    };
-    let (ours, theirs) = std::thread::scope(|scope| {
-        let helper = scope.spawn(work);
-        (work(), helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-    });
-    ours.into_iter().merge_by(theirs, |a, b| a.0 < b.0).map(|(_, mined)| mined).collect()
+/// The skills that some traces suggest, best first. Writing them is most of the work, and threads may share it.
+pub(crate) struct Suggested<'a> {
+    parsed: Parsed<'a>,
+    named: Vec<((SkillName, MinedState), Found)>,
+}
+
+impl<'a> Suggested<'a> {
+    pub fn by(traces: &'a [Trace], options: &MineOptions, mut known: Known) -> Self {
+        let name = |found: Found| {
+            let tools = &found.tools;
+            let erased =
+                (!known.erased.is_empty()).then(|| names(tools).take(2).find(|name| known.erased.contains(name)));
+            let before = known.runs.remove(tools).or(erased.flatten().map(|name| (name, MinedState::Rejected)));
+            let fresh = || Some((names(tools).find(|name| known.names.insert(name.clone()))?, MinedState::New));
+            Some((before.or_else(fresh)?, found))
+        };
+        Self { parsed: Parsed::of(traces), named: frequent(traces, options).into_iter().filter_map(name).collect() }
+    }
+
+    /// Every `step`th from `first` on. One that is over a manifest's limit is `None`.
+    pub fn write(&self, first: usize, step: usize) -> Vec<Option<Mined>> {
+        let write = |((name, state), Found { tools, tally, places }): &((SkillName, _), _)| {
+            let description = format!("Calls {}.", tools.join(", then "));
+            let toml = toml_file::write(name, &description, &[TAG], &self.parsed.steps(tools, places));
+            let outcome = (tally.outcomes / f64::from(tally.traces) * 1e9).round() / 1e9;
+            let (name, tools, count) = (name.clone(), tools.clone(), tally.traces);
+            (toml.len() as u64 <= MANIFEST_BYTES).then_some(Mined { name, tools, count, outcome, state: *state, toml })
+        };
+        self.named.iter().skip(first).step_by(step).map(write).collect()
+    }
 }
 
 #[cfg(test)]

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 
 use super::Coordinator;
 use crate::catalog::Verdict;
 use crate::error::{Error, Reason, Result};
-use crate::mining::{self, Known, MineOptions, Mined, MinedState, Trace, TracesAdded, WINDOW, WINDOW_BYTES};
+use crate::mining::{Known, MineOptions, Mined, MinedState, Suggested, Trace, TracesAdded, WINDOW, WINDOW_BYTES};
 use crate::skill::limits::TRACES_AT_ONCE;
 use crate::skill::{Call, DeskName, Skill};
 use crate::state::{Act, Actor, State};
@@ -56,7 +57,7 @@ impl Coordinator {
         let (known, mut traces) =
             (self.known(&self.state(), desk).await?, self.journal.traces(desk, WINDOW, WINDOW_BYTES).await?);
         traces.reverse();
-        let mined = tokio::task::spawn_blocking(move || (mining::mine(&traces, &options, known), turn).0);
+        let mined = tokio::task::spawn_blocking(move || (write_all(&Suggested::by(&traces, &options, known)), turn).0);
         mined.await.map_err(|error| Error::new(Reason::Internal, error.to_string()))
     }
 
@@ -85,4 +86,14 @@ impl Coordinator {
         view.winners().for_each(|skill| note(skill, MinedState::Present));
         Ok(known)
     }
+}
+
+/// Two threads halve the time, and leave a larger machine's other cores to desks.
+fn write_all(suggested: &Suggested<'_>) -> Vec<Mined> {
+    std::thread::scope(|scope| {
+        let helper = scope.spawn(|| suggested.write(1, 2));
+        let (even, odd) =
+            (suggested.write(0, 2), helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        even.into_iter().interleave(odd).flatten().collect()
+    })
 }

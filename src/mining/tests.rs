@@ -161,3 +161,7 @@ proptest! {
         }
     }
 }
+
+fn mine(traces: &[Trace], options: &MineOptions, known: Known) -> Vec<Mined> {
+    Suggested::by(traces, options, known).write(0, 1).into_iter().flatten().collect()
+}

@@ -87,7 +87,7 @@ def test_a_disk_cache_serves_while_the_server_is_down(server, desk, tmp_path):
         assert skills.turn().stale
         assert skills.load("hedge") == hedge
     with pytest.raises(skilldesk.UnavailableError, match="too old"):
-        skilldesk.Client(server.url, timeout=0.2).desk("fx").subscribe(cache=tmp_path / "cache", max_age=0)
+        skilldesk.Client(server.url, timeout=0.2).desk("fx").subscribe(cache=tmp_path / "cache", max_age=0.001)
 
 
 def test_warnings_reach_logging(server, desk, caplog):
