@@ -14,9 +14,10 @@ mod plot;
 use std::sync::Arc;
 use std::time::Duration;
 
+use common::{memory_mib, percentile};
 use load::etcd::Etcd;
 use load::ours::Ours;
-use load::{Target, Watchers, memory_mib, percentile, writes_a_second};
+use load::{Target, Watchers, writes_a_second};
 
 /// The generated code names the crate's codec.
 mod wire {

@@ -10,10 +10,10 @@ mod load;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use common::millis;
+use common::{memory_mib, millis, percentile};
 use futures_util::{StreamExt, stream};
 use load::ours::{Ours, goodbye};
-use load::{Connection, Target, Watchers, memory_mib, percentile};
+use load::{Connection, Target, Watchers};
 
 /// The generated code names the crate's codec.
 mod wire {

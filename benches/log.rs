@@ -64,5 +64,5 @@ async fn main() {
     ] {
         assert!(!time(&format!("audit{what}"), admin.audit(&query)).await.unwrap().entries.is_empty());
     }
-    println!("memory: {:.0} MiB", bench.memory_kib("VmRSS") / 1024.0);
+    println!("memory: {:.0} MiB", bench.memory_mib("VmRSS"));
 }

@@ -42,7 +42,7 @@ async fn main() {
             found = desk.mine(&MineOptions::default()).await.unwrap().len();
             times.push(millis(began.elapsed()));
         }
-        println!("{tools} tools: added in {adding:.0} ms; {found} skills mined in {:.0} ms", median(times));
+        println!("{tools} tools: added in {adding:.0} ms; {found} skills mined in {:.0} ms", median(&times));
     }
 
     let step = "[[skill.steps]]\ntool_name = 'quote'\narguments_template = '{\"pair\": \"{pair}\", \"last\": {price}}'\noutput_key = 'price'\n";
@@ -68,6 +68,6 @@ async fn main() {
         );
         times.push(millis(began.elapsed()) / STEPS as f64);
     }
-    println!("a step with a tool that does nothing: {:.4} ms", median(times));
+    println!("a step with a tool that does nothing: {:.4} ms", median(&times));
     skills.close().await;
 }

@@ -12,7 +12,7 @@ mod database;
 
 use std::time::{Duration, Instant};
 
-use common::{Bench, median, millis};
+use common::{Bench, median, millis, percentile};
 use futures_util::future::try_join_all;
 use skilldesk::Client;
 
@@ -59,13 +59,12 @@ async fn main() {
         times.push(millis(began.elapsed()));
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
-    times.sort_by(f64::total_cmp);
     println!(
         "a write reaches a desk on another replica: median {:.1} ms, p99 {:.1} ms",
-        median(times.clone()),
-        times[ROUNDS * 99 / 100]
+        median(&times),
+        percentile(&times, 99)
     );
     println!("{WRITERS} writers through one replica: {:.0} writes a second", writes_a_second(&clients[..1]).await);
     println!("{WRITERS} writers through three: {:.0} writes a second", writes_a_second(&clients).await);
-    println!("memory of a replica: {:.0} MiB", benches[0].memory_kib("VmHWM") / 1024.0);
+    println!("memory of a replica: {:.0} MiB", benches[0].memory_mib("VmHWM"));
 }

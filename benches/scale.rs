@@ -23,7 +23,7 @@ fn time_check(bench: &Bench, flags: &[&str]) -> f64 {
         assert!(command.stdout(Stdio::null()).stderr(Stdio::null()).status().unwrap().success());
         millis(began.elapsed())
     };
-    median((0..5).map(once).collect())
+    median(&(0..5).map(once).collect::<Vec<_>>())
 }
 
 #[tokio::main]
@@ -42,7 +42,7 @@ async fn main() {
         let before = bench.cpu_seconds();
         tokio::time::sleep(IDLE).await;
         let idle = 100.0 * (bench.cpu_seconds() - before) / IDLE.as_secs_f64();
-        let peak = bench.memory_kib("VmHWM") / 1024.0;
+        let peak = bench.memory_mib("VmHWM");
         println!("{count:6}  {check:8.0}  {json:9.0}  {start:8.0}  {edit:7.0}  {worst:8.0}  {idle:16.2}  {peak:8.1}");
     }
 }

@@ -26,19 +26,19 @@ async fn main() {
         let began = Instant::now();
         skills = bench.start_empty().await.desk("fx").unwrap().catalog().await.unwrap().skills.len();
         starts.push(millis(began.elapsed()));
-        peaks.push(bench.memory_kib("VmHWM") / 1024.0);
+        peaks.push(bench.memory_mib("VmHWM"));
     }
-    println!("cold start to {skills} skills served: {:.0} ms, peak memory {:.1} MiB", median(starts), median(peaks));
+    println!("cold start to {skills} skills served: {:.0} ms, peak memory {:.1} MiB", median(&starts), median(&peaks));
 
     let client = bench.start_empty().await;
     let (middle, worst) = bench.time_edits(&client).await;
     println!("saved edit to a desk: median {middle:.0} ms, worst {worst:.0} ms");
 
-    let before = bench.memory_kib("VmRSS");
+    let before = bench.memory_mib("VmRSS");
     let desks: Vec<_> = (0..DESKS).map(|index| client.desk(format!("desk{index}")).unwrap()).collect();
     let subscriptions = try_join_all(desks.iter().map(skilldesk::Desk::subscribe)).await.unwrap();
     // Long enough for every ack to be stored, and for a round of heartbeats.
     tokio::time::sleep(Duration::from_secs(12)).await;
-    let each = (bench.memory_kib("VmRSS") - before) / DESKS as f64;
+    let each = (bench.memory_mib("VmRSS") - before) * 1024.0 / DESKS as f64;
     println!("{} idle desks, a connection each: {each:.1} KiB a desk", subscriptions.len());
 }

@@ -10,7 +10,7 @@ mod common;
 
 use std::time::Instant;
 
-use common::{Bench, millis};
+use common::{Bench, median, millis, percentile};
 use skilldesk::{PromptOptions, Skills, SubscribeOptions, prompt};
 
 const ROUNDS: usize = 1000;
@@ -23,12 +23,7 @@ async fn time<T>(what: &str, work: impl AsyncFn(usize) -> T) {
         times.push(millis(began.elapsed()));
     }
     let first = times[0];
-    times.sort_by(f64::total_cmp);
-    println!(
-        "{what}: median {:.3} ms, p99 {:.3} ms, the first {first:.1} ms",
-        times[ROUNDS / 2],
-        times[ROUNDS * 99 / 100]
-    );
+    println!("{what}: median {:.3} ms, p99 {:.3} ms, the first {first:.1} ms", median(&times), percentile(&times, 99));
 }
 
 #[tokio::main]

@@ -25,9 +25,19 @@ pub fn millis(duration: Duration) -> f64 {
     duration.as_secs_f64() * 1000.0
 }
 
-pub fn median(mut values: Vec<f64>) -> f64 {
+pub fn memory_mib(process: u32, field: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    status.split_once(field).unwrap().1.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+}
+
+pub fn percentile(values: &[f64], percent: usize) -> f64 {
+    let mut values = values.to_vec();
     values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
+    values[(values.len() * percent).div_ceil(100).max(1) - 1]
+}
+
+pub fn median(values: &[f64]) -> f64 {
+    percentile(values, 50)
 }
 
 impl Bench {
@@ -123,18 +133,14 @@ impl Bench {
         self.server.as_ref().unwrap().id()
     }
 
-    fn proc(&self, file: &str) -> String {
-        fs::read_to_string(format!("/proc/{}/{file}", self.process())).unwrap()
-    }
-
-    pub fn memory_kib(&self, field: &str) -> f64 {
-        self.proc("status").split_once(field).unwrap().1.split_whitespace().nth(1).unwrap().parse().unwrap()
+    pub fn memory_mib(&self, field: &str) -> f64 {
+        memory_mib(self.process(), field)
     }
 
     /// User and system time, which /proc gives in hundredths of a second.
     pub fn cpu_seconds(&self) -> f64 {
-        self.proc("stat").split_whitespace().skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>()
-            / 100.0
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.process())).unwrap();
+        stat.split_whitespace().skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
     }
 
     /// From saving a file until a subscriber holds the change: the median and the worst, in ms.
@@ -149,7 +155,7 @@ impl Bench {
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
         subscription.close().await;
-        (median(times.clone()), times.into_iter().fold(0.0, f64::max))
+        (median(&times), percentile(&times, 100))
     }
 }
 

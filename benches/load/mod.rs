@@ -60,17 +60,6 @@ pub fn take_of(text: &[u8]) -> Option<u64> {
     str::from_utf8(text.get(1..9)?).ok()?.parse().ok()
 }
 
-pub fn memory_mib(process: u32, field: &str) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    status.split_once(field).unwrap().1.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
-}
-
-pub fn percentile(values: &[f64], percent: usize) -> f64 {
-    let mut values = values.to_vec();
-    values.sort_by(f64::total_cmp);
-    values[(values.len() * percent).div_ceil(100).max(1) - 1]
-}
-
 /// The change under way, and how many watchers lack it.
 #[derive(Default)]
 struct Board {

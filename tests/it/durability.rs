@@ -55,9 +55,7 @@ async fn a_store_that_cannot_be_written_refuses_writes_serves_reads_and_recovers
     let mut firm = Firm::new();
     put_skill(firm.installed(), "hedge", "D");
     firm.serve_through(&["sh", "-c", "trap '' XFSZ; exec \"$@\"", "sh"], &[]);
-    let (desk, process) = (firm.client().desk("fx").unwrap(), firm.server.as_ref().unwrap().0.id() as i32);
-    let limit_files =
-        |bytes| rlimit::prlimit(process, rlimit::Resource::FSIZE, Some((bytes, rlimit::INFINITY)), None).unwrap();
+    let desk = firm.client().desk("fx").unwrap();
     desk.create("roll", "D", "Steps.", "r").await.unwrap();
     let size = |file: &str| firm.path(file).metadata().unwrap().len();
     // The first limit stops the pack. The second leaves it room, and stops sled.
@@ -67,7 +65,7 @@ async fn a_store_that_cannot_be_written_refuses_writes_serves_reads_and_recovers
             assert!(desk.restore("roll", "r").await.is_ok(), "{count}");
         }
         assert!(size("data/sled/db") > bytes);
-        limit_files(bytes);
+        firm.limit_files(Some(bytes));
         let name = format!("new{index}");
         let create = async || desk.create(&name, "D", "Steps.", WriteOptions::from("r").request_id(&name)).await;
         assert_eq!(create().await.unwrap_err().reason(), Reason::StoreUnavailable);
@@ -77,7 +75,7 @@ async fn a_store_that_cannot_be_written_refuses_writes_serves_reads_and_recovers
             (create().await.is_err() && !firm.client().admin().status().await.unwrap().writable).then_some(())
         })
         .await;
-        limit_files(rlimit::INFINITY);
+        firm.limit_files(None);
         until("the store to recover", async || create().await.ok()).await;
     }
     firm.serve(&[]);

@@ -14,6 +14,7 @@ mod control;
 mod database;
 mod durability;
 mod erasing;
+#[cfg(target_os = "linux")]
 mod faults;
 mod following;
 mod install;

@@ -198,6 +198,15 @@ impl Firm {
             .unwrap()
     }
 
+    /// Writes past this offset of any file fail, the server's log included.
+    #[cfg(target_os = "linux")]
+    pub fn limit_files(&self, bytes: Option<u64>) {
+        if let Some(server) = &self.server {
+            let limits = (bytes.unwrap_or(rlimit::INFINITY), rlimit::INFINITY);
+            rlimit::prlimit(server.0.id() as i32, rlimit::Resource::FSIZE, Some(limits), None).unwrap();
+        }
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(self.path("server.log")).unwrap()
     }

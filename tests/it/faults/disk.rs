@@ -29,14 +29,6 @@ pub fn fail_syncs(firm: &Firm, ending: Option<&str>) {
     }
 }
 
-/// Writes past this offset of any file fail, the server's log included.
-pub fn limit_files(firm: &Firm, bytes: Option<u64>) {
-    if let Some(server) = &firm.server {
-        let limits = (bytes.unwrap_or(rlimit::INFINITY), rlimit::INFINITY);
-        rlimit::prlimit(server.0.id() as i32, rlimit::Resource::FSIZE, Some(limits), None).unwrap();
-    }
-}
-
 /// Writes `name` while the disk is bad, and again once `mend` has run.
 async fn assert_refused_until(firm: &Firm, name: &str, mend: impl FnOnce()) {
     let desk = firm.client().desk("fx").unwrap();
@@ -102,6 +94,6 @@ async fn a_log_that_cannot_be_written_either_stops_nothing_more() {
     let mut firm = Firm::new();
     put_skill(firm.installed(), "hedge", "D");
     serve(&mut firm, &[]);
-    limit_files(&firm, Some(0));
-    assert_refused_until(&firm, "new", || limit_files(&firm, None)).await;
+    firm.limit_files(Some(0));
+    assert_refused_until(&firm, "new", || firm.limit_files(None)).await;
 }

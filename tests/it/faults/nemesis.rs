@@ -191,7 +191,7 @@ impl Nemesis {
             }
             Fault::FullDisk => {
                 let file = self.cluster.data().join(if self.rng.bool() { "pack" } else { "sled/db" });
-                disk::limit_files(&self.cluster.replicas[0], Some(file.metadata().unwrap().len() + chosen % 2000));
+                self.cluster.replicas[0].limit_files(Some(file.metadata().unwrap().len() + chosen % 2000));
             }
             Fault::FailingSync => disk::fail_syncs(replica, self.rng.choice(disk::SYNCED)),
             Fault::DatabaseCrash if self.database_is_down => {}
@@ -223,7 +223,7 @@ impl Nemesis {
         }
         for replica in &self.cluster.replicas {
             replica.server.iter().for_each(|server| server.signal("CONT"));
-            disk::limit_files(replica, None);
+            replica.limit_files(None);
             disk::fail_syncs(replica, None);
         }
         self.cluster.start();
