@@ -1,8 +1,5 @@
 //! The `skilldesk` binary.
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> std::process::ExitCode {
     skilldesk::cli::main()
 }

@@ -57,8 +57,15 @@ impl Coordinator {
         let (known, mut traces) =
             (self.known(&self.state(), desk).await?, self.journal.traces(desk, WINDOW, WINDOW_BYTES).await?);
         traces.reverse();
-        let mined = tokio::task::spawn_blocking(move || (write_all(&Suggested::by(&traces, &options, known)), turn).0);
-        mined.await.map_err(|error| Error::new(Reason::Internal, error.to_string()))
+        let (answer, mined) = tokio::sync::oneshot::channel();
+        tokio::task::spawn_blocking(move || {
+            // Freeing the traces takes a while, and the caller need not wait for it.
+            let suggested = Suggested::by(&traces, &options, known);
+            let _ = answer.send(write_all(&suggested));
+            drop(suggested);
+            drop((traces, turn));
+        });
+        mined.await.map_err(|_| Error::new(Reason::Internal, "mining stopped before it had an answer"))
     }
 
     async fn known(&self, state: &State, desk: &DeskName) -> Result<Known> {

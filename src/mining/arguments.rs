@@ -3,12 +3,11 @@
 //! Values stay as their JSON text, which is quick to compare and keeps a number's digits.
 
 use std::borrow::Cow;
-use std::sync::OnceLock;
+use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
-use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::Trace;
@@ -19,9 +18,12 @@ const CONSTANT_BYTES: usize = 64 << 10;
 /// Past this many different keys they are data, such as tickers, and only those that most calls have are kept.
 const KEYS: usize = 64;
 
-/// A JSON object's keys in order, each with the text of its value.
+/// A key, and the text of its value.
+type Field<'a> = (Cow<'a, str>, &'a str);
+
+/// A JSON object's fields in order.
 #[derive(Default)]
-struct Fields<'a>(Vec<(Cow<'a, str>, &'a str)>);
+struct Fields<'a>(Vec<Field<'a>>);
 
 impl<'a> Deserialize<'a> for Fields<'a> {
     fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
@@ -46,8 +48,14 @@ impl<'a> Visitor<'a> for Fields<'a> {
     }
 }
 
-/// Each call's arguments, parsed when they are first wanted.
-pub(super) struct Parsed<'a>(Vec<Vec<(&'a str, OnceLock<Fields<'a>>)>>);
+/// Every call's arguments. They lie in one list, since runs are read in no order and each step to memory costs.
+#[derive(Default)]
+pub(super) struct Parsed<'a> {
+    fields: Vec<Field<'a>>,
+    calls: Vec<Range<usize>>,
+    /// Where each trace begins in `calls`.
+    traces: Vec<usize>,
+}
 
 /// What one argument was in each occurrence of a run, if it was given.
 type Column<'a> = Vec<Option<&'a str>>;
@@ -62,29 +70,38 @@ struct Words<'a> {
 
 impl<'a> Parsed<'a> {
     pub fn of(traces: &'a [Trace]) -> Self {
-        Self(
-            traces
-                .iter()
-                .map(|trace| trace.tools.iter().map(|call| (call.arguments_json(), OnceLock::new())).collect())
-                .collect(),
-        )
+        let (mut parsed, mut keys) = (Self::default(), HashSet::default());
+        for trace in traces {
+            parsed.traces.push(parsed.calls.len());
+            for call in &trace.tools {
+                let Fields(mut fields) = serde_json::from_str(call.arguments_json()).unwrap_or_default();
+                // Equal keys share their bytes, which then stay in the processor's cache.
+                for (key, _) in &mut fields {
+                    match keys.get(key) {
+                        Some(first) => key.clone_from(first),
+                        None => drop(keys.insert(key.clone())),
+                    }
+                }
+                parsed.calls.push(parsed.fields.len()..parsed.fields.len() + fields.len());
+                parsed.fields.append(&mut fields);
+            }
+        }
+        parsed
     }
 
     /// `places` has the trace and the call at which each occurrence begins.
     pub fn steps(&self, tools: &[String], places: &[(usize, usize)]) -> Vec<Step> {
         let mut words = Words::default();
         let template = |offset: usize| {
-            let objects = places.iter().map(|&(trace, start)| {
-                let (json, parsed) = &self.0[trace][start + offset];
-                parsed.get_or_init(|| serde_json::from_str(json).unwrap_or_default())
-            });
+            let call = |&(trace, start): &(usize, usize)| self.calls[self.traces[trace] + start + offset].clone();
+            let objects = places.iter().map(|place| &self.fields[call(place)]);
             words.object(&objects.collect_vec())
         };
         let templates = (0..tools.len()).map(template).collect_vec();
         let step = |(tool, arguments_template): (&String, _)| Step {
             call: Call::Tool(tool.clone()),
             arguments_template,
-            output_key: Some(words.fresh(&format!("{tool} output"))),
+            output_key: Some(words.fresh(&[tool.as_str(), " output"].concat())),
         };
         tools.iter().zip(templates).map(step).collect()
     }
@@ -102,33 +119,39 @@ fn literal(json: &str) -> String {
 
 impl<'a> Words<'a> {
     fn fresh(&mut self, from: &str) -> String {
-        let word: String =
-            normalise(from).chars().map(|c| if c.is_alphanumeric() { c } else { '_' }).take(48).collect();
+        let mut word = String::with_capacity(from.len());
+        word.extend(normalise(from).chars().map(|c| if c.is_alphanumeric() { c } else { '_' }).take(48));
         let word = if word.starts_with(starts_word) { word } else { format!("value_{word}") };
-        let numbered = (2..).map(|number| format!("{word}_{number}"));
-        [word.clone()].into_iter().chain(numbered).find(|word| self.taken.insert(word.clone())).unwrap_or_default()
+        let word = match self.taken.contains(&word) {
+            true => (2..).map(|number| format!("{word}_{number}")).find(|word| !self.taken.contains(word)),
+            false => Some(word),
+        };
+        self.taken.extend(word.clone());
+        word.unwrap_or_default()
     }
 
-    fn object(&mut self, objects: &[&Fields<'a>]) -> String {
+    fn object(&mut self, objects: &[&[Field<'a>]]) -> String {
         let (mut columns, mut places) = (Vec::<(&str, Vec<(usize, &'a str)>)>::new(), HashMap::default());
-        for (row, Fields(fields)) in objects.iter().enumerate() {
+        for (row, fields) in objects.iter().enumerate() {
             for (index, (key, value)) in fields.iter().enumerate() {
                 // Most calls of a tool have the same keys in the same order.
                 let is_in_place = columns.get(index).is_some_and(|(other, _)| other == key);
                 let place = if is_in_place { index } else { *places.entry(key).or_insert(columns.len()) };
-                columns.extend((place == columns.len()).then(|| (&**key, Vec::new())));
+                columns.extend((place == columns.len()).then(|| (&**key, Vec::with_capacity(objects.len().min(64)))));
                 columns[place].1.push((row, *value));
             }
         }
         if columns.len() > KEYS {
             columns.retain(|(_, given)| given.len() * 2 > objects.len());
         }
-        let field = |(key, given): (&str, Vec<_>)| {
+        let mut text = String::with_capacity(32 * columns.len() + 2) + "{";
+        for (index, (key, given)) in columns.into_iter().enumerate() {
             let mut column: Column<'a> = vec![None; objects.len()];
-            given.into_iter().for_each(|(row, value): (usize, _)| column[row] = Some(value));
-            format!("{}: {}", literal(&Value::from(key).to_string()), self.value(key, column))
-        };
-        format!("{{{}}}", columns.into_iter().map(field).join(", "))
+            given.into_iter().for_each(|(row, value)| column[row] = Some(value));
+            let quoted = serde_json::to_string(key).unwrap_or_default();
+            text.extend([if index == 0 { "" } else { ", " }, &literal(&quoted), ": ", &self.value(key, column)]);
+        }
+        text + "}"
     }
 
     fn value(&mut self, key: &str, column: Column<'a>) -> String {
@@ -148,7 +171,7 @@ impl<'a> Words<'a> {
                 let mut first = filled.next().into_iter().flat_map(|fields| &fields.0).take(KEYS);
                 // With no key in common it is a map, and a step must not send every key that was ever seen.
                 if first.any(|(key, _)| filled.clone().all(|fields| fields.0.iter().any(|(other, _)| other == key))) {
-                    return self.object(&objects.iter().collect_vec());
+                    return self.object(&objects.iter().map(|fields| &fields.0[..]).collect_vec());
                 }
             }
             Ok(b'[') => {
@@ -171,6 +194,6 @@ impl<'a> Words<'a> {
             self.inputs.entry(key.into()).or_default().push((word.clone(), column));
             word
         });
-        if is_text { format!("\"{{{word}}}\"") } else { format!("{{{word}}}") }
+        if is_text { ["\"{", &word, "}\""].concat() } else { ["{", &word, "}"].concat() }
     }
 }

@@ -2,7 +2,7 @@
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
-use toml_writer::ToTomlValue;
+use toml_writer::WriteTomlValue;
 
 use super::limits::HEADER_LEVELS;
 use super::node::{Node, same_key};
@@ -115,17 +115,26 @@ fn step(node: &Node) -> Result<Step, String> {
 
 /// A `skill.toml` that reads back as these fields.
 pub(crate) fn write(name: &SkillName, description: &str, tags: &[&str], steps: &[Step]) -> String {
-    let line = |key: &str, value: &str| format!("{key} = {}\n", value.to_toml_value());
-    let mut text = format!("[skill]\n{}{}", line("name", name.as_str()), line("description", description));
-    text.extend((!tags.is_empty()).then(|| format!("tags = {}\n", tags.to_toml_value())));
+    fn line(text: &mut String, key: &str, value: impl WriteTomlValue) {
+        text.extend([key, " = "]);
+        // Writing to a string cannot fail.
+        let _ = value.write_toml_value(text);
+        text.push('\n');
+    }
+    let mut text = String::with_capacity(192 * (1 + steps.len())) + "[skill]\n";
+    line(&mut text, "name", name.as_str());
+    line(&mut text, "description", description);
+    if !tags.is_empty() {
+        line(&mut text, "tags", tags);
+    }
     for Step { call, arguments_template, output_key } in steps {
         text += "\n[[skill.steps]]\n";
-        text += &match call {
-            Call::Tool(tool) => line("tool_name", tool.as_str()),
-            Call::Skill(skill) => line("skill_name", skill.as_str()),
-        };
-        text += &line("arguments_template", arguments_template.as_str());
-        text.extend(output_key.as_deref().map(|key| line("output_key", key)));
+        match call {
+            Call::Tool(tool) => line(&mut text, "tool_name", tool),
+            Call::Skill(skill) => line(&mut text, "skill_name", skill.as_str()),
+        }
+        line(&mut text, "arguments_template", arguments_template);
+        output_key.iter().for_each(|key| line(&mut text, "output_key", key));
     }
     text
 }
