@@ -117,19 +117,19 @@ impl Upload {
 }
 
 #[pyfunction]
-pub fn bundle_skills(folder: PathBuf, package: Option<String>) -> PyResult<Call> {
-    Call::start(blocking(move || match package {
+pub fn bundle_skills(folder: PathBuf, package: Option<String>) -> Call {
+    Call::new(blocking(move || match package {
         Some(name) => Bundle::package(&name, folder),
         None => Bundle::skills(folder),
     }))
 }
 
 #[pyfunction]
-pub fn bundle_import(folder: PathBuf, overlays_for: Arg<Option<Scope>>) -> PyResult<Call> {
-    Call::start(blocking(move || Bundle::import(folder, overlays_for.0.as_ref())))
+pub fn bundle_import(folder: PathBuf, overlays_for: Arg<Option<Scope>>) -> Call {
+    Call::new(blocking(move || Bundle::import(folder, overlays_for.0.as_ref())))
 }
 
 #[pyfunction]
-pub fn read_setup(yaml: Arg<Bytes>) -> PyResult<Call> {
-    Call::start(blocking(move || Setup::from_yaml(yaml.0)))
+pub fn read_setup(yaml: Arg<Bytes>) -> Call {
+    Call::new(blocking(move || Setup::from_yaml(yaml.0)))
 }

@@ -1,10 +1,11 @@
-//! A call that is under way on the runtime, and how the Python thread or task that made it hears of it.
+//! A call on the runtime, and how the Python thread or task that made it hears of it.
 
 use std::io::{Read, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
+use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
@@ -36,7 +37,7 @@ macro_rules! calls {
             $(fn $name(&self, $($argument: $crate::arguments::Arg<$type>),*) -> pyo3::PyResult<$crate::call::Call> {
                 let $this = self.0.get()?.clone();
                 $(let $argument = $argument.0;)*
-                $crate::call::Call::start(async move { $work })
+                Ok($crate::call::Call::new(async move { $work }))
             })*
         }
     };
@@ -155,18 +156,30 @@ calls! {
     };
 }
 
-/// A call that has begun. Dropping it cancels it.
+/// A call. Dropping it cancels it.
+///
+/// It begins when it is first polled. Ctrl-C can come before anything is ready to cancel it, and a traceback may
+/// then keep it for long.
 #[pyclass(frozen, generic, module = "skilldesk._native")]
 pub struct Call(Owned<Running>);
 
 struct Running {
-    task: AbortHandle,
+    unbegun: Mutex<Option<Pin<Box<dyn Future<Output = ()> + Send>>>>,
+    task: OnceLock<AbortHandle>,
     messages: Mutex<mpsc::UnboundedReceiver<Message>>,
 }
 
 impl Running {
+    fn begin(&self) -> PyResult<()> {
+        let work = self.unbegun.lock().take();
+        if let Some(work) = work {
+            let _ = self.task.set(Process::current()?.runtime.spawn(work).abort_handle());
+        }
+        Ok(())
+    }
+
     fn cancel(&self) {
-        self.task.abort();
+        self.task.get().inspect(|task| task.abort());
         let mut messages = self.messages.lock();
         messages.close();
         let unread: Vec<_> = std::iter::from_fn(|| messages.try_recv().ok()).collect();
@@ -178,19 +191,19 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.task.abort();
+        self.task.get().inspect(|task| task.abort());
     }
 }
 
 impl Call {
-    pub fn start<T: Output>(work: impl Future<Output = Result<T>> + Send + 'static) -> PyResult<Self> {
+    pub fn new<T: Output>(work: impl Future<Output = Result<T>> + Send + 'static) -> Self {
         let (sender, messages) = mpsc::unbounded_channel();
         let (caller, work) = (Caller { messages: sender, timed: Arc::default() }, Box::pin(work));
-        let task = Process::current()?.runtime.spawn(async move {
+        let work = Box::pin(async move {
             let outcome = CALLER.scope(caller.clone(), work).await;
             caller.send(None, outcome, None);
         });
-        Ok(Self(Owned::new(Running { task: task.abort_handle(), messages: messages.into() })))
+        Self(Owned::new(Running { unbegun: Mutex::new(Some(work)), task: OnceLock::new(), messages: messages.into() }))
     }
 }
 
@@ -201,6 +214,7 @@ impl Call {
     /// The next message. If there is none yet, the bell will ring with this key.
     fn poll<'py>(&self, py: Python<'py>, bell: &Bell, key: usize) -> PyResult<Option<Step<'py>>> {
         let running = self.0.get()?;
+        running.begin()?;
         let waker = Waker::from(Arc::new(Ring { wire: Arc::clone(bell.0.get()?), key }));
         let Poll::Ready(message) = running.messages.lock().poll_recv(&mut Context::from_waker(&waker)) else {
             return Ok(None);

@@ -71,7 +71,7 @@ calls! {
 
         fn subscribe(&self, options: Arg<SubscribeOptions>) -> PyResult<Call> {
             let (desk, process) = (self.0.get()?.clone(), Process::current()?);
-            Call::start(async move { Ok(Subscription::new(desk.subscribe_with(options.0).await?, process)) })
+            Ok(Call::new(async move { Ok(Subscription::new(desk.subscribe_with(options.0).await?, process)) }))
         }
     }
 

@@ -47,6 +47,6 @@ calls! {
 }
 
 #[pyfunction]
-pub fn check(roots: Arg<Roots>) -> PyResult<Call> {
-    Call::start(blocking(move || skilldesk::check(&roots.0)))
+pub fn check(roots: Arg<Roots>) -> Call {
+    Call::new(blocking(move || skilldesk::check(&roots.0)))
 }

@@ -40,10 +40,10 @@ pub fn collect() {
 #[pyfunction]
 pub fn logs_waiting() -> PyResult<Call> {
     let logs = Process::current()?.logs;
-    Call::start(async move {
+    Ok(Call::new(async move {
         logs.added.notified().await;
         Ok(())
-    })
+    }))
 }
 
 #[pyfunction]

@@ -49,10 +49,10 @@ impl Process {
 pub fn close_all() -> PyResult<Call> {
     let exiting = &Process::current()?.exiting;
     exiting.send_replace(true);
-    Call::start(async move {
+    Ok(Call::new(async move {
         exiting.closed().await;
         Ok(())
-    })
+    }))
 }
 
 /// A value that only the process which made it may use or drop. In a child of `fork()` its locks

@@ -1,6 +1,7 @@
 """The package as a guest in a process: the GIL, Ctrl-C, exit and fork."""
 
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -54,6 +55,26 @@ def test_a_subscription_works_on_after_ctrl_c(server):
     assert process.stdout.readline() == "waiting\n"
     process.send_signal(signal.SIGINT)
     assert ended(process) == (0, "roll\n", "")
+
+
+@pytest.mark.parametrize("calls", range(8))
+def test_ctrl_c_at_any_point_of_a_wait_leaves_no_call_running(server, calls):
+    desk, left = skilldesk.Client(server.url).desk("fx"), iter(range(calls))
+
+    # Python looks for signals as it enters a function.
+    def interrupt(frame, event, _):
+        if event == "call" and "skilldesk" in frame.f_globals.get("__name__", "") and next(left, None) is None:
+            raise KeyboardInterrupt
+
+    with desk.subscribe() as subscription:
+        updates = subscription.updates()
+        next(updates)
+        # The traceback is kept, as in an `except` block, and with it all that the frames refer to.
+        with pytest.raises(KeyboardInterrupt) as _kept:
+            sys.setprofile(interrupt)
+            next(updates)
+        desk.create("roll", "Rolls.", "Body.", reason="learnt")
+        assert updates.next(timeout=PATIENCE).upserted[0].name == "roll"
 
 
 @pytest.mark.parametrize(
