@@ -126,9 +126,9 @@ impl Coordinator {
         self.published.notice(code, trouble);
     }
 
-    /// Wakes the caller after each change that can touch this desk's catalog.
-    pub fn wakeup(&self, desk: DeskName) -> Wakeup {
-        Wakeup::new(Arc::clone(&self.published), desk)
+    /// Wakes the caller after each change that can touch this desk's catalog. Those of one `connection` wake together.
+    pub fn wakeup(&self, desk: DeskName, connection: usize) -> Wakeup {
+        Wakeup::new(Arc::clone(&self.published), desk, connection)
     }
 
     /// Answers once the change is durable and published. Dropping the future does not stop the write.

@@ -3,6 +3,7 @@
 //! A session holds only the view that it last sent. It queues nothing: when it has room, it sends
 //! the difference to whatever view is newest.
 
+mod outbox;
 mod steps;
 
 use std::collections::BTreeMap;
@@ -14,10 +15,12 @@ use std::time::Duration;
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{Stream, StreamExt};
-use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
+use self::outbox::Outbox;
+pub(crate) use self::outbox::outbox;
 pub(crate) use self::steps::{Chunk, Steps, resolved_weight, take_chunk};
 use crate::catalog::{Cursor, Hidden, Resolver, Revision, View};
 use crate::coordinator::{Coordinator, stopping};
@@ -51,6 +54,8 @@ pub(crate) struct Start {
     pub cursor: Option<Claim>,
     /// `None` for an observer.
     pub subscriber: Option<String>,
+    /// The same for all the streams of one connection.
+    pub connection: usize,
 }
 
 pub(crate) enum Incoming {
@@ -102,7 +107,7 @@ struct Session<'a> {
     actor: Actor,
     desk: DeskName,
     membership: Option<Membership>,
-    out: mpsc::Sender<Outgoing>,
+    out: Outbox,
     /// The newest revision whose cursor the client can have from this stream.
     told: AtomicU64,
     /// See [`State::forks`](crate::state::State::forks).
@@ -111,12 +116,7 @@ struct Session<'a> {
 
 impl Watches {
     /// Runs one session to its end.
-    pub async fn serve(
-        &self,
-        start: Start,
-        incoming: impl Stream<Item = Result<Incoming>>,
-        out: mpsc::Sender<Outgoing>,
-    ) -> End {
+    pub async fn serve(&self, start: Start, incoming: impl Stream<Item = Result<Incoming>>, out: Outbox) -> End {
         let forks = match self.coordinator.state_for(&start.actor, Act::ReadCatalog(&start.desk)) {
             Ok(state) if state.on_hold => return on_hold().into(),
             Ok(state) => state.forks,
@@ -161,7 +161,7 @@ impl Watches {
         let Err(end) = tokio::select! {
             biased;
             Some(end) = others.next() => end,
-            end = session.send(start.cursor) => end,
+            end = session.send(start.cursor, start.connection) => end,
         };
         end
     }
@@ -184,11 +184,8 @@ impl<'a> Session<'a> {
                     let was_told = cursor.revision.0 <= self.told.load(Ordering::Relaxed);
                     if was_told && Box::pin(self.watches.coordinator.confirm(cursor)).await?.is_some() {
                         let state = self.watches.coordinator.state_for(&self.actor, Act::Subscribe(&self.desk))?;
-                        membership.acked(
-                            cursor.revision,
-                            credible(hidden, &state.view(&self.desk)),
-                            state.revoked.revision,
-                        );
+                        let hidden = if hidden.is_empty() { hidden } else { credible(hidden, &state.view(&self.desk)) };
+                        membership.acked(cursor.revision, hidden, state.revoked.revision);
                     }
                 }
                 (Incoming::Ack { .. }, None) => {}
@@ -198,9 +195,9 @@ impl<'a> Session<'a> {
         std::future::pending().await
     }
 
-    async fn send(&self, cursor: Option<Claim>) -> Result<Infallible, End> {
+    async fn send(&self, cursor: Option<Claim>, connection: usize) -> Result<Infallible, End> {
         let Watches { coordinator, gate, heartbeat, .. } = self.watches;
-        let mut wakeup = coordinator.wakeup(self.desk.clone());
+        let mut wakeup = coordinator.wakeup(self.desk.clone(), connection);
         let expiry = coordinator.expiry(&self.actor);
         let by_expiry =
             |due: Instant| expiry.map_or(due, |end| due.min(Instant::now() + time_until(end).min(*heartbeat)));
@@ -213,13 +210,14 @@ impl<'a> Session<'a> {
         // What is boxed here is large and short-lived, and an idle stream should not pay for it.
         let (mut held, kind) = Box::pin(self.starting_point(cursor)).await?;
         let mut place = Some((permit, Instant::now() + GATE_PATIENCE));
-        let (mut position, _) = Box::pin(self.catch_up(&mut held, kind, &mut place)).await?;
+        let (mut position, _) = self.catch_up(&mut held, kind, &mut place).await?;
         drop(place);
         // The alarm is set again only once it has rung, since that takes a lock which all streams share.
         let mut alarm = pin!(sleep_until(Instant::now()));
         loop {
             let beat = Outgoing::Heartbeat { revision: position.revision, cursor: position.cursor(&self.desk) };
-            self.room(&mut None).await?.send(beat);
+            self.room(&mut None).await?;
+            self.out.put(beat);
             let mut due = Instant::now() + *heartbeat;
             alarm.as_mut().reset(by_expiry(due));
             loop {
@@ -229,7 +227,7 @@ impl<'a> Session<'a> {
                     () = &mut alarm => true,
                 };
                 let sent;
-                (position, sent) = Box::pin(self.catch_up(&mut held, Kind::Difference, &mut None)).await?;
+                (position, sent) = self.catch_up(&mut held, Kind::Difference, &mut None).await?;
                 if sent {
                     due = Instant::now() + *heartbeat;
                 } else if Instant::now() >= due {
@@ -266,11 +264,12 @@ impl<'a> Session<'a> {
 
     /// Waits for room, and brings the client from `held` to the newest view. Says whether that took an update.
     async fn catch_up(&self, held: &mut View, kind: Kind, place: &mut Place<'a>) -> Result<(Position, bool), End> {
-        drop(self.room(place).await?);
+        self.room(place).await?;
         self.watches.coordinator.in_touch(self.watches.isolation)?;
         let (position, made, view) = {
             // Every revocation wakes the streams that it touches, so this is where they end.
-            let state = self.watches.coordinator.state_for(&self.actor, Act::ReadCatalog(&self.desk))?;
+            let state = self.watches.coordinator.state();
+            let view = state.view_for(&self.actor, jiff::Timestamp::now(), &self.desk)?;
             if state.forks != self.forks {
                 return Err(Error::new(
                     Reason::StoreUnavailable,
@@ -278,7 +277,7 @@ impl<'a> Session<'a> {
                 )
                 .into());
             }
-            (state.head, Some(state.time).filter(|_| self.told.load(Ordering::Relaxed) > 0), state.view(&self.desk))
+            (state.head, Some(state.time).filter(|_| self.told.load(Ordering::Relaxed) > 0), view)
         };
         let revision = position.revision;
         let mut steps = self.watches.steps.between(held, &view).peekable();
@@ -289,17 +288,14 @@ impl<'a> Session<'a> {
         }
         let mut more = sends;
         while more {
-            let room = self.room(place).await?;
-            self.watches.coordinator.recheck(&self.actor)?;
             let chunk = steps.next().unwrap_or_default();
             more = steps.peek().is_some();
-            room.send(Outgoing::Chunk {
-                revision,
-                kind,
-                urgent,
-                chunk,
-                cursor: (!more).then(|| position.cursor(&self.desk)),
-            });
+            let cursor = (!more).then(|| position.cursor(&self.desk));
+            self.out.put(Outgoing::Chunk { revision, kind, urgent, chunk, cursor });
+            if more {
+                self.room(place).await?;
+                self.watches.coordinator.recheck(&self.actor)?;
+            }
         }
         self.told.store(revision.0, Ordering::Relaxed);
         drop(steps);
@@ -307,18 +303,18 @@ impl<'a> Session<'a> {
         Ok((position, sends))
     }
 
-    async fn room(&self, place: &mut Place<'a>) -> Result<mpsc::Permit<'_, Outgoing>, End> {
-        if let Ok(room) = self.out.try_reserve() {
-            return Ok(room);
+    async fn room(&self, place: &mut Place<'a>) -> Result<(), End> {
+        if self.out.has_room() {
+            return Ok(());
         }
         Box::pin(async {
             if let Some((_, deadline)) = place {
-                match timeout_at(*deadline, self.out.reserve()).await {
-                    Ok(room) => return room.map_err(|_| End::Closed),
+                match timeout_at(*deadline, self.out.room()).await {
+                    Ok(room) => return room,
                     Err(_) => *place = None,
                 }
             }
-            timeout(self.watches.stall, self.out.reserve()).await.map_err(|_| End::Stalled)?.map_err(|_| End::Closed)
+            timeout(self.watches.stall, self.out.room()).await.map_err(|_| End::Stalled)?
         })
         .await
     }

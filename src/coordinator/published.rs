@@ -2,12 +2,12 @@
 //!
 //! Streams are woken, never queued for: each then reads whatever state is newest.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::watch;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::catalog::Scope;
@@ -16,19 +16,27 @@ use crate::state::State;
 
 pub(super) struct Published {
     state: RwLock<Arc<State>>,
-    /// One channel for each desk that has a stream.
-    desks: Mutex<HashMap<DeskName, watch::Sender<()>>>,
+    streams: Mutex<Streams>,
     /// What is wrong with the server, by its warning's code.
     notices: Mutex<BTreeMap<&'static str, String>>,
     /// When the state was last known to be the store's newest.
     reached: Mutex<Instant>,
 }
 
+/// Each stream's bell twice, under the stream's number.
+#[derive(Default)]
+struct Streams {
+    by_desk: BTreeMap<(DeskName, u64), Arc<Notify>>,
+    /// A connection's streams are rung together, so that it wakes once and writes once.
+    by_connection: BTreeMap<(usize, u64), (DeskName, Arc<Notify>)>,
+    opened: u64,
+}
+
 impl Published {
     pub fn new(state: State) -> Self {
         Self {
             state: RwLock::new(Arc::new(state)),
-            desks: Mutex::default(),
+            streams: Mutex::default(),
             notices: Mutex::default(),
             reached: Mutex::new(Instant::now()),
         }
@@ -71,18 +79,20 @@ impl Published {
         let state = Arc::new(state);
         let old = std::mem::replace(&mut *self.state.write(), Arc::clone(&state));
         let reach: HashSet<Scope> = reach.into_iter().collect();
-        let desks = self.desks.lock();
+        let streams = self.streams.lock();
         if reach.iter().any(|scope| !matches!(scope, Scope::Desk(_))) {
+            let is_firm_wide = reach.contains(&Scope::Firm);
             let in_reach = |desk: &DeskName| {
-                reach.contains(&Scope::Firm)
-                    || state.lineage(&Scope::Desk(desk.clone())).iter().any(|scope| reach.contains(scope))
+                is_firm_wide || state.lineage(&Scope::Desk(desk.clone())).iter().any(|scope| reach.contains(scope))
             };
-            desks.iter().filter(|(desk, _)| in_reach(desk)).for_each(|(_, channel)| channel.send_replace(()));
+            streams.by_connection.values().filter(|(desk, _)| in_reach(desk)).for_each(|(_, bell)| bell.notify_one());
         } else {
-            let channel = |scope: &Scope| if let Scope::Desk(desk) = scope { desks.get(desk) } else { None };
-            reach.iter().filter_map(channel).for_each(|channel| channel.send_replace(()));
+            for scope in reach {
+                let Scope::Desk(desk) = scope else { continue };
+                streams.by_desk.range((desk.clone(), 0)..=(desk, u64::MAX)).for_each(|(_, bell)| bell.notify_one());
+            }
         }
-        drop((desks, old));
+        drop((streams, old));
     }
 }
 
@@ -90,30 +100,32 @@ impl Published {
 pub(crate) struct Wakeup {
     published: Arc<Published>,
     desk: DeskName,
-    woken: Option<watch::Receiver<()>>,
+    connection: usize,
+    number: u64,
+    bell: Arc<Notify>,
 }
 
 impl Wakeup {
-    pub(super) fn new(published: Arc<Published>, desk: DeskName) -> Self {
-        let woken = Some(published.desks.lock().entry(desk.clone()).or_default().subscribe());
-        Self { published, desk, woken }
+    pub(super) fn new(published: Arc<Published>, desk: DeskName, connection: usize) -> Self {
+        let (mut streams, bell) = (published.streams.lock(), Arc::<Notify>::default());
+        streams.opened += 1;
+        let number = streams.opened;
+        streams.by_desk.insert((desk.clone(), number), Arc::clone(&bell));
+        streams.by_connection.insert((connection, number), (desk.clone(), Arc::clone(&bell)));
+        drop(streams);
+        Self { published, desk, connection, number, bell }
     }
 
     /// Returns once there has been a change in reach since the last time that it did.
     pub async fn changed(&mut self) {
-        if let Some(woken) = &mut self.woken {
-            // The sender lives for as long as any receiver.
-            let _ = woken.changed().await;
-        }
+        self.bell.notified().await;
     }
 }
 
 impl Drop for Wakeup {
     fn drop(&mut self) {
-        let mut desks = self.published.desks.lock();
-        self.woken = None;
-        if desks.get(&self.desk).is_some_and(|channel| channel.receiver_count() == 0) {
-            desks.remove(&self.desk);
-        }
+        let mut streams = self.published.streams.lock();
+        streams.by_desk.remove(&(self.desk.clone(), self.number));
+        streams.by_connection.remove(&(self.connection, self.number));
     }
 }

@@ -283,7 +283,7 @@ async fn durable_a_request_id_applies_once_within_a_group_and_across_a_restart()
 async fn a_write_whose_caller_has_left_is_still_published() {
     let dir = tempfile::tempdir().unwrap();
     let rig = Rig::open(dir.path()).await;
-    let mut wakeup = rig.coordinator.wakeup(desk("fx"));
+    let mut wakeup = rig.coordinator.wakeup(desk("fx"), 0);
     assert!(futures_util::FutureExt::now_or_never(rig.write(create("fx", "roll", "Steps."))).is_none());
     wakeup.changed().await;
     assert_eq!(rig.body("roll").await, "Steps.");
@@ -293,7 +293,7 @@ async fn a_write_whose_caller_has_left_is_still_published() {
 async fn isolated_one_desks_write_wakes_no_other() {
     let dir = tempfile::tempdir().unwrap();
     let rig = Rig::open(dir.path()).await;
-    let mut wakeups = ["fx", "rates"].map(|owner| rig.coordinator.wakeup(desk(owner)));
+    let mut wakeups = ["fx", "rates"].map(|owner| rig.coordinator.wakeup(desk(owner), 0));
     rig.write(create("fx", "roll", "")).await.unwrap();
     assert_eq!(
         wakeups.each_mut().map(|wakeup| futures_util::FutureExt::now_or_never(wakeup.changed()).is_some()),

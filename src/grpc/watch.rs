@@ -14,8 +14,7 @@ use hyper::body::Frame;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
-use tokio::sync::{mpsc, oneshot};
-use tokio_stream::wrappers::ReceiverStream;
+use tokio::sync::oneshot;
 use tonic::body::Body;
 use tonic::codec::Codec as _;
 use tonic::{Status, Streaming};
@@ -29,7 +28,7 @@ use crate::error::{Error, Result};
 use crate::skill::{DeskName, Digest};
 use crate::state::{Actor, Claim};
 use crate::store::ByLength;
-use crate::watch::{Chunk, End, Incoming, Kind, Outgoing, Start, Watches};
+use crate::watch::{Chunk, End, Incoming, Kind, Outgoing, Start, Watches, outbox};
 use crate::wire::pb::watch_request::Request;
 use crate::wire::pb::watch_response::Response;
 use crate::wire::{Codec, given, pb, skill_name};
@@ -55,10 +54,11 @@ impl WatchEdge {
     pub fn open(self: &Arc<Self>, Call { actor, connection, .. }: Call, body: Body) -> hyper::Response<Body> {
         let decoder = Codec::<pb::WatchResponse, pb::WatchRequest>::default().decoder();
         let mut requests = Streaming::new_request(decoder, body, None, None);
-        let ((out, outgoing), (ending, ended)) = (mpsc::channel(1), oneshot::channel());
+        let ((out, outgoing), (ending, ended)) = (outbox(), oneshot::channel());
+        let link = Arc::as_ptr(&connection).addr();
         let (edge, watches, close) = (Arc::clone(self), Arc::clone(&self.watches), connection.close.clone());
         connection.tasks.run(async move {
-            let start = match Box::pin(next(&mut requests)).await.and_then(|first| start(actor, first)) {
+            let start = match Box::pin(next(&mut requests)).await.and_then(|first| start(actor, link, first)) {
                 Ok(start) => start,
                 Err(error) => return drop(ending.send(Some(error))),
             };
@@ -80,7 +80,7 @@ impl WatchEdge {
             let _ = outcome.add_header(&mut trailers);
             Frame::trailers(trailers)
         });
-        let frames = ReceiverStream::new(outgoing).map(move |message| Frame::data(edge.frame(message))).chain(trailers);
+        let frames = outgoing.map(move |message| Frame::data(edge.frame(message))).chain(trailers);
         let mut response = hyper::Response::new(Body::new(StreamBody::new(frames.map(Ok::<_, Infallible>))));
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
         response
@@ -147,7 +147,7 @@ impl WatchEdge {
     }
 }
 
-fn start(actor: Actor, first: Option<pb::WatchRequest>) -> Result<Start> {
+fn start(actor: Actor, connection: usize, first: Option<pb::WatchRequest>) -> Result<Start> {
     let Some(Request::Start(start)) = first.and_then(|first| first.request) else {
         return Err(Error::invalid("the first message of a watch must be `start`"));
     };
@@ -156,7 +156,7 @@ fn start(actor: Actor, first: Option<pb::WatchRequest>) -> Result<Start> {
     }
     let desk: DeskName = start.desk.parse()?;
     let cursor = given(start.cursor).map(|cursor| Claim::parse(&cursor, &desk)).transpose()?;
-    Ok(Start { actor, desk, cursor, subscriber: given(start.subscriber_id) })
+    Ok(Start { actor, desk, cursor, subscriber: given(start.subscriber_id), connection })
 }
 
 /// `None` for a kind of message that only a newer client knows.

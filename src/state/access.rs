@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::{Decision, Edit, State};
-use crate::catalog::{DeskState, Role, Scope, ScopeData, Settings, TokenInfo};
+use crate::catalog::{DeskState, Role, Scope, ScopeData, Settings, TokenInfo, View};
 use crate::error::{Error, Reason, Result, quoted};
 use crate::skill::{DeskName, Digest};
 
@@ -90,13 +90,7 @@ impl State {
 
     /// Refuses an act that the actor may not do. The refusal never depends on what the target has.
     pub fn permit(&self, actor: &Actor, now: Timestamp, act: Act<'_>) -> Result<()> {
-        let role = self.role(actor, now)?;
-        if !self.grants(role, act) {
-            return Err(Error::new(
-                Reason::PermissionDenied,
-                format!("the token of {} may not {}", holder(role), act.in_words()),
-            ));
-        }
+        self.check_role(actor, now, act)?;
         match act {
             Act::ReadCatalog(desk) | Act::WriteOwn(desk) | Act::Subscribe(desk) | Act::Report(desk) => {
                 self.in_service(desk)
@@ -104,6 +98,19 @@ impl State {
             Act::ReadOwn(desk) | Act::ReadScope(Scope::Desk(desk)) => self.known(desk),
             _ => Ok(()),
         }
+    }
+
+    /// A desk's view, if [`Self::permit`] lets the actor read its catalog. It looks the desk up once.
+    pub fn view_for(&self, actor: &Actor, now: Timestamp, desk: &DeskName) -> Result<View> {
+        self.check_role(actor, now, Act::ReadCatalog(desk))?;
+        let view = self.view(desk);
+        serves(desk, &view.desk, &view.firm).map(|()| view)
+    }
+
+    fn check_role(&self, actor: &Actor, now: Timestamp, act: Act<'_>) -> Result<()> {
+        let role = self.role(actor, now)?;
+        let refusal = || format!("the token of {} may not {}", holder(role), act.in_words());
+        if self.grants(role, act) { Ok(()) } else { Err(Error::new(Reason::PermissionDenied, refusal())) }
     }
 
     pub fn grants(&self, role: &Role, act: Act<'_>) -> bool {
@@ -135,20 +142,7 @@ impl State {
 
     /// Refuses a desk that is retired, or undeclared in a firm that declares its desks.
     pub fn in_service(&self, desk: &DeskName) -> Result<()> {
-        match self.desk(desk).settings.state {
-            Some(DeskState::Declared) => Ok(()),
-            Some(DeskState::Retired) => Err(Error::new(
-                Reason::DeskRetired,
-                format!("desk {desk} is retired; `desk set --declare` brings it back"),
-            )),
-            None if self.declares_desks() => {
-                let message = format!(
-                    "desk {desk} is not declared; check its spelling, or add it to the firm's file and apply that"
-                );
-                Err(Error::new(Reason::DeskUndeclared, message))
-            }
-            None => Ok(()),
-        }
+        serves(desk, self.desk(desk), self.scope(&Scope::Firm))
     }
 
     pub fn declares_desks(&self) -> bool {
@@ -177,6 +171,21 @@ impl ScopeData {
             && self.proposals.is_empty()
             && self.pins.is_empty()
             && self.freeze.is_none()
+    }
+}
+
+fn serves(desk: &DeskName, data: &ScopeData, firm: &ScopeData) -> Result<()> {
+    match data.settings.state {
+        Some(DeskState::Declared) => Ok(()),
+        Some(DeskState::Retired) => {
+            Err(Error::new(Reason::DeskRetired, format!("desk {desk} is retired; `desk set --declare` brings it back")))
+        }
+        None if firm.settings.declared_desks_only == Some(true) => {
+            let message =
+                format!("desk {desk} is not declared; check its spelling, or add it to the firm's file and apply that");
+            Err(Error::new(Reason::DeskUndeclared, message))
+        }
+        None => Ok(()),
     }
 }
 

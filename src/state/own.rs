@@ -265,15 +265,13 @@ fn replace_once(whole: &str, old: &str, new: &str) -> Result<String> {
         return Err(Error::invalid("the text to replace is empty; give some that occurs exactly once"));
     }
     let finder = memchr::memmem::Finder::new(old.as_bytes());
-    let (mut count, at) = (finder.find_iter(whole.as_bytes()).count(), finder.find(whole.as_bytes()).unwrap_or(0));
-    // The count passes over an occurrence that overlaps the one before.
-    if count == 1 {
-        count += usize::from(finder.find(&whole.as_bytes()[at + 1..]).is_some());
-    }
-    let remedy = match count {
-        1 => return Ok([&whole[..at], &text::with_lf(new), &whole[at + old.len()..]].concat()),
-        0 => "copy it exactly, white space included",
-        _ => "add some of the text around it",
+    let (count, remedy) = match finder.find(whole.as_bytes()) {
+        None => (0, "copy it exactly, white space included"),
+        Some(at) if finder.find(&whole.as_bytes()[at + 1..]).is_none() => {
+            return Ok([&whole[..at], &text::with_lf(new), &whole[at + old.len()..]].concat());
+        }
+        // The count passes over an occurrence that overlaps the one before.
+        Some(_) => (finder.find_iter(whole.as_bytes()).count().max(2), "add some of the text around it"),
     };
     let message = format!("the text to replace occurs {count} times in SKILL.md, and must occur once; {remedy}");
     Err(Error::new(Reason::PatchMismatch, message).with("matches", count))

@@ -1,5 +1,7 @@
 //! A place in the log, and the cursor that stands for it.
 
+use std::fmt::Write;
+
 use crate::catalog::{Cursor, Revision};
 use crate::error::{Error, Result, quoted};
 use crate::skill::{DeskName, Digest};
@@ -16,7 +18,11 @@ pub(crate) struct Position {
 
 impl Position {
     pub fn cursor(&self, desk: &DeskName) -> Cursor {
-        format!("{}.{}.{desk}", self.revision, hex::encode(&self.hash.0[..HASH_BYTES])).into()
+        // One is made for each stream of a fan-out, so it is one allocation.
+        let (mut text, mut digits) = (String::with_capacity(56 + desk.as_str().len()), [0; 2 * HASH_BYTES]);
+        let _ = (write!(text, "{}.", self.revision), hex::encode_to_slice(&self.hash.0[..HASH_BYTES], &mut digits));
+        text.extend([str::from_utf8(&digits).unwrap_or_default(), ".", desk.as_str()]);
+        text.into()
     }
 }
 

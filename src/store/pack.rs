@@ -47,6 +47,10 @@ impl Pack {
         Ok(Self(file))
     }
 
+    pub fn sync(&self) -> io::Result<()> {
+        self.0.sync_data()
+    }
+
     pub fn len(&self) -> io::Result<u64> {
         Ok(self.0.metadata()?.len())
     }
@@ -59,7 +63,8 @@ impl Pack {
     /// Writes frames from `end` on, and syncs them.
     pub fn append(&self, mut end: u64, blobs: &[&Blob]) -> io::Result<Vec<Span>> {
         let mut spans = Vec::with_capacity(blobs.len());
-        let mut gathered = Vec::new();
+        let mut gathered =
+            Vec::with_capacity(blobs.iter().map(|blob| HEADER + blob.bytes.len()).sum::<usize>().min(GATHER));
         for blob in blobs {
             let length = blob.bytes.len() as u64;
             gathered.extend(blob.digest.0);
@@ -93,6 +98,25 @@ impl Pack {
     pub fn blank(&self, spans: &[Span]) -> io::Result<()> {
         spans.iter().try_for_each(|span| self.0.write_all_at(&vec![0; span.length as usize], span.offset))?;
         self.0.sync_data()
+    }
+
+    /// The bytes of each frame, and where the last ends. A crash may tear the last frame, which is left out.
+    /// `None` if one with a whole frame after it is bad.
+    pub fn frames(&self) -> io::Result<Option<(Vec<Bytes>, u64)>> {
+        let mut all = vec![0; self.len()? as usize];
+        self.0.read_exact_at(&mut all, 0)?;
+        let (all, mut frames, mut end) = (Bytes::from(all), Vec::new(), MAGIC.len());
+        let frame_at = |start: usize| {
+            let (digest, length) = all.get(start..start + HEADER)?.split_last_chunk()?;
+            let bytes = all[start + HEADER..].get(..usize::try_from(u64::from_be_bytes(*length)).ok()?)?;
+            (!bytes.is_empty() && Digest::of(bytes).0 == digest).then(|| all.slice_ref(bytes))
+        };
+        while let Some(frame) = frame_at(end) {
+            end += HEADER + frame.len();
+            frames.push(frame);
+        }
+        let is_whole = all.starts_with(MAGIC) && (end..all.len()).all(|start| frame_at(start).is_none());
+        Ok(is_whole.then_some((frames, end as u64)))
     }
 
     /// A frame's bytes, or `None` if they are not those of the digest before them.

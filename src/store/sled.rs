@@ -1,12 +1,14 @@
 //! The embedded engine: an index in sled for keys and small values, and a pack beside it for the rest.
 //!
-//! The pack is always synced before sled is told of it, so sled never points at bytes that a power
+//! The pack is always synced before the index is told of it, so that never points at bytes that a power
 //! cut could lose. Lock order: `tail`, then `index`.
 
 mod block;
+mod blocks;
 mod filter;
 mod folder;
 mod index;
+mod notes;
 
 use std::collections::{BTreeSet, HashSet};
 use std::ops::{Range, RangeInclusive};
@@ -19,7 +21,7 @@ use parking_lot::{Mutex, RwLock};
 
 use self::block::{put_number, take_number};
 use self::folder::Folder;
-use self::index::{Index, Writes};
+use self::index::Index;
 use super::pack::{self, Pack, Span};
 use super::{Appended, Batch, Row, SideRow, SideWrite, Store, Table, damaged, digest_from, past, unavailable};
 use crate::catalog::Revision;
@@ -49,7 +51,7 @@ struct Engine {
     /// `None` while it is being reopened, or if that failed.
     index: RwLock<Option<Index>>,
     pack: Pack,
-    /// Held for the whole of a write. `None` once one has failed inside sled, which takes no more
+    /// Held for the whole of a write. `None` once one has failed inside the index, which takes no more
     /// until it is reopened.
     tail: Mutex<Option<Tail>>,
     /// Last, so that the lock outlives the files.
@@ -96,7 +98,10 @@ impl SledStore {
 }
 
 fn key(kind: u8, parts: &[&[u8]]) -> Vec<u8> {
-    [&[kind][..], &parts.concat()].concat()
+    let mut key = Vec::with_capacity(1 + parts.iter().map(|part| part.len()).sum::<usize>());
+    key.push(kind);
+    parts.iter().for_each(|part| key.extend_from_slice(part));
+    key
 }
 
 /// A row's key ends in its revision inverted, so that its newest row comes first.
@@ -106,6 +111,10 @@ fn row_key(thing: &[u8], revision: Revision) -> Vec<u8> {
 
 fn log_key(revision: Revision) -> Vec<u8> {
     key(LOG, &[&revision.0.to_be_bytes()])
+}
+
+fn is_one_key(range: &Range<Vec<u8>>) -> bool {
+    range.end.strip_suffix(&[0]) == Some(&range.start)
 }
 
 fn two_numbers(mut bytes: Vec<u8>, numbers: [u64; 2]) -> Vec<u8> {
@@ -160,13 +169,13 @@ impl Engine {
         let mut slot = self.tail.lock();
         let tail = slot.take().ok_or_else(|| unavailable("a write failed, and it has not been reopened yet"))?;
         self.with_index(|index| {
-            let (mut spans, mut removals) = (Vec::new(), Writes::new());
+            let (mut spans, mut removals) = (Vec::new(), Vec::new());
             for digest in digests {
                 spans.extend(span_of(index, digest)?);
-                removals.insert(key(BLOBS, &[&digest.0]), None);
+                removals.push((key(BLOBS, &[&digest.0]), None));
             }
             self.pack.blank(&spans).map_err(unavailable)?;
-            index.write(removals)
+            if removals.is_empty() { Ok(()) } else { index.write(removals) }
         })?;
         *slot = Some(tail);
         Ok(())
@@ -194,7 +203,7 @@ impl Engine {
         })
     }
 
-    /// Reopens sled after a failed write. It stays open for reads until the disk takes writes again.
+    /// Reopens the index after a failed write. It stays open for reads until the disk takes writes again.
     fn recover(&self) -> Result<Tail> {
         self.folder.probe().map_err(unavailable)?;
         let mut index = self.index.write();
@@ -236,10 +245,10 @@ impl Engine {
         }
         let Batch { records, rows, blobs, side, .. } = batch;
         // Each frame comes with its key, and the start of the value that will say where it is.
-        let (mut writes, mut frames, mut dropped, mut freed) = (Writes::new(), Vec::new(), Vec::new(), Vec::new());
+        let (mut writes, mut frames, mut dropped, mut freed) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         let mut put = |key: Vec<u8>, value: Option<Bytes>, inline: usize| match value {
             Some(value) if value.len() > inline => frames.push((key, vec![IN_PACK], Blob::new(value))),
-            value => drop(writes.insert(key, value.map(|value| [&[INLINE][..], &value].concat()))),
+            value => writes.push((key, value.map(|value| [&[INLINE][..], &value].concat()))),
         };
         let (before, last) = (tail.head.revision.0, records.last().map(Digest::of));
         tail.head =
@@ -274,12 +283,12 @@ impl Engine {
                     unavailable(error)
                 })?;
                 for ((key, start, _), span) in frames.into_iter().zip(spans) {
-                    writes.insert(key, Some(two_numbers(start, [span.offset, span.length])));
+                    writes.push((key, Some(two_numbers(start, [span.offset, span.length]))));
                     tail.pack_end = span.end();
                 }
             }
             if !writes.is_empty() {
-                writes.insert(TAIL.into(), Some(two_numbers(Vec::new(), [tail.head.revision.0, tail.pack_end])));
+                writes.push((TAIL.into(), Some(two_numbers(Vec::new(), [tail.head.revision.0, tail.pack_end]))));
                 *slot = None;
                 index.write(writes)?;
                 *slot = Some(tail);
@@ -299,7 +308,7 @@ impl Engine {
             let (key, stored) = found?;
             self.value(&key, &stored).map(|value| (key, value))
         };
-        if range.end.strip_suffix(&[0]) == Some(&range.start) {
+        if is_one_key(&range) {
             return index
                 .get(&range.start)?
                 .into_iter()
@@ -410,6 +419,12 @@ impl Store for SledStore {
 
     async fn side_rows(&self, table: Table, ranges: Vec<Range<Vec<u8>>>, most: usize) -> Result<Vec<Vec<SideRow>>> {
         let inside = move |bound: &[u8]| key(SIDE, &[&[table as u8], bound]);
+        // Nearly every request id is new, and the filter can say so with no other thread.
+        let are_absent =
+            |index: &Index| ranges.iter().all(|range| is_one_key(range) && index.rules_out(&inside(&range.start)));
+        if self.0.index.try_read().is_some_and(|index| index.as_ref().is_some_and(are_absent)) {
+            return Ok(vec![Vec::new(); ranges.len()]);
+        }
         let read = move |engine: &Engine, index: &Index, range: &Range<Vec<u8>>| {
             let rows = engine.scan(index, inside(&range.start)..inside(&range.end), most)?;
             Ok(rows.into_iter().map(|(key, value)| (key[2..].to_vec(), value)).collect())

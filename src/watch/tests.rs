@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use fastrand::Rng;
+use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
@@ -37,7 +38,7 @@ struct Reader {
     revision: Revision,
     cursor: Option<Cursor>,
     chunks: Vec<Change>,
-    stream: Option<(Requests, mpsc::Receiver<Outgoing>, JoinHandle<End>)>,
+    stream: Option<(Requests, outbox::Collector, JoinHandle<End>)>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -69,9 +70,10 @@ impl Reader {
             desk: self.desk.clone(),
             cursor: self.claim(),
             subscriber: id.map(String::from),
+            connection: 0,
         };
         let ((requests, incoming), (out, responses), watches) =
-            (mpsc::unbounded_channel(), mpsc::channel(1), Arc::clone(watches));
+            (mpsc::unbounded_channel(), outbox(), Arc::clone(watches));
         let session =
             tokio::spawn(async move { watches.serve(start, UnboundedReceiverStream::new(incoming), out).await });
         self.chunks.clear();
@@ -94,7 +96,7 @@ impl Reader {
     }
 
     async fn next(&mut self) -> Got {
-        let (revision, cursor, got) = match self.stream.as_mut().unwrap().1.recv().await.unwrap() {
+        let (revision, cursor, got) = match self.stream.as_mut().unwrap().1.next().await.unwrap() {
             Outgoing::Heartbeat { revision, cursor } => (revision, cursor, Got::Heartbeat),
             Outgoing::Chunk { revision, kind, chunk, cursor, urgent } => {
                 self.chunks.extend(chunk.changes.clone());

@@ -1,4 +1,4 @@
-//! A block: sorted entries as one value of sled's.
+//! A block: sorted entries as one value of sled's, or as one note.
 //!
 //! Each entry is three varints and two runs of bytes: how much of its key it shares with the entry
 //! before, the length of the rest and that rest, then its value's length plus one and its value.
@@ -21,38 +21,66 @@ pub(super) fn take_number(bytes: &mut &[u8]) -> Result<usize> {
     decode_length_delimiter(bytes).map_err(damaged)
 }
 
-/// Sorted entries as blocks that each end once they have `size` bytes, with the last key of each.
-pub(super) fn encode<'a>(
-    entries: impl Iterator<Item = (&'a Vec<u8>, &'a Option<Vec<u8>>)>,
-    size: usize,
-) -> Vec<(&'a [u8], Vec<u8>)> {
-    let mut blocks: Vec<(&[u8], Vec<u8>)> = Vec::new();
-    for (key, value) in entries {
-        let (before, mut block) = blocks.pop_if(|(_, block)| block.len() < size).unwrap_or_default();
-        let shared = before.iter().zip(key).take_while(|(a, b)| a == b).count();
-        put_number(&mut block, shared);
-        put_number(&mut block, key.len() - shared);
-        block.extend_from_slice(&key[shared..]);
-        put_number(&mut block, value.as_ref().map_or(0, |value| value.len() + 1));
-        block.extend_from_slice(value.as_deref().unwrap_or_default());
-        blocks.push((key, block));
-    }
-    blocks
+/// Builds a block from entries in order.
+#[derive(Default)]
+pub(super) struct Writer {
+    pub bytes: Vec<u8>,
+    pub last_key: Vec<u8>,
 }
 
-/// The entries from a key on. Those before it are passed over without being copied.
-pub(super) fn decode<'a>(mut block: &'a [u8], from: &'a [u8]) -> impl Iterator<Item = Result<Entry>> {
-    let mut key = Vec::new();
+impl Writer {
+    pub fn push(&mut self, key: &[u8], value: Option<&[u8]>) {
+        let Self { bytes, last_key } = self;
+        let shared = last_key.iter().zip(key).take_while(|(a, b)| a == b).count();
+        put_number(bytes, shared);
+        put_number(bytes, key.len() - shared);
+        bytes.extend_from_slice(&key[shared..]);
+        put_number(bytes, value.map_or(0, |value| value.len() + 1));
+        bytes.extend_from_slice(value.unwrap_or_default());
+        last_key.truncate(shared);
+        last_key.extend_from_slice(&key[shared..]);
+    }
+
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.last_key.clear();
+    }
+}
+
+/// Steps through a block without copying its values.
+pub(super) struct Reader<'a> {
+    rest: &'a [u8],
+    pub key: Vec<u8>,
+    pub value: Option<&'a [u8]>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(block: &'a [u8]) -> Self {
+        Self { rest: block, key: Vec::with_capacity(64), value: None }
+    }
+
+    /// Moves to the next entry, if there is one.
+    pub fn advance(&mut self) -> Result<bool> {
+        if self.rest.is_empty() {
+            return Ok(false);
+        }
+        let (rest, cut) = (&mut self.rest, || damaged("a block of its index is cut short"));
+        self.key.truncate(take_number(rest)?);
+        let length = take_number(rest)?;
+        self.key.extend_from_slice(rest.split_off(..length).ok_or_else(cut)?);
+        let length = take_number(rest)?.checked_sub(1);
+        self.value = length.map(|length| rest.split_off(..length).ok_or_else(cut)).transpose()?;
+        Ok(true)
+    }
+}
+
+/// The entries from a key on.
+pub(super) fn decode<'a>(block: &'a [u8], from: &'a [u8]) -> impl Iterator<Item = Result<Entry>> {
+    let mut reader = Reader::new(block);
     let mut next = move || {
-        let cut = || damaged("a block of its index is cut short");
-        while !block.is_empty() {
-            key.truncate(take_number(&mut block)?);
-            let length = take_number(&mut block)?;
-            key.extend_from_slice(block.split_off(..length).ok_or_else(cut)?);
-            let length = take_number(&mut block)?.checked_sub(1);
-            let value = length.map(|length| block.split_off(..length).ok_or_else(cut)).transpose()?;
-            if key.as_slice() >= from {
-                return Ok(Some((key.clone(), value.map(Vec::from))));
+        while reader.advance()? {
+            if reader.key.as_slice() >= from {
+                return Ok(Some((reader.key.clone(), reader.value.map(Vec::from))));
             }
         }
         Ok(None)

@@ -10,7 +10,9 @@ use rustix::fs::{Advice, fadvise};
 
 use super::super::pack::{self, Pack};
 use super::super::unavailable;
+use super::blocks::Blocks;
 use super::index::Index;
+use super::notes::{self, Notes};
 use crate::error::{Error, Reason, Result};
 
 /// The newest format that this release reads, and the one that it writes.
@@ -54,7 +56,7 @@ impl Folder {
         })?;
         let exists = read_format()?;
         let has_data = fs::metadata(path.join("pack")).is_ok_and(|pack| pack.len() > pack::EMPTY);
-        if (has_data && !exists) || (exists && !path.join("sled/db").exists()) {
+        if (has_data && !exists) || (exists && !(path.join("sled/db").exists() && Notes::exist(path))) {
             return Err(refuse("has lost some of its files; bring it back from a backup".into()));
         }
         let folder = Self { path: path.into(), _lock: lock };
@@ -74,7 +76,8 @@ impl Folder {
     pub fn remove(path: &Path) -> io::Result<()> {
         fs::remove_file(path.join("pack"))?;
         fs::remove_dir_all(path.join("sled"))?;
-        ["FORMAT", "LOCK"].iter().try_for_each(|name| fs::remove_file(path.join(name)))
+        [notes::OLD, notes::NEXT].iter().for_each(|name| drop(fs::remove_file(path.join(name))));
+        [notes::CURRENT, "FORMAT", "LOCK"].iter().try_for_each(|name| fs::remove_file(path.join(name)))
     }
 
     pub fn open_index(&self) -> Result<Index> {
@@ -97,13 +100,13 @@ impl Folder {
             File::open(&path)?.sync_all()?;
             File::open(path.join("db"))
         };
-        Index::open(db, sync_all().map_err(unavailable)?)
+        Index::open(Blocks::new(db, sync_all().map_err(unavailable)?), &self.path)
     }
 
     /// After a failed sync Linux counts the pages as written, so only the disk can say what is on it.
     /// A disk that still fails shows when the index is opened.
     pub fn forget_cached(&self) {
-        if let Ok(file) = File::open(self.path.join("sled/db")) {
+        for file in ["sled/db", notes::CURRENT].iter().flat_map(|name| File::open(self.path.join(name))) {
             let _ = (file.sync_data(), fadvise(&file, 0, None, Advice::DontNeed));
         }
     }

@@ -1,114 +1,110 @@
 //! A sorted map of small values, kept in sled in a form that stays quick as it grows.
 //!
 //! sled pays by the key, when it writes and again when it opens, and a change has about ten. So a
-//! write is first stored whole, as *notes*, and kept in memory. Once there are enough notes, each
-//! later write also folds some recent entries into sorted *blocks*, in key order, and the notes go
-//! when such a pass is complete. Reading the notes again over the blocks does no harm, so a crash
-//! can come at any point.
+//! write is first appended whole to the *notes*, and kept in memory. Once there are enough notes, a
+//! thread folds them into sorted *blocks* in sled, and then deletes them. Reading notes again over
+//! the blocks does no harm, so a crash can come at any point.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::fs::File;
-use std::ops::Bound::{Included, Unbounded};
+use std::ops::Bound::Included;
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
 
-use itertools::{EitherOrBoth, Itertools};
+use bytes::Bytes;
+use itertools::Itertools;
 use parking_lot::{Mutex, RwLock};
 
-use super::super::{damaged, past, unavailable};
+use super::super::{past, unavailable};
 use super::block::{self, Entry};
+use super::blocks::Blocks;
 use super::filter::{Filter, PREFIXES};
+use super::notes::Notes;
 use crate::error::Result;
 
-/// A block is stored under a key that is no less than its last, so a look-up takes the next one up.
-const BLOCK: u8 = b'b';
-const NOTE: u8 = b'n';
-/// Past every key.
-const END: &[u8] = &[u8::MAX];
-
-/// sled puts a page of over 128 KiB in a file that it never syncs, and a page holds up to 17 values.
-const BLOCK_BYTES: usize = 1 << 10;
-const NOTE_BYTES: usize = 2 << 10;
-/// How many bytes of notes start a pass.
-const PASS_BYTES: usize = if cfg!(test) { 8 << 10 } else { 4 << 20 };
+/// How many bytes of notes start a fold. A debug build folds often, so that tests meet it.
+const FOLD_BYTES: u64 = if cfg!(any(test, debug_assertions)) { 32 << 10 } else { 4 << 20 };
 /// How many entries a scan takes under one hold of the lock.
 const STEP: usize = 16;
 
 pub(super) type Writes = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 
-/// Lock order: `notes`, then `recent` or `filter`.
+/// Lock order: `writing`, then `recent` or `filter`.
 pub(super) struct Index {
-    db: sled::Db,
-    /// sled's file, which it does not sync by itself.
-    file: File,
-    /// What the blocks may lack. Held for reading while a block is read, and for writing while one is split.
-    recent: RwLock<Writes>,
-    notes: Mutex<Notes>,
+    blocks: Arc<Blocks>,
+    /// Held for reading while a block is read.
+    recent: Arc<RwLock<Recent>>,
+    writing: Mutex<(Notes, Option<Fold>)>,
     filter: RwLock<Filter>,
 }
 
-#[derive(Default)]
-struct Notes {
-    /// The stored notes are those from `oldest` to before `next`, and the blocks have all before `folded`.
-    oldest: u64,
-    folded: u64,
-    next: u64,
-    /// Since the last pass began.
-    bytes: usize,
-    /// The key that the pass under way has come to, and `next` as it was when that began.
-    pass: Option<(Vec<u8>, u64)>,
+/// What the blocks may lack: the old notes and the current ones.
+struct Recent {
+    old: Arc<Writes>,
+    current: Writes,
 }
 
-fn block_key(bound: &[u8]) -> Vec<u8> {
-    [&[BLOCK], bound].concat()
+/// A fold under way.
+struct Fold {
+    thread: JoinHandle<Result<()>>,
+    /// How many more entries it has moved. Dropping this stops it.
+    progress: mpsc::Receiver<usize>,
+    moved: usize,
+    total: usize,
 }
 
-fn note_key(number: u64) -> Vec<u8> {
-    [&[NOTE][..], &number.to_be_bytes()].concat()
+impl Fold {
+    /// Holds a writer back until the fold is as far on as the next notes are, so that no write waits for all of it.
+    /// Says whether it is still under way.
+    fn keep_ahead_of(&mut self, bytes: u64) -> bool {
+        while bytes >= FOLD_BYTES || (self.moved as u64) < self.total as u64 * bytes / FOLD_BYTES {
+            let Ok(more) = self.progress.recv() else { return false };
+            self.moved += more;
+        }
+        !self.thread.is_finished()
+    }
+}
+
+fn replay(notes: Vec<Bytes>) -> Result<Writes> {
+    let mut writes = Writes::new();
+    notes.iter().flat_map(|note| block::decode(note, &[])).process_results(|entries| writes.extend(entries))?;
+    Ok(writes)
 }
 
 impl Index {
-    pub fn open(db: sled::Db, file: File) -> Result<Self> {
-        let (mut recent, mut notes) = (Writes::new(), Notes::default());
-        for found in db.scan_prefix([NOTE]) {
-            let (key, note) = found.map_err(unavailable)?;
-            let number = key[1..].try_into().map(u64::from_be_bytes).map_err(damaged)?;
-            if notes.bytes == 0 {
-                (notes.oldest, notes.folded) = (number, number);
-            }
-            (notes.next, notes.bytes) = (number + 1, notes.bytes + note.len());
-            recent.extend(block::decode(&note, &[]).collect::<Result<Vec<_>>>()?);
-        }
+    pub fn open(blocks: Blocks, folder: &Path) -> Result<Self> {
+        // What an earlier process wrote without a sync must be durable before it is served.
+        blocks.sync()?;
+        let (notes, old, current) = Notes::open(folder)?;
+        let has_old = old.is_some();
+        let recent = Recent { old: Arc::new(replay(old.unwrap_or_default())?), current: replay(current)? };
         let index = Self {
-            db,
-            file,
-            recent: RwLock::new(recent),
-            notes: Mutex::new(notes),
+            blocks: Arc::new(blocks),
+            recent: Arc::new(RwLock::new(recent)),
+            writing: Mutex::new((notes, None)),
             filter: RwLock::new(Filter::new()),
         };
-        // What an earlier process wrote without a sync must be durable before it is served.
-        index.sync().map(|()| index)
+        if has_old {
+            let (notes, fold) = &mut *index.writing.lock();
+            *fold = Some(index.start_fold(notes)?);
+        }
+        Ok(index)
     }
 
-    /// sled's `flush` only starts the write-back on Linux, so a real sync follows it.
-    fn sync(&self) -> Result<()> {
-        self.db.flush().map_err(unavailable)?;
-        self.file.sync_data().map_err(unavailable)
-    }
-
-    /// The block that has this key or would take it, and the last key that it stands for.
-    fn block(&self, key: &[u8]) -> Result<(Vec<u8>, sled::IVec)> {
-        let found = self.db.range(block_key(key)..vec![BLOCK + 1]).next().transpose().map_err(unavailable)?;
-        Ok(found.map_or_else(|| (END.into(), Default::default()), |(bound, block)| (bound[1..].into(), block)))
+    /// Whether the key is absent for sure. It reads no file.
+    pub fn rules_out(&self, key: &[u8]) -> bool {
+        self.filter.read().rules_out(key)
     }
 
     pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        if self.filter.read().rules_out(key) {
+        if self.rules_out(key) {
             return Ok(None);
         }
         let recent = self.recent.read();
-        if let Some(value) = recent.get(key) {
+        if let Some(value) = recent.current.get(key).or_else(|| recent.old.get(key)) {
             return Ok(value.clone());
         }
-        let first = block::decode(&self.block(key)?.1, key).next().transpose()?;
+        let first = block::decode(&self.blocks.find(key)?.1, key).next().transpose()?;
         Ok(first.filter(|(found, _)| found == key).and_then(|(_, value)| value))
     }
 
@@ -129,50 +125,63 @@ impl Index {
     /// Every entry from `from` up to some key, past which it then moves `from`.
     fn step(&self, from: &mut Vec<u8>, end: &[u8]) -> Result<VecDeque<Entry>> {
         let recent = self.recent.read();
-        let (mut last, block) = self.block(from)?;
+        let (bound, block) = self.blocks.find(from)?;
         let is_wanted = |entry: &Result<Entry>| entry.as_ref().map_or(true, |(key, _)| key.as_slice() < end);
         let mut entries: Writes = block::decode(&block, from).take_while(is_wanted).collect::<Result<_>>()?;
-        let newer = recent.range::<[u8], _>((Included(from.as_slice()), Included(end.min(&last))));
-        for (count, (key, value)) in (1..=STEP).zip(newer) {
-            entries.insert(key.clone(), value.clone());
-            if count == STEP {
-                last.clone_from(key);
+        let mut last = &bound[..];
+        for writes in [&*recent.old, &recent.current] {
+            let newer = writes.range::<[u8], _>((Included(from.as_slice()), Included(end.min(last))));
+            for (count, (key, value)) in (1..=STEP).zip(newer) {
+                entries.insert(key.clone(), value.clone());
+                if count == STEP {
+                    last = key;
+                }
             }
         }
-        *from = [&last[..], &[0]].concat();
-        Ok(entries.into_iter().take_while(|(key, _)| *key <= last).collect())
+        *from = [last, &[0]].concat();
+        Ok(entries.into_iter().take_while(|(key, _)| key.as_slice() <= last).collect())
     }
 
-    /// Stores all of the writes or none, and returns once they would survive a power cut. After an
-    /// error it can still be read, and must be opened again before it is written.
-    pub fn write(&self, writes: Writes) -> Result<()> {
-        let (mut notes, mut batch) = (self.notes.lock(), sled::Batch::default());
-        // Each kind of upkeep goes faster than its cause, and no one write pays for much more than itself.
-        let (count, first) = (writes.len(), notes.next);
-        for (_, note) in block::encode(writes.iter(), NOTE_BYTES) {
-            notes.bytes += note.len();
-            batch.insert(note_key(notes.next), note);
-            notes.next += 1;
+    /// Stores all of the writes or none, and returns once they would survive a power cut. Of two with one key,
+    /// the later wins. After an error it can still be read, and must be opened again before it is written.
+    pub fn write(&self, mut writes: Vec<Entry>) -> Result<()> {
+        let (notes, fold) = &mut *self.writing.lock();
+        if let Some(Fold { thread, progress, .. }) = fold.take_if(|fold| !fold.keep_ahead_of(notes.bytes())) {
+            thread.join().unwrap_or_else(|_| Err(unavailable("folding its notes failed")))?;
+            drop(progress);
         }
-        let kept = notes.folded.min(notes.oldest + 4 * (notes.next - first));
-        (std::mem::replace(&mut notes.oldest, kept)..kept).for_each(|number| batch.remove(note_key(number)));
-        self.db.apply_batch(batch).map_err(unavailable)?;
-        let mut filter = self.filter.write();
-        writes.keys().for_each(|key| filter.add(key));
-        drop(filter);
-        self.recent.write().extend(writes);
-        self.fill_filter(8 * count)?;
+        if notes.bytes() >= FOLD_BYTES {
+            notes.turn().map_err(unavailable)?;
+            let mut recent = self.recent.write();
+            recent.old = Arc::new(std::mem::take(&mut recent.current));
+            drop(recent);
+            *fold = Some(self.start_fold(notes)?);
+        }
+        self.fill_filter(8 * writes.len())?;
 
-        if notes.pass.is_none() && notes.bytes >= PASS_BYTES {
-            (notes.pass, notes.bytes) = (Some((Vec::new(), notes.next)), 0);
-        }
-        if let Some((from, began)) = notes.pass.take() {
-            match self.fold(from, 3 * count)? {
-                Some(reached) => notes.pass = Some((reached, began)),
-                None => notes.folded = began,
-            }
-        }
-        self.sync()
+        writes.sort_by(|a, b| a.0.cmp(&b.0));
+        let mut note = block::Writer::default();
+        writes.iter().for_each(|(key, value)| note.push(key, value.as_deref()));
+        notes.add(note.bytes).map_err(unavailable)?;
+        let mut filter = self.filter.write();
+        writes.iter().for_each(|(key, _)| filter.add(key));
+        drop(filter);
+        self.recent.write().current.extend(writes);
+        Ok(())
+    }
+
+    fn start_fold(&self, notes: &Notes) -> Result<Fold> {
+        let (blocks, recent, path) = (Arc::clone(&self.blocks), Arc::clone(&self.recent), notes.old_path());
+        let (old, (tell, progress)) = (Arc::clone(&recent.read().old), mpsc::channel());
+        let total = old.len();
+        let fold = move || {
+            blocks.fold(&old, |moved| tell.send(moved).map_err(|_| unavailable("it is closing")))?;
+            std::fs::remove_file(path).map_err(unavailable)?;
+            recent.write().old = Arc::default();
+            Ok(())
+        };
+        let thread = std::thread::Builder::new().name("fold".into()).spawn(fold).map_err(unavailable)?;
+        Ok(Fold { thread, progress, moved: 0, total })
     }
 
     /// Adds up to `most` of the keys that were there when it was opened. Reading all then would slow a start.
@@ -186,66 +195,26 @@ impl Index {
         keys.iter().for_each(|key| filter.add(key));
         Ok(())
     }
+}
 
-    /// Moves about `most` recent entries into their blocks. Gives the key to go on from, unless there are no more.
-    fn fold(&self, mut from: Vec<u8>, mut most: usize) -> Result<Option<Vec<u8>>> {
-        loop {
-            let recent = self.recent.read();
-            let Some((first, _)) = recent.range::<[u8], _>((Included(from.as_slice()), Unbounded)).next() else {
-                return Ok(None);
-            };
-            if most == 0 {
-                return Ok(Some(from));
-            }
-            let (bound, old) = self.block(first)?;
-            let moved: Vec<Entry> = recent
-                .range::<[u8], _>((Included(first.as_slice()), Included(bound.as_slice())))
-                .take(most)
-                .map(|(key, value)| (key.clone(), value.clone()))
-                .collect();
-            drop(recent);
-            let kept: Vec<_> = block::decode(&old, &[]).try_collect()?;
-            let merged = kept.into_iter().merge_join_by(moved.iter().cloned(), |a, b| a.0.cmp(&b.0));
-            let merged = merged.map(EitherOrBoth::into_right).collect();
-            self.replace(&bound, merged, &moved)?;
-            most -= moved.len();
-            from = moved.last().map_or(bound, |(key, _)| key.clone());
+impl Drop for Index {
+    /// The fold must have let go of sled before that can be opened again.
+    fn drop(&mut self) {
+        if let Some(Fold { thread, progress, .. }) = self.writing.get_mut().1.take() {
+            drop(progress);
+            drop(thread.join());
         }
-    }
-
-    /// Replaces one block by as many as its entries need.
-    fn replace(&self, bound: &[u8], merged: Vec<Entry>, moved: &[Entry]) -> Result<()> {
-        let live = || merged.iter().filter(|(_, value)| value.is_some()).map(|(key, value)| (key, value));
-        let mut blocks = block::encode(live(), usize::MAX);
-        if let Some(length) = blocks.first().map(|(_, all)| all.len()).filter(|length| *length > BLOCK_BYTES * 3 / 2) {
-            blocks = block::encode(live(), length / length.div_ceil(BLOCK_BYTES) + 64);
-        }
-        let mut recent = self.recent.write();
-        let stored = match blocks.pop() {
-            None => self.db.remove(block_key(bound)).map(drop),
-            Some((_, only)) if blocks.is_empty() => self.db.insert(block_key(bound), only).map(drop),
-            Some((_, last)) => {
-                let mut batch = sled::Batch::default();
-                blocks.into_iter().chain([(bound, last)]).for_each(|(key, block)| batch.insert(block_key(key), block));
-                self.db.apply_batch(batch)
-            }
-        };
-        match stored {
-            Ok(()) => moved.iter().for_each(|(key, _)| drop(recent.remove(key))),
-            // A batch that failed may be half made in memory, and reads must not depend on it.
-            Err(_) => merged.into_iter().for_each(|(key, value)| _ = recent.entry(key).or_insert(value)),
-        }
-        stored.map_err(unavailable)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::blocks::END;
     use super::super::folder::Folder;
     use super::*;
 
     #[test]
-    fn it_reads_as_a_plain_map_through_passes_and_reopenings_and_its_notes_stay_few() {
+    fn it_reads_as_a_plain_map_through_folds_and_reopenings_and_its_notes_stay_few() {
         let (dir, mut rng) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1));
         let (folder, mut index, _) = Folder::open(dir.path()).unwrap();
         let mut model = BTreeMap::new();
@@ -254,7 +223,7 @@ mod tests {
             // Stretches that mostly add take turns with ones that mostly remove.
             let (count, adds) = (if round % 50 == 7 { 900 } else { rng.usize(1..30) }, [9, 1][round / 100 % 2]);
             let write = |_| (key(&mut rng), (rng.u8(0..10) < adds).then(|| vec![round as u8; rng.usize(0..90)]));
-            let writes: Writes = (0..count).map(write).collect();
+            let writes: Vec<_> = (0..count).map(write).collect();
             for (key, value) in writes.clone() {
                 model.remove(&key);
                 model.extend(value.map(|value| (key, value)));
@@ -269,6 +238,6 @@ mod tests {
             assert!(index.scan(from.clone(), end.clone()).map(Result::unwrap).eq(expected), "round {round}");
             assert_eq!(index.get(&from).unwrap().as_ref(), model.get(&from));
         }
-        assert!(index.db.scan_prefix([BLOCK]).count() > 10 && index.db.scan_prefix([NOTE]).count() < 100);
+        assert!(index.blocks.count() > 10 && index.writing.lock().0.bytes() < 4 * FOLD_BYTES);
     }
 }

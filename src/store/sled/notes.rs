@@ -1,0 +1,81 @@
+//! The notes: the writes that the blocks may lack, one frame each, in files of the pack's form.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+
+use super::super::pack::{self, Pack};
+use super::super::{damaged, unavailable};
+use crate::error::Result;
+use crate::skill::Blob;
+
+pub(super) const CURRENT: &str = "notes";
+/// The notes that are being folded into the blocks.
+pub(super) const OLD: &str = "notes.old";
+/// About to become the current ones.
+pub(super) const NEXT: &str = "notes.new";
+
+pub(super) struct Notes {
+    folder: PathBuf,
+    file: Pack,
+    end: u64,
+}
+
+/// A file with its whole frames, and their end. It is synced, as its last writer may have died first.
+fn read(path: &Path) -> Result<(Pack, Vec<Bytes>, u64)> {
+    let file = Pack::open(path, false).map_err(unavailable)?;
+    let altered = || damaged("its notes were altered; bring it back from a backup");
+    let (frames, end) = file.frames().map_err(unavailable)?.ok_or_else(altered)?;
+    file.cut(end).and_then(|()| file.sync()).map_err(unavailable)?;
+    Ok((file, frames, end))
+}
+
+impl Notes {
+    /// Whether a folder has them, or was left half way through [`Self::turn`].
+    pub fn exist(folder: &Path) -> bool {
+        folder.join(CURRENT).exists() || (folder.join(OLD).exists() && folder.join(NEXT).exists())
+    }
+
+    /// With the old notes, if there are any, and the current ones.
+    pub fn open(folder: &Path) -> Result<(Self, Option<Vec<Bytes>>, Vec<Bytes>)> {
+        let settle = || {
+            if !folder.join(CURRENT).exists() {
+                Pack::open(&folder.join(NEXT), true)?;
+                fs::rename(folder.join(NEXT), folder.join(CURRENT))?;
+            }
+            File::open(folder)?.sync_all()
+        };
+        settle().map_err(unavailable)?;
+        let old = folder.join(OLD).exists().then(|| read(&folder.join(OLD))).transpose()?;
+        let (file, current, end) = read(&folder.join(CURRENT))?;
+        Ok((Self { folder: folder.into(), file, end }, old.map(|(_, old, _)| old), current))
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.end
+    }
+
+    pub fn old_path(&self) -> PathBuf {
+        self.folder.join(OLD)
+    }
+
+    /// Returns once the note is synced.
+    pub fn add(&mut self, note: Vec<u8>) -> io::Result<()> {
+        let spans = self.file.append(self.end, &[&Blob::new(note)])?;
+        self.end = spans[0].end();
+        Ok(())
+    }
+
+    /// Makes the current notes the old ones, and starts anew.
+    pub fn turn(&mut self) -> io::Result<()> {
+        let (next, folder) = (Pack::open(&self.folder.join(NEXT), true)?, File::open(&self.folder)?);
+        for (from, to) in [(CURRENT, OLD), (NEXT, CURRENT)] {
+            folder.sync_all()?;
+            fs::rename(self.folder.join(from), self.folder.join(to))?;
+        }
+        (self.file, self.end) = (next, pack::EMPTY);
+        folder.sync_all()
+    }
+}
