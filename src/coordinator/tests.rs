@@ -280,6 +280,26 @@ async fn durable_a_request_id_applies_once_within_a_group_and_across_a_restart()
 }
 
 #[tokio::test]
+async fn durable_writes_that_come_during_a_sync_see_its_blobs_and_request_ids() {
+    let dir = tempfile::tempdir().unwrap();
+    let rig = Rig::open(dir.path()).await;
+    rig.write(create("fx", "roll", "!")).await.unwrap();
+    // Each is sent twice, a turn of the runtime apart, so most are decided while an earlier one is being synced.
+    let write = async |turns: usize| {
+        for _ in 0..turns {
+            tokio::task::yield_now().await;
+        }
+        let (request, command) = (Some(((turns / 2).to_string(), Digest::of(""))), own("fx", "roll", patch("!", "x!")));
+        let write = Write { actor: Actor::Anonymous, reason: "r".into(), request, command, prepared: Revision(0) };
+        rig.coordinator.write(write).await.unwrap()
+    };
+    let answers = join_all((1..=300).map(write)).await;
+    assert!(answers[1..299].chunks(2).all(|twins| twins[0] == twins[1]));
+    assert_eq!(rig.body("roll").await, "x".repeat(151) + "!");
+    assert_eq!(rig.verify().await, [""; 0]);
+}
+
+#[tokio::test]
 async fn a_write_whose_caller_has_left_is_still_published() {
     let dir = tempfile::tempdir().unwrap();
     let rig = Rig::open(dir.path()).await;

@@ -1,6 +1,9 @@
 //! The one task that changes the state: decide, append, sync, publish, answer.
+//!
+//! While one group is being synced, the next is decided on top of it. Nothing of either is seen before its own sync.
 
 use std::collections::HashMap;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,6 +21,8 @@ use crate::store::{Appended, Census, Journal, Pending, Provenance, Receipt};
 
 /// The most writes that share one sync.
 pub(super) const GROUP_JOBS: usize = 256;
+/// The most that are decided between two looks at the sync under way, whose answers must not wait long.
+const AHEAD_JOBS: usize = 8;
 /// How often an idle writer looks at the store's head, which also reopens a store that has failed.
 const POLL: Duration = Duration::from_secs(1);
 
@@ -29,6 +34,44 @@ pub(super) struct Job {
     /// For a purge.
     pub census: Option<Box<Census>>,
     pub answer: oneshot::Sender<Result<Written>>,
+}
+
+/// The decisions on the first few jobs of a group.
+struct Draft {
+    pending: Pending,
+    answers: Vec<Result<Written>>,
+    receipts: HashMap<Digest, Receipt>,
+    /// Those of the group before, which the store may not have yet.
+    earlier_receipts: HashMap<Digest, Receipt>,
+}
+
+impl Draft {
+    fn new(pending: Pending, earlier_receipts: HashMap<Digest, Receipt>) -> Self {
+        Self { pending, answers: Vec::new(), receipts: HashMap::new(), earlier_receipts }
+    }
+}
+
+/// The jobs that no group has taken yet.
+struct Backlog {
+    queue: mpsc::Receiver<Job>,
+    waiting: Vec<Job>,
+    /// What is decided of the next group. It rests on the last one, so it is kept only if that was stored.
+    ahead: Option<Draft>,
+}
+
+impl Backlog {
+    /// How many of the waiting jobs come before the first purge. That goes alone, since nothing may refer to a blob
+    /// between its census and its erasing.
+    fn before_a_purge(&self) -> usize {
+        self.waiting.iter().take_while(|job| job.census.is_none()).count()
+    }
+
+    async fn next_group(&mut self) -> Option<(Vec<Job>, Option<Draft>)> {
+        if self.waiting.is_empty() && self.queue.recv_many(&mut self.waiting, GROUP_JOBS).await == 0 {
+            return None;
+        }
+        Some((self.waiting.drain(..self.before_a_purge().max(1)).collect(), self.ahead.take()))
+    }
 }
 
 pub(super) struct Writer {
@@ -46,31 +89,25 @@ impl Writer {
         Self { journal, published, quota, failure: None, superseded: None }
     }
 
-    pub async fn run(mut self, mut queue: mpsc::Receiver<Job>, mut nudges: mpsc::Receiver<Nudge>) {
+    pub async fn run(mut self, queue: mpsc::Receiver<Job>, mut nudges: mpsc::Receiver<Nudge>) {
         let mut newest = self.journal.shared().map(|store| store.newest());
         let mut poll = tokio::time::interval(POLL);
         poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut jobs = Vec::new();
+        let mut backlog = Backlog { queue, waiting: Vec::new(), ahead: None };
         loop {
             tokio::select! {
-                count = queue.recv_many(&mut jobs, GROUP_JOBS) => {
-                    if count == 0 {
-                        return;
+                group = backlog.next_group() => {
+                    let Some((mut jobs, draft)) = group else { return };
+                    let outcome = match self.failure.clone() {
+                        Some(failure) => Err(failure),
+                        None => self.commit(&mut jobs, draft, &mut backlog).await,
+                    };
+                    if let Some(store) = self.journal.shared() {
+                        store.release().await;
                     }
-                    let mut answers = Vec::with_capacity(count);
-                    // A purge goes alone: nothing may refer to a blob between its census and its erasing.
-                    for group in jobs.chunk_by_mut(|a, b| a.census.is_none() && b.census.is_none()) {
-                        let outcome = match self.failure.clone() {
-                            Some(failure) => Err(failure),
-                            None => self.commit(group).await,
-                        };
-                        if let Some(store) = self.journal.shared() {
-                            store.release().await;
-                        }
-                        // A refusal may rest on a change that was then not stored, so all fail together.
-                        answers.extend(outcome.unwrap_or_else(|error| vec![Err(self.fail(error)); group.len()]));
-                    }
-                    for (job, answer) in jobs.drain(..).zip(answers) {
+                    // A refusal may rest on a change that was then not stored, so all fail together.
+                    let answers = outcome.unwrap_or_else(|error| vec![Err(self.fail(error)); jobs.len()]);
+                    for (job, answer) in jobs.into_iter().zip(answers) {
                         let _ = job.answer.send(answer);
                     }
                 }
@@ -109,39 +146,26 @@ impl Writer {
         Ok(())
     }
 
-    /// Decides each job against a state that has the earlier ones, and commits them with one sync.
-    async fn commit(&mut self, jobs: &mut [Job]) -> Result<Vec<Result<Written>>> {
-        let ids: Vec<_> = jobs.iter().map(|job| receipt_id(&job.write)).collect();
+    /// Decides a group, and commits it with one sync.
+    async fn commit(
+        &mut self,
+        jobs: &mut [Job],
+        mut begun: Option<Draft>,
+        backlog: &mut Backlog,
+    ) -> Result<Vec<Result<Written>>> {
+        // Among replicas a group often has to be decided again, and so would the one after it.
+        let looks_ahead = !self.journal.is_shared() && jobs[0].census.is_none();
         loop {
-            let mut pending = Pending::on(State::clone(&self.published.state()));
-            let asked: Vec<_> = ids.iter().flatten().copied().collect();
-            let mut receipts: HashMap<_, _> = self.journal.receipts(pending.time, &asked).await?.into_iter().collect();
-            // A blob that cannot be read fails only the write that wants it.
-            let _ =
-                self.journal.warm(jobs.iter().flat_map(|job| job.write.command.reads(&pending.state)).collect()).await;
-            let mut answers = Vec::with_capacity(jobs.len());
-            for (Job { write, census, .. }, id) in jobs.iter_mut().zip(&ids) {
-                let request = write.request.as_ref().map(|(_, request)| *request).unwrap_or_default();
-                let decided = match id.and_then(|id| receipts.get(&id)) {
-                    Some(receipt) if receipt.request == request => Ok((*receipt, Vec::new())),
-                    Some(_) => Err(Error::new(
-                        Reason::RequestIdReused,
-                        "this request id was used for another request; use a new one",
-                    )),
-                    None => self.decide(write, census.as_deref_mut(), request, &mut pending).await.inspect(
-                        |(receipt, _)| {
-                            if let Some(id) = id {
-                                pending.file_receipt(id, receipt);
-                                receipts.insert(*id, *receipt);
-                            }
-                        },
-                    ),
-                };
-                answers.push(decided.map(|(receipt, warnings)| written(write, receipt, warnings)));
-            }
-            match self.journal.commit(&mut pending).await? {
+            let anew = || Draft::new(Pending::on(State::clone(&self.published.state())), HashMap::new());
+            let mut draft = begun.take().unwrap_or_else(anew);
+            self.decide_the_rest(&mut draft, jobs).await?;
+            let Draft { mut pending, answers, receipts, .. } = draft;
+            let next = looks_ahead.then(|| Draft::new(pending.successor(), receipts));
+            let (appended, next) = self.decide_during(self.journal.commit(&mut pending), next, backlog).await;
+            match appended? {
                 Appended::Done => {
                     self.published.publish(pending.state, pending.reach);
+                    backlog.ahead = next.filter(|draft| !draft.answers.is_empty());
                     return Ok(answers);
                 }
                 Appended::Superseded => self.superseded = jobs.iter().find_map(|job| epoch_of(&job.write)),
@@ -153,6 +177,61 @@ impl Writer {
                 }
             }
         }
+    }
+
+    /// Decides the jobs that come before `commit` ends.
+    async fn decide_during<T>(
+        &self,
+        commit: impl Future<Output = T>,
+        next: Option<Draft>,
+        backlog: &mut Backlog,
+    ) -> (T, Option<Draft>) {
+        let Some(mut draft) = next else { return (commit.await, None) };
+        let mut commit = pin!(commit);
+        loop {
+            let room = GROUP_JOBS.saturating_sub(backlog.waiting.len()).min(AHEAD_JOBS);
+            tokio::select! {
+                biased;
+                ended = &mut commit => return (ended, Some(draft)),
+                1.. = backlog.queue.recv_many(&mut backlog.waiting, room) => {
+                    let count = backlog.before_a_purge();
+                    // They are decided anew in their turn, where the error is theirs.
+                    if self.decide_the_rest(&mut draft, &mut backlog.waiting[..count]).await.is_err() {
+                        return (commit.await, None);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Decides each job that has no answer yet, against a state that has the earlier ones.
+    async fn decide_the_rest(&self, draft: &mut Draft, jobs: &mut [Job]) -> Result<()> {
+        let Draft { pending, answers, receipts, earlier_receipts } = draft;
+        let jobs = &mut jobs[answers.len()..];
+        let ids: Vec<_> = jobs.iter().map(|job| receipt_id(&job.write)).collect();
+        pending.read_the_clock();
+        receipts.extend(self.journal.receipts(pending.time, &ids.iter().flatten().copied().collect::<Vec<_>>()).await?);
+        let reads = jobs.iter().flat_map(|job| job.write.command.reads(&pending.state));
+        // A blob that cannot be read fails only the write that wants it.
+        let _ = self.journal.warm(reads.filter(|digest| pending.blob(digest).is_none()).collect()).await;
+        for (Job { write, census, .. }, id) in jobs.iter_mut().zip(ids) {
+            let request = write.request.as_ref().map(|(_, request)| *request).unwrap_or_default();
+            let decided = match id.and_then(|id| receipts.get(&id).or_else(|| earlier_receipts.get(&id))) {
+                Some(receipt) if receipt.request == request => Ok((*receipt, Vec::new())),
+                Some(_) => Err(Error::new(
+                    Reason::RequestIdReused,
+                    "this request id was used for another request; use a new one",
+                )),
+                None => self.decide(write, census.as_deref_mut(), request, pending).await.inspect(|(receipt, _)| {
+                    if let Some(id) = id {
+                        pending.file_receipt(&id, receipt);
+                        receipts.insert(id, *receipt);
+                    }
+                }),
+            };
+            answers.push(decided.map(|(receipt, warnings)| written(write, receipt, warnings)));
+        }
+        Ok(())
     }
 
     async fn decide(

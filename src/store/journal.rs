@@ -52,20 +52,33 @@ pub(crate) struct Provenance<'a> {
 pub(crate) struct Pending {
     base: Position,
     pub state: State,
-    /// The time of all its records.
+    /// The time of its next record.
     pub time: Timestamp,
     pub(super) batch: Batch,
     /// The files and instructions that its changes bring.
     brought: Blobs,
+    /// Those of the changes that it follows, which the store may not have yet.
+    inherited: Blobs,
     /// The scopes whose desks must look again.
     pub reach: Vec<Scope>,
 }
 
 impl Pending {
     pub fn on(state: State) -> Self {
+        let (base, time, brought, inherited) = (state.head, state.time, Blobs::new(), Blobs::new());
+        let mut pending = Self { base, state, time, batch: Batch::default(), brought, inherited, reach: Vec::new() };
+        pending.read_the_clock();
+        pending
+    }
+
+    /// For the changes that follow these. They may be committed only once these are.
+    pub fn successor(&self) -> Self {
+        Self { inherited: self.brought.clone(), ..Self::on(self.state.clone()) }
+    }
+
+    pub fn read_the_clock(&mut self) {
         // The store keeps microseconds, and what is served must be what a restart would read.
-        let time = Timestamp::from_microsecond(Timestamp::now().as_microsecond()).unwrap_or_default().max(state.time);
-        Self { base: state.head, state, time, batch: Batch::default(), brought: Blobs::new(), reach: Vec::new() }
+        self.time = Timestamp::from_microsecond(Timestamp::now().as_microsecond()).unwrap_or_default().max(self.time);
     }
 
     /// Makes the commit depend on this still being the importer's epoch.
@@ -73,9 +86,9 @@ impl Pending {
         self.batch.epoch = self.batch.epoch.or(epoch);
     }
 
-    /// Bytes that an earlier change of this group brought.
+    /// Bytes that an earlier change brought, which may not be stored yet.
     pub fn blob(&self, digest: &Digest) -> Option<Bytes> {
-        self.brought.get(digest).cloned()
+        self.brought.get(digest).or_else(|| self.inherited.get(digest)).cloned()
     }
 
     /// Adds a decision's edits as the next revision.

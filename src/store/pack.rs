@@ -1,12 +1,13 @@
 //! The pack: an append-only file of blobs beside sled.
 //!
 //! Each frame is a digest, a length as 8 big-endian bytes, and that many bytes. A blob lies in one
-//! place, uncompressed, so that it can be overwritten there.
+//! place, uncompressed, so that it can be overwritten there. Zeros may follow the last frame.
 
 use std::fs::{File, OpenOptions};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use itertools::Itertools;
@@ -21,6 +22,8 @@ pub(super) const EMPTY: u64 = MAGIC.len() as u64;
 const HEADER: usize = 40;
 /// Smaller frames are gathered into one write.
 const GATHER: usize = 256 << 10;
+/// The file grows by this many zeros at a time. A sync that finds its blocks there already takes half as long.
+static ROOM: [u8; 256 << 10] = [0; _];
 
 /// Where a blob's bytes are.
 #[derive(Clone, Copy, Debug)]
@@ -35,7 +38,11 @@ impl Span {
     }
 }
 
-pub(super) struct Pack(File);
+pub(super) struct Pack {
+    file: File,
+    /// Where the zeros end.
+    room_end: AtomicU64,
+}
 
 impl Pack {
     pub fn open(path: &Path, create: bool) -> io::Result<Self> {
@@ -44,20 +51,21 @@ impl Pack {
             file.write_all_at(MAGIC, 0)?;
             file.sync_data()?;
         }
-        Ok(Self(file))
+        Ok(Self { file, room_end: AtomicU64::new(0) })
     }
 
     pub fn sync(&self) -> io::Result<()> {
-        self.0.sync_data()
+        self.file.sync_data()
     }
 
     pub fn len(&self) -> io::Result<u64> {
-        Ok(self.0.metadata()?.len())
+        Ok(self.file.metadata()?.len())
     }
 
     /// Drops frames that a crash or a failed write left past `end`, and that nothing refers to.
     pub fn cut(&self, end: u64) -> io::Result<()> {
-        self.0.set_len(end)
+        self.room_end.store(0, Ordering::Relaxed);
+        self.file.set_len(end)
     }
 
     /// Writes frames from `end` on, and syncs them.
@@ -74,14 +82,19 @@ impl Pack {
             if gathered.len() + blob.bytes.len() < GATHER {
                 gathered.extend_from_slice(&blob.bytes);
             } else {
-                self.0.write_all_at(&gathered, end)?;
-                self.0.write_all_at(&blob.bytes, offset)?;
+                self.file.write_all_at(&gathered, end)?;
+                self.file.write_all_at(&blob.bytes, offset)?;
                 gathered.clear();
                 end = offset + length;
             }
         }
-        self.0.write_all_at(&gathered, end)?;
-        self.0.sync_data()?;
+        self.file.write_all_at(&gathered, end)?;
+        end += gathered.len() as u64;
+        // A disk that has room for the frames alone still takes them.
+        if end > self.room_end.load(Ordering::Relaxed) && self.file.write_all_at(&ROOM, end).is_ok() {
+            self.room_end.store(end + ROOM.len() as u64, Ordering::Relaxed);
+        }
+        self.file.sync_data()?;
         Ok(spans)
     }
 
@@ -90,21 +103,21 @@ impl Pack {
         spans.sort_by_key(|span| span.offset);
         let frames = spans.iter().map(|span| (span.offset - HEADER as u64, span.end()));
         for (start, end) in frames.coalesce(|a, b| if a.1 == b.0 { Ok((a.0, b.1)) } else { Err((a, b)) }) {
-            let _ = fallocate(&self.0, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, start, end - start);
+            let _ = fallocate(&self.file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, start, end - start);
         }
     }
 
     /// Overwrites these bytes with zeros, and syncs.
     pub fn blank(&self, spans: &[Span]) -> io::Result<()> {
-        spans.iter().try_for_each(|span| self.0.write_all_at(&vec![0; span.length as usize], span.offset))?;
-        self.0.sync_data()
+        spans.iter().try_for_each(|span| self.file.write_all_at(&vec![0; span.length as usize], span.offset))?;
+        self.file.sync_data()
     }
 
     /// The bytes of each frame, and where the last ends. A crash may tear the last frame, which is left out.
     /// `None` if one with a whole frame after it is bad.
     pub fn frames(&self) -> io::Result<Option<(Vec<Bytes>, u64)>> {
         let mut all = vec![0; self.len()? as usize];
-        self.0.read_exact_at(&mut all, 0)?;
+        self.file.read_exact_at(&mut all, 0)?;
         let (all, mut frames, mut end) = (Bytes::from(all), Vec::new(), MAGIC.len());
         let frame_at = |start: usize| {
             let (digest, length) = all.get(start..start + HEADER)?.split_last_chunk()?;
@@ -122,7 +135,7 @@ impl Pack {
     /// A frame's bytes, or `None` if they are not those of the digest before them.
     pub fn read(&self, span: Span) -> io::Result<Option<Blob>> {
         let mut frame = vec![0; HEADER + span.length as usize];
-        self.0.read_exact_at(&mut frame, span.offset.saturating_sub(HEADER as u64))?;
+        self.file.read_exact_at(&mut frame, span.offset.saturating_sub(HEADER as u64))?;
         let frame = Bytes::from(frame);
         Ok(Some(Blob::new(frame.slice(HEADER..))).filter(|blob| frame[..size_of::<Digest>()] == blob.digest.0))
     }

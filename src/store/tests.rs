@@ -174,7 +174,8 @@ async fn a_torn_end_of_the_pack_is_dropped_and_other_damage_is_named() {
     assert!(refusal(dir.path()).await.contains("in use by another process"));
     store.append(Position::default(), Batch { blobs: vec![blob.clone()], ..batch("one", vec![]) }).await.unwrap();
     drop(store);
-    let whole = fs::read(&pack).unwrap();
+    let mut whole = fs::read(&pack).unwrap();
+    while whole.pop_if(|byte| *byte == 0).is_some() {}
     let read_with = async |bytes: &[u8]| {
         fs::write(&pack, bytes).unwrap();
         SledStore::open(dir.path()).await?.blobs(vec![blob.digest]).await

@@ -57,15 +57,9 @@ async fn a_store_that_cannot_be_written_refuses_writes_serves_reads_and_recovers
     firm.serve_through(&["sh", "-c", "trap '' XFSZ; exec \"$@\"", "sh"], &[]);
     let desk = firm.client().desk("fx").unwrap();
     desk.create("roll", "D", "Steps.", "r").await.unwrap();
-    let size = |file: &str| firm.path(file).metadata().unwrap().len();
-    // The first limit stops the pack. The second leaves it room, and stops sled.
-    for (index, bytes) in [size("data/pack"), size("data/pack") + 4000].into_iter().enumerate() {
-        for count in 0..20 {
-            desk.archive("roll", "r").await.unwrap();
-            assert!(desk.restore("roll", "r").await.is_ok(), "{count}");
-        }
-        assert!(size("data/sled/db") > bytes);
-        firm.limit_files(Some(bytes));
+    // The first limit stops a write's first byte, and the second stops it part of the way.
+    for (index, room) in [0, 100].into_iter().enumerate() {
+        firm.limit_files(Some(firm.filled("data/pack") + room));
         let name = format!("new{index}");
         let create = async || desk.create(&name, "D", "Steps.", WriteOptions::from("r").request_id(&name)).await;
         assert_eq!(create().await.unwrap_err().reason(), Reason::StoreUnavailable);

@@ -106,10 +106,10 @@ fn durable_a_kill_during_a_purge_loses_nothing_else_and_leaves_it_whole_or_absen
         let (name, secret) = (format!("leak{round}"), format!("swordfish-{round}"));
         create(&firm, "fx", &name, &secret);
         firm.feed(&format!("agent put-file {name} big --file - --desk fx --reason r"), vec![round + 1; 8 << 20]);
-        let length = || firm.path("data/pack").metadata().unwrap().len();
-        let (before, _purge) = (length(), firm.spawn(&format!("purge {name} --desk fx --yes --reason round{round}")));
+        let changed = || firm.path("data/pack").metadata().unwrap().modified().unwrap();
+        let (before, _purge) = (changed(), firm.spawn(&format!("purge {name} --desk fx --yes --reason round{round}")));
         // Its reason reaching the pack is its first write. Each round is killed a little later after that.
-        while length() == before {
+        while changed() == before {
             std::thread::yield_now();
         }
         std::thread::sleep(std::time::Duration::from_millis(3) * round.into());

@@ -207,6 +207,12 @@ impl Firm {
         }
     }
 
+    /// The length of a store's file, without the zeros that it has grown ahead by.
+    pub fn filled(&self, file: impl AsRef<Path>) -> u64 {
+        fs::read(self.dir.path().join(file))
+            .map_or(0, |bytes| bytes.iter().rposition(|byte| *byte != 0).unwrap_or(0) as u64 + 1)
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(self.path("server.log")).unwrap()
     }

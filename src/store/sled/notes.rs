@@ -79,3 +79,50 @@ impl Notes {
         folder.sync_all()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn folder_with(notes: &[&str]) -> (tempfile::TempDir, Notes) {
+        let dir = tempfile::tempdir().unwrap();
+        let (mut open, ..) = Notes::open(dir.path()).unwrap();
+        notes.iter().for_each(|note| open.add(note.as_bytes().into()).unwrap());
+        (dir, open)
+    }
+
+    #[test]
+    fn a_torn_last_note_is_dropped_and_an_altered_earlier_one_is_named() {
+        let (dir, notes) = folder_with(&["first", "second"]);
+        let (path, end) = (dir.path().join(CURRENT), notes.bytes() as usize);
+        let whole = fs::read(&path).unwrap();
+        let read_with = |bytes: &[u8]| {
+            fs::write(&path, bytes).unwrap();
+            Notes::open(dir.path()).map(|(.., current)| current)
+        };
+        assert_eq!(read_with(&whole).unwrap(), ["first", "second"]);
+        for kept in end - 46..end {
+            assert_eq!(read_with(&whole[..kept]).unwrap(), ["first"]);
+            assert_eq!(read_with(&[&whole[..kept], &[0; 100]].concat()).unwrap(), ["first"]);
+        }
+        for place in 0..end - 46 {
+            let mut altered = whole[..end].to_vec();
+            altered[place] ^= 1;
+            assert!(read_with(&altered).unwrap_err().message().contains("notes were altered"), "{place}");
+        }
+    }
+
+    #[test]
+    fn a_crash_at_any_step_of_a_turn_keeps_every_note() {
+        for renames in 0..=2 {
+            let (dir, _) = folder_with(&["kept"]);
+            Pack::open(&dir.path().join(NEXT), true).unwrap();
+            for (from, to) in [(CURRENT, OLD), (NEXT, CURRENT)].into_iter().take(renames) {
+                fs::rename(dir.path().join(from), dir.path().join(to)).unwrap();
+            }
+            assert!(Notes::exist(dir.path()));
+            let (_, old, current) = Notes::open(dir.path()).unwrap();
+            assert_eq!([old.unwrap_or_default(), current].concat(), ["kept"], "{renames}");
+        }
+    }
+}

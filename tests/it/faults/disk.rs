@@ -7,8 +7,8 @@ use skilldesk::{Reason, Skills, WriteOptions};
 
 use crate::support::*;
 
-/// What the paths end in whose syncs can be made to fail. The last is every path's end.
-pub const SYNCED: [&str; 3] = ["/pack", "/db", ""];
+/// What the paths end in whose syncs can be made to fail. A write waits for all but the last.
+pub const SYNCED: [&str; 4] = ["/pack", "/notes", "", "/db"];
 const FLAG: &str = "failing-sync";
 
 /// Starts a server whose disk can be made to fail.
@@ -32,7 +32,8 @@ pub fn fail_syncs(firm: &Firm, ending: Option<&str>) {
 /// Writes `name` while the disk is bad, and again once `mend` has run.
 async fn assert_refused_until(firm: &Firm, name: &str, mend: impl FnOnce()) {
     let desk = firm.client().desk("fx").unwrap();
-    let (before, body) = (desk.catalog().await.unwrap(), name.repeat(4000));
+    // More than the store has laid out ahead.
+    let (before, body) = (desk.catalog().await.unwrap(), name.repeat(100_000));
     let create = async || desk.create(name, "D", &body, WriteOptions::from("r").request_id(name)).await;
     let mut watch = firm.spawn("watch --desk fx --no-cache --json");
     assert_eq!(create().await.unwrap_err().reason(), Reason::StoreUnavailable, "{name}");
@@ -58,7 +59,7 @@ async fn a_write_whose_sync_fails_is_refused_and_unpublished_until_syncs_work() 
     let subscription = firm.client().desk("fx").unwrap().subscribe().await.unwrap();
     let mut updates = subscription.updates();
     next(&mut updates).await;
-    for (index, ending) in SYNCED.into_iter().enumerate() {
+    for (index, ending) in SYNCED.into_iter().take(3).enumerate() {
         let name = format!("new{index}");
         fail_syncs(&firm, Some(ending));
         assert_refused_until(&firm, &name, || {
@@ -70,6 +71,28 @@ async fn a_write_whose_sync_fails_is_refused_and_unpublished_until_syncs_work() 
     }
     firm.serve(&[]);
     assert_eq!(firm.names("fx"), ["hedge", "new0", "new1", "new2"]);
+    firm.ok("audit --verify");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a C compiler"]
+async fn a_fold_that_cannot_be_synced_stops_writes_and_loses_none() {
+    let mut firm = Firm::new();
+    serve(&mut firm, &[]);
+    let desk = firm.client().desk("fx").unwrap();
+    desk.create("tally", "D", "!", "r").await.unwrap();
+    let add =
+        async |id: usize| desk.patch("tally", "!", "x!", WriteOptions::from("r").request_id(id.to_string())).await;
+    fail_syncs(&firm, Some("/db"));
+    let mut count = 0;
+    while add(count).await.is_ok() {
+        count += 1;
+    }
+    assert_eq!(desk.load("tally").await.unwrap().body.len(), count + 1);
+    fail_syncs(&firm, None);
+    until("writes to resume", async || add(count).await.ok()).await;
+    firm.serve(&[]);
+    assert_eq!(firm.json("show tally --desk fx")["body"], "x".repeat(count + 1) + "!");
     firm.ok("audit --verify");
 }
 

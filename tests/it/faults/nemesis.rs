@@ -190,8 +190,8 @@ impl Nemesis {
                 self.cluster.restore(backup, &mut fastrand::Rng::with_seed(chosen)).await;
             }
             Fault::FullDisk => {
-                let file = self.cluster.data().join(if self.rng.bool() { "pack" } else { "sled/db" });
-                self.cluster.replicas[0].limit_files(Some(file.metadata().unwrap().len() + chosen % 2000));
+                let file = self.cluster.data().join(if self.rng.bool() { "pack" } else { "notes" });
+                self.cluster.replicas[0].limit_files(Some(self.cluster.replicas[0].filled(file) + chosen % 2000));
             }
             Fault::FailingSync => disk::fail_syncs(replica, self.rng.choice(disk::SYNCED)),
             Fault::DatabaseCrash if self.database_is_down => {}
