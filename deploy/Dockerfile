@@ -13,6 +13,6 @@ FROM gcr.io/distroless/cc-debian12:nonroot
 COPY --from=build /skilldesk /usr/local/bin/skilldesk
 # A number, since Kubernetes cannot tell that a name is not root.
 USER 65532:65532
-EXPOSE 7420 7421
+EXPOSE 7420 7421 7422
 ENTRYPOINT ["/usr/local/bin/skilldesk"]
 CMD ["--help"]

@@ -6,6 +6,7 @@ mod apply;
 mod args;
 mod backup;
 mod catalog;
+mod completions;
 mod desk;
 mod incident;
 mod input;
@@ -93,6 +94,7 @@ enum Command {
     Versions(versions::Versions),
     #[command(flatten)]
     Incident(incident::Incident),
+    Completions(completions::Completions),
 }
 
 impl Command {
@@ -126,6 +128,7 @@ impl Command {
             Self::Review(command) => command.run().await,
             Self::Versions(command) => command.run().await,
             Self::Incident(command) => command.run().await,
+            Self::Completions(command) => command.run(),
             Self::Check(command) => command.run(),
             Self::Inventory(command) => command.run().await,
             Self::Locate(command) => command.run().await,

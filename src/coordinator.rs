@@ -5,6 +5,7 @@
 mod activity;
 mod audit;
 mod backup;
+mod browse;
 mod events;
 mod importer;
 mod prompts;
@@ -23,10 +24,12 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, mpsc, oneshot};
 
+pub(crate) use browse::{Listing, Version};
 pub(crate) use importer::{Importer, ImporterConfig};
 pub(crate) use published::Wakeup;
 pub(crate) use reads::{ReadPoint, Sight};
 pub(crate) use shared::Stager;
+pub(crate) use tokens::random_hex;
 pub(crate) use versions::FilePair;
 
 use self::activity::Ledger;

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 pub(crate) use self::member::Membership;
 use self::member::{Member, Seat};
-pub(crate) use self::replicas::SILENCE;
+pub(crate) use self::replicas::{SILENCE, Tally};
 use crate::catalog::{Confirmation, Revision, Subscriber};
 use crate::error::Result;
 use crate::skill::DeskName;

@@ -5,7 +5,6 @@ mod control;
 mod desk;
 mod events;
 mod gate;
-mod limits;
 mod status;
 mod stream;
 mod upload;
@@ -19,7 +18,6 @@ use tonic::service::Routes;
 
 use self::gate::Call;
 pub(crate) use self::gate::{Connection, Gate, Tasks};
-pub(crate) use self::limits::Limits;
 use self::stream::Out;
 use crate::coordinator::{Coordinator, Write};
 use crate::error::Result;

@@ -37,6 +37,8 @@ mod wire;
 mod workspace;
 
 #[cfg(feature = "server")]
+mod allowance;
+#[cfg(feature = "server")]
 mod archive;
 #[cfg(feature = "server")]
 #[doc(hidden)]
@@ -56,11 +58,15 @@ mod metrics;
 #[cfg(feature = "server")]
 pub mod server;
 #[cfg(feature = "server")]
+mod show;
+#[cfg(feature = "server")]
 mod state;
 #[cfg(feature = "server")]
 mod store;
 #[cfg(feature = "server")]
 mod watch;
+#[cfg(feature = "server")]
+mod web;
 
 pub use catalog::{
     Awaited, Candidate, Confirmation, Confirmations, Cursor, DeskEffect, DeskState, DeskSummary, Entry, Event,

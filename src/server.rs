@@ -2,6 +2,7 @@
 
 mod certificate;
 mod config;
+mod console;
 mod cork;
 mod driver;
 mod listener;
@@ -23,15 +24,18 @@ use tonic_health::server::HealthReporter;
 use self::certificate::Certificate;
 pub use self::certificate::Tls;
 pub use self::config::Config;
+use self::console::ConsoleDoor;
 use self::listener::{Door, Listener};
 use self::probes::Probes;
 pub use self::storage::{Postgres, restore};
+use crate::allowance::{Allowances, Limits};
 use crate::coordinator::{Coordinator, Importer, ImporterConfig};
 use crate::error::{Error, Reason, Result};
 use crate::fleet::Fleet;
 use crate::grpc;
 use crate::state::Quota;
 use crate::watch::{Steps, Watches};
+use crate::web::Console;
 use crate::workspace::Roots;
 
 /// How long calls that are under way may take once the server is stopping, and its last saves after that.
@@ -41,12 +45,13 @@ const DRAIN: Duration = Duration::from_secs(5);
 pub struct Server {
     address: SocketAddr,
     metrics_address: Option<SocketAddr>,
+    console_address: Option<SocketAddr>,
     drain_delay: Duration,
     probes: Arc<Probes>,
     watches: Arc<Watches>,
     health: HealthReporter,
-    /// Ends once the server is draining and its last connection has closed.
-    listener: JoinSet<()>,
+    /// Each ends once the server is draining and its last connection has closed.
+    listeners: JoinSet<()>,
     /// None of these ends by itself.
     workers: JoinSet<()>,
 }
@@ -71,6 +76,10 @@ impl Server {
         let (coordinator, writer) = Coordinator::open(Arc::clone(&journal), quota, first_admin).await?;
         config.check_exposure(coordinator.authenticates())?;
         let listener = Listener::bind(config.listen).await?;
+        let console = match config.console {
+            Some(address) => Some(Listener::bind(address).await?),
+            None => None,
+        };
         if let Some(certificate) = &certificate {
             workers.spawn(Arc::clone(certificate).run(Arc::clone(&coordinator)));
         }
@@ -110,25 +119,34 @@ impl Server {
         let mut server = Self {
             address: listener.address,
             metrics_address,
+            console_address: console.as_ref().map(|console| console.address),
             drain_delay: config.drain_delay,
             probes,
             watches,
             health,
-            listener: JoinSet::new(),
+            listeners: JoinSet::new(),
             workers,
         };
-        let limits = grpc::Limits {
+        let allowances = Allowances::new(Limits {
             streams: config.max_streams,
             writes_per_second: config.max_write_rate,
             bytes: config.max_bytes_in_flight,
-        };
-        server.listener.spawn(listener.serve(Door {
-            gate: Arc::new(grpc::Gate::new(routes, Arc::clone(&server.watches), limits)),
-            certificate,
-            handshake: config.handshake_timeout,
-            streams: config.max_streams,
-            draining: server.watches.draining.clone(),
-        }));
+        });
+        let (handshake, draining) = (config.handshake_timeout, server.watches.draining.clone());
+        if let Some(listener) = console {
+            let (address, has_tls) = (listener.address, certificate.is_some());
+            let routes =
+                Console::routes(Arc::clone(&server.watches), Arc::clone(&allowances), config.console_hosts.clone());
+            let door = ConsoleDoor { routes, certificate: certificate.clone(), handshake, draining: draining.clone() };
+            server.listeners.spawn(listener.serve(draining.clone(), move |stream, _| door.clone().connection(stream)));
+            tracing::info!("the console is at {}://{address}/", if has_tls { "https" } else { "http" });
+        }
+        let gate = Arc::new(grpc::Gate::new(routes, Arc::clone(&server.watches), allowances));
+        let door =
+            Arc::new(Door { gate, certificate, handshake, streams: config.max_streams, draining: draining.clone() });
+        server
+            .listeners
+            .spawn(listener.serve(draining, move |stream, peer| Arc::clone(&door).connection(stream, peer)));
         let state = server.watches.coordinator.state();
         metrics_address.inspect(|address| tracing::info!("metrics and probes are at http://{address}/metrics"));
         if state.on_hold {
@@ -148,6 +166,11 @@ impl Server {
         self.metrics_address
     }
 
+    /// Where it serves the console, if it does.
+    pub fn console_address(&self) -> Option<SocketAddr> {
+        self.console_address
+    }
+
     /// Serves until `stop` is ready, then ends the watches and lets other calls finish.
     ///
     /// If a part of the server dies, it stops too and says so: serving on would serve stale skills.
@@ -155,7 +178,7 @@ impl Server {
         let outcome = tokio::select! {
             () = stop => Ok(()),
             Some(died) = self.workers.join_next() => Err(died),
-            Some(died) = self.listener.join_next() => Err(died),
+            Some(died) = self.listeners.join_next() => Err(died),
         };
         tracing::info!("stopping");
         self.probes.stopping.store(true, Ordering::Relaxed);
@@ -169,8 +192,8 @@ impl Server {
             self.health.clear_service_status(service).await;
         }
         self.watches.draining.cancel();
-        let _ = tokio::time::timeout(DRAIN, self.listener.join_next()).await;
-        self.listener.shutdown().await;
+        let _ = tokio::time::timeout(DRAIN, async { while self.listeners.join_next().await.is_some() {} }).await;
+        self.listeners.shutdown().await;
         self.workers.shutdown().await;
         let Watches { coordinator, fleet, .. } = &*self.watches;
         let last =

@@ -25,7 +25,7 @@ pub(crate) use self::steps::{Chunk, Steps, resolved_weight, take_chunk};
 use crate::catalog::{Cursor, Hidden, Resolver, Revision, View};
 use crate::coordinator::{Coordinator, stopping};
 use crate::error::{Error, Reason, Result};
-use crate::fleet::{Fleet, Membership};
+use crate::fleet::{Fleet, Membership, Tally};
 use crate::metrics::OpenStream;
 use crate::skill::DeskName;
 use crate::state::{Act, Actor, Claim, Position, on_hold};
@@ -115,6 +115,23 @@ struct Session<'a> {
 }
 
 impl Watches {
+    /// Follows who has confirmed the revocations up to a revision, as [`Fleet::confirmations`] tells it.
+    pub async fn confirmations(
+        &self,
+        actor: &Actor,
+        revision: Revision,
+        patience: Duration,
+    ) -> Result<impl Stream<Item = Result<Tally>> + use<>> {
+        // A replica that lacks the revocation would count the acks of an earlier one.
+        if revision > self.coordinator.state_for(actor, Act::ReadEverything)?.head.revision {
+            self.coordinator.refresh().await?;
+        }
+        let state = self.coordinator.state();
+        // Only a change to the revocations is sure to be sent to every stream, and so to be acked.
+        let revision = revision.min(state.revoked.revision);
+        Ok(Arc::clone(&self.fleet).confirmations(revision, patience, move |desk| state.in_service(desk).is_ok()))
+    }
+
     /// Runs one session to its end.
     pub async fn serve(&self, start: Start, incoming: impl Stream<Item = Result<Incoming>>, out: Outbox) -> End {
         let forks = match self.coordinator.state_for(&start.actor, Act::ReadCatalog(&start.desk)) {

@@ -108,6 +108,12 @@ service:
   port: 7420
   annotations: {}
 
+console:
+  # Serves it on port 7422 of the Service NAME-console, with the server's certificate.
+  enabled: false
+  # The names that browsers reach it by. localhost, as through kubectl port-forward, needs no listing.
+  hosts: []
+
 networkPolicy:
   enabled: true
   # Peers that may call the server, and that may read its metrics. An empty list lets nobody in.
@@ -117,6 +123,8 @@ networkPolicy:
     - podSelector: {}
     - namespaceSelector:
         matchLabels: {kubernetes.io/metadata.name: monitoring}
+  # Peers that may open the console, such as an ingress controller. kubectl port-forward needs none.
+  browsers: []
   # Egress rules. The first two apply only when that store or source is in use.
   postgres:
     - ports: [{port: 5432}]

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::args::{Common, past_time};
 use super::output::{self, Done};
 use crate::catalog::{Event, EventKind, EventQuery, SkillUsage, UsageCounts, UsageQuery};
+use crate::show;
 use crate::skill::{DeskName, SkillName};
 
 /// Shows which skills are used, by whom, and which never are
@@ -32,31 +33,6 @@ pub(super) struct Usage {
     unused: bool,
     #[command(flatten)]
     common: Common,
-}
-
-pub(super) fn event_json(event: &Event) -> Value {
-    let common = json!({
-        "kind": event.kind,
-        "id": event.id,
-        "revision": event.revision,
-        "time": event.time.to_string(),
-        "desk": event.desk,
-        "subscriber": event.subscriber,
-        "skill": event.skill,
-        "content_digest": event.content_digest,
-    });
-    let run = event.run.as_ref().map(|run| {
-        json!({
-            "run_id": run.id,
-            "step": Some(&run.step).filter(|step| !step.is_empty()),
-            "called": Some(&run.called).filter(|called| !called.is_empty()),
-            "outcome": run.outcome,
-            "seconds": run.duration.map(|duration| duration.as_secs_f64()),
-            "arguments": run.arguments,
-            "output": run.output,
-        })
-    });
-    output::merged(common, run.unwrap_or_default())
 }
 
 fn mean(counts: &UsageCounts) -> Option<Duration> {
@@ -102,9 +78,8 @@ impl Usage {
         skills.sort_by_key(|skill| (skill.desks.is_empty(), Reverse(skill.total.loads + skill.total.runs)));
         if self.common.json {
             let one = |SkillUsage { name, total, desks }: &SkillUsage| {
-                let desks =
-                    desks.iter().map(|(desk, counts)| output::merged(json!({"desk": desk}), counts_json(counts)));
-                output::merged(json!({"name": name, "desks": desks.collect_vec()}), counts_json(total))
+                let desks = desks.iter().map(|(desk, counts)| show::merged(json!({"desk": desk}), counts_json(counts)));
+                show::merged(json!({"name": name, "desks": desks.collect_vec()}), counts_json(total))
             };
             return output::json(&skills.iter().map(one).collect_vec());
         }
@@ -113,7 +88,7 @@ impl Usage {
             if query.skill.is_some() && desks.len() > 0 {
                 return desks.map(|(desk, counts)| row(name, counts, desk.to_string())).collect();
             }
-            vec![row(name, total, output::brief(&desks.map(|(desk, _)| desk).join(", ")))]
+            vec![row(name, total, show::brief(&desks.map(|(desk, _)| desk).join(", ")))]
         });
         output::table(["NAME", "LOADS", "RUNS", "FAILURES", "MEAN", "LONGEST", "LAST USED", "DESKS"], rows)?;
         output::tell(&format!("{} used and {never} never used", all - never));
@@ -158,23 +133,23 @@ pub(super) struct Events {
 
 fn kind(text: &str) -> Result<EventKind, &'static str> {
     let kinds = [EventKind::Load, EventKind::RunStart, EventKind::Step, EventKind::RunEnd];
-    kinds.into_iter().find(|kind| output::word(kind) == text).ok_or("give load, run-start, step or run-end")
+    kinds.into_iter().find(|kind| show::word(kind) == text).ok_or("give load, run-start, step or run-end")
 }
 
 fn print_event(event: &Event, as_json: bool) -> Done {
     if as_json {
-        return output::json(&event_json(event));
+        return output::json(&show::event_json(event));
     }
     let mut words = vec![
         format!("{:.3}", event.time),
         event.desk.iter().join(""),
-        format!("{:9}", output::word(event.kind)),
+        format!("{:9}", show::word(event.kind)),
         event.skill.to_string(),
     ];
     if let Some(run) = &event.run {
         words.extend((event.kind == EventKind::Step).then(|| format!("{} {}", run.step, run.called)));
         words.extend(
-            run.outcome.map(|outcome| format!("{} in {:.1?}", output::word(outcome), run.duration.unwrap_or_default())),
+            run.outcome.map(|outcome| format!("{} in {:.1?}", show::word(outcome), run.duration.unwrap_or_default())),
         );
         words.push(format!("run {}", run.id));
     }

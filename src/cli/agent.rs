@@ -12,6 +12,7 @@ use super::input;
 use super::output::{self, Done, Failure};
 use crate::catalog::{OwnEntry, Standing, Written};
 use crate::client::{Desk, WriteOptions};
+use crate::show;
 use crate::skill::{Digest, limits};
 use crate::wire::pb;
 
@@ -161,16 +162,16 @@ impl Agent {
 fn list(skills: &[OwnEntry], as_json: bool) -> Result<(), Failure> {
     if as_json {
         let one = |own: &OwnEntry| {
-            output::merged(output::entry_json(&own.entry), json!({"standing": own.standing, "hidden": own.hidden}))
+            show::merged(output::entry_json(&own.entry), json!({"standing": own.standing, "hidden": own.hidden}))
         };
         return output::json(&skills.iter().map(one).collect::<Vec<_>>());
     }
     let state = |own: &OwnEntry| match (&own.hidden, own.standing) {
         (Some(_), _) => "hidden".into(),
         (None, Standing::Winner) => "in use".into(),
-        (None, standing) => output::word(standing),
+        (None, standing) => show::word(standing),
     };
     let rows =
-        skills.iter().map(|own| [own.entry.name().to_string(), state(own), output::brief(own.entry.description())]);
+        skills.iter().map(|own| [own.entry.name().to_string(), state(own), show::brief(own.entry.description())]);
     output::table(["NAME", "STATE", "DESCRIPTION"], rows)
 }

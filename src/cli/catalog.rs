@@ -11,6 +11,7 @@ use super::subscriber::ForSubscriber;
 use crate::catalog::{Explanation, LoadedSkill};
 use crate::client::{Skills, Subscription, Update};
 use crate::prompt;
+use crate::show;
 
 /// Lists a desk's skills, with needs checked against this machine
 #[derive(Args)]
@@ -35,8 +36,8 @@ impl List {
             let rows = catalog.skills.iter().map(|entry| {
                 [
                     entry.name().to_string(),
-                    output::tier(entry.tier, entry.package.as_deref()),
-                    output::brief(entry.description()),
+                    show::tier(entry.tier, entry.package.as_deref()),
+                    show::brief(entry.description()),
                 ]
             });
             output::table(["NAME", "TIER", "DESCRIPTION"], rows)?;
@@ -134,7 +135,7 @@ impl Part {
         }
         let (entry, files) = (&skill.entry, skill.supporting_files().collect_vec());
         let more = json!({"body": skill.body, "files": files, "note": entry.note, "examples": entry.manifest.examples});
-        output::json(&output::merged(entry_json(entry), more))
+        output::json(&show::merged(entry_json(entry), more))
     }
 }
 
@@ -185,7 +186,7 @@ impl Explain {
         let desk = desk.name();
         output::line(&match (entry, hidden) {
             (Some(entry), _) => {
-                format!("desk {desk} has {name} ({})", output::tier(entry.tier, entry.package.as_deref()))
+                format!("desk {desk} has {name} ({})", show::tier(entry.tier, entry.package.as_deref()))
             }
             (_, Some(hidden)) => format!("{name} is hidden from desk {desk}: {}", hidden.detail),
             _ => format!("desk {desk} has no skill named {name}"),
@@ -194,7 +195,7 @@ impl Explain {
             output::raw(b"\n")?;
             let rows = candidates
                 .into_iter()
-                .map(|one| [output::word(one.standing), output::tier(one.tier, one.package.as_deref()), one.location]);
+                .map(|one| [show::word(one.standing), show::tier(one.tier, one.package.as_deref()), one.location]);
             output::table(["CANDIDATE", "TIER", "LOCATION"], rows)?;
         }
         if !rules.is_empty() {

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::args::{Common, ForScope, Why, change, items};
 use super::output::{self, Done};
 use crate::catalog::{DeskState, Scope, Settings, SettingsChange};
+use crate::show;
 use crate::skill::{DeskName, GroupName};
 
 /// Chooses which skills the firm, a group or a desk sees
@@ -128,7 +129,7 @@ impl Desk {
                         [desk.own_skills, desk.overlays, desk.subscribers].map(|count| count.to_string());
                     [
                         desk.name.to_string(),
-                        desk.state.map_or("-".into(), output::word),
+                        desk.state.map_or("-".into(), show::word),
                         desk.group.map_or("-".into(), |group| group.to_string()),
                         own,
                         overlays,
@@ -144,7 +145,7 @@ impl Desk {
 fn show(scopes: &[(Scope, Settings)], as_json: bool) -> Done {
     if as_json {
         let one = |(scope, settings): &(Scope, Settings)| {
-            output::merged(json!({"scope": output::scope_json(scope)}), json!(settings))
+            show::merged(json!({"scope": show::scope_json(scope)}), json!(settings))
         };
         return output::json(&scopes.iter().map(one).collect_vec());
     }
@@ -154,7 +155,7 @@ fn show(scopes: &[(Scope, Settings)], as_json: bool) -> Done {
             let value = match value {
                 Value::Null => continue,
                 Value::Array(items) if items.is_empty() => "(an empty list)".into(),
-                Value::Array(items) => items.iter().map(output::word).join(", "),
+                Value::Array(items) => items.iter().map(show::word).join(", "),
                 Value::String(text) => text.clone(),
                 other => other.to_string(),
             };

@@ -10,6 +10,7 @@ use serde_json::json;
 use super::args::{Common, Why, duration};
 use super::output::{self, Done, Failure};
 use crate::catalog::Awaited;
+use crate::show;
 use crate::skill::{DeskName, Digest};
 
 #[derive(Subcommand)]
@@ -86,7 +87,7 @@ impl Incident {
                     .confirmations(written.revision, patience, |one| output::tell(&format!("confirmed: {}", who(&one))))
                     .await?;
                 let printed = if common.json {
-                    output::json(&output::merged(json!(written), json!(tally)))
+                    output::json(&show::merged(json!(written), json!(tally)))
                 } else {
                     output::written(&written, false)
                 };

@@ -10,6 +10,7 @@ use super::args::{Common, Why};
 use super::output::{self, Done, Failure};
 use crate::catalog::{Inventory, InventorySkill, Standing, not_found};
 use crate::flags::Flag;
+use crate::show;
 use crate::skill::path::manifest_name;
 use crate::skill::{SkillName, Skip, Warning};
 use crate::workspace::{Keep, Roots, Scanner, check, check_with};
@@ -106,7 +107,7 @@ fn table<'a>(skills: impl Iterator<Item = &'a InventorySkill>) -> Done {
         let location = skill.origin.as_ref().map_or(skill.location.clone(), |origin| format!("uploaded from {origin}"));
         [
             skill.name.to_string(),
-            output::tier(skill.tier, skill.package.as_deref()),
+            show::tier(skill.tier, skill.package.as_deref()),
             state.unwrap_or("ok".into()),
             location,
         ]

@@ -3,12 +3,11 @@
 use clap::Args;
 use itertools::Itertools;
 use jiff::Timestamp;
-use serde_json::{Value, json};
 
-use super::activity::event_json;
 use super::args::{Common, Whose, past_time};
 use super::output::{self, Done, Failure};
-use crate::catalog::{Confirmation, Event, FileDiff, LogEntry, LogPage, LogQuery, Revision, Touch};
+use crate::catalog::{FileDiff, LogEntry, LogPage, LogQuery, Revision};
+use crate::show::AuditLine;
 use crate::skill::{DeskName, Digest, SkillName};
 
 #[derive(Args)]
@@ -21,74 +20,12 @@ struct Paging {
     page: Option<String>,
 }
 
-fn entry_json(entry: &LogEntry) -> Value {
-    let touch = |Touch { kind, name, scope, content_digest, detail }: &Touch| json!({"kind": kind, "name": name, "scope": scope.as_ref().map(output::scope_json), "content_digest": content_digest, "detail": detail});
-    json!({
-        "kind": "change",
-        "revision": entry.revision,
-        "time": entry.time.to_string(),
-        "actor": entry.actor,
-        "action": entry.action,
-        "reason": entry.reason,
-        "touched": entry.touched.iter().map(touch).collect_vec(),
-        "offered": entry.offered.as_ref().map(|offered| json!({"gained": offered.gained, "lost": offered.lost, "changed": offered.changed})),
-        "commits": entry.commits,
-    })
-}
-
-fn entry_row(entry: &LogEntry) -> [String; 6] {
-    let touch = |Touch { kind, name, scope, content_digest, detail }: &Touch| {
-        let parts = [
-            scope.as_ref().map(|scope| format!("{scope}:")),
-            Some(kind.clone()),
-            name.as_ref().map(ToString::to_string),
-            Some(detail.clone()),
-        ];
-        parts.into_iter().chain([content_digest.map(|digest| format!("({digest:.12})"))]).flatten().join(" ")
-    };
-    let more = entry.touched.len().checked_sub(3).filter(|more| *more > 0).map(|more| format!("and {more} more"));
-    let offered = entry.offered.as_ref().map(|offered| {
-        let names = [('+', &offered.gained), ('-', &offered.lost), ('~', &offered.changed)]
-            .into_iter()
-            .flat_map(|(mark, names)| names.iter().map(move |name| format!("{mark}{name}")));
-        format!(
-            "offered: {}",
-            Some(output::brief(&{ names }.join(" "))).filter(|names| !names.is_empty()).unwrap_or("no change".into())
-        )
-    });
-    let what = entry.touched.iter().take(3).map(touch).chain(more).chain(offered).join("; ");
-    [
-        entry.revision.to_string(),
-        output::time(entry.time),
-        entry.actor.clone(),
-        entry.action.clone(),
-        what,
-        entry.reason.clone(),
-    ]
-}
-
 fn print_table(page: &LogPage) -> Done {
-    let confirmed = |one: &Confirmation| {
-        [
-            one.revision.to_string(),
-            output::time(one.time),
-            one.subscriber.clone(),
-            "confirmed".into(),
-            "this subscriber applied the revision".into(),
-            String::new(),
-        ]
+    let row = |line: AuditLine<'_>| {
+        let (who, action, reason) = line.deed();
+        [line.revision().to_string(), output::time(line.time()), who.into(), action.into(), line.what(), reason.into()]
     };
-    let loaded = |Event { revision, time, desk, subscriber, skill, content_digest, .. }: &Event| {
-        let what = format!("desk {}: {skill} ({content_digest:.12})", desk.iter().join(""));
-        [revision.to_string(), output::time(*time), subscriber.clone(), "load".into(), what, String::new()]
-    };
-    let rows = page.loads.iter().map(|load| (load.revision, loaded(load)));
-    let rows = rows.chain(page.confirmations.iter().map(|one| (one.revision, confirmed(one))));
-    let rows = rows.chain(page.entries.iter().map(|entry| (entry.revision, entry_row(entry))));
-    output::table(
-        ["REVISION", "TIME", "ACTOR", "ACTION", "WHAT", "REASON"],
-        rows.sorted_by_key(|(revision, _)| std::cmp::Reverse(*revision)).map(|(_, row)| row),
-    )
+    output::table(["REVISION", "TIME", "ACTOR", "ACTION", "WHAT", "REASON"], AuditLine::all(page).map(row))
 }
 
 fn tell_of_more(page: &LogPage) {
@@ -125,7 +62,7 @@ impl History {
         }
         tell_of_more(&page);
         if self.common.json {
-            output::json(&page.entries.iter().map(entry_json).collect_vec())
+            output::json(&AuditLine::all(&page).map(AuditLine::json).collect_vec())
         } else {
             print_table(&page)
         }
@@ -255,15 +192,6 @@ impl Audit {
         if !common.json {
             return print_table(&page);
         }
-        let confirmed = |Confirmation { desk, subscriber, revision, time, hidden }: &Confirmation| json!({"kind": "confirmed", "revision": revision, "time": time.to_string(), "desk": desk, "subscriber": subscriber, "hidden": hidden});
-        let lines = page
-            .loads
-            .iter()
-            .map(event_json)
-            .chain(page.confirmations.iter().map(confirmed))
-            .chain(page.entries.iter().map(entry_json));
-        lines
-            .sorted_by_key(|line| std::cmp::Reverse(line["revision"].as_u64()))
-            .try_for_each(|line| output::json(&line))
+        AuditLine::all(&page).try_for_each(|line| output::json(&line.json()))
     }
 }

@@ -7,8 +7,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
 
-use crate::catalog::{Entry, Hold, Outcome, Scope, Tier, Written};
+use crate::catalog::{Entry, Hold, Outcome, Written};
 use crate::error::{Error, Reason, escaped, printable, without_tokens};
+use crate::show::scope_json;
 
 pub(super) type Done = Result<(), Failure>;
 
@@ -108,14 +109,6 @@ pub(super) fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<I
     raw(text.as_bytes())
 }
 
-/// The start of a long text, for a table.
-pub(super) fn brief(text: &str) -> String {
-    text.char_indices()
-        .nth(77)
-        .filter(|_| text.chars().count() > 80)
-        .map_or(text.into(), |(cut, _)| format!("{}...", &text[..cut]))
-}
-
 pub(super) fn entry_json(entry: &Entry) -> Value {
     json!({
         "name": entry.name(),
@@ -127,37 +120,12 @@ pub(super) fn entry_json(entry: &Entry) -> Value {
     })
 }
 
-pub(super) fn scope_json(scope: &Scope) -> Value {
-    match scope {
-        Scope::Firm => json!({"firm": true}),
-        Scope::Group(group) => json!({"group": group}),
-        Scope::Desk(desk) => json!({"desk": desk}),
-    }
-}
-
 pub(super) fn hold_json(Hold { kind, scope, name, detail }: &Hold) -> Value {
     json!({"kind": kind, "scope": scope_json(scope), "name": name, "detail": detail})
 }
 
-/// One object with the keys of both.
-pub(super) fn merged(mut object: Value, more: Value) -> Value {
-    if let (Value::Object(object), Value::Object(more)) = (&mut object, more) {
-        object.extend(more);
-    }
-    object
-}
-
 pub(super) fn time(time: jiff::Timestamp) -> String {
     format!("{time:.0}")
-}
-
-/// A fixed word, as JSON spells it.
-pub(super) fn word(value: impl Serialize) -> String {
-    json!(value).as_str().unwrap_or_default().into()
-}
-
-pub(super) fn tier(tier: Tier, package: Option<&str>) -> String {
-    package.map_or(tier.to_string(), |package| format!("{tier} {package}"))
 }
 
 pub(super) fn written(written: &Written, as_json: bool) -> Done {

@@ -7,6 +7,7 @@ use serde_json::json;
 use super::args::{Common, ForScope, Why, change};
 use super::output::{self, Done};
 use crate::catalog::{FieldChange, OverlayChange, ScopeOverlay};
+use crate::show;
 use crate::skill::Example;
 
 /// Adjusts a skill for the firm, a group or a desk, in a way that survives its updates
@@ -96,7 +97,7 @@ impl Overlay {
 fn show(overlays: &[ScopeOverlay], as_json: bool) -> Done {
     if as_json {
         let one = |one: &ScopeOverlay| {
-            output::merged(json!({"scope": output::scope_json(&one.scope), "name": one.name}), json!(one.overlay))
+            show::merged(json!({"scope": show::scope_json(&one.scope), "name": one.name}), json!(one.overlay))
         };
         return output::json(&overlays.iter().map(one).collect_vec());
     }

@@ -10,6 +10,7 @@ use super::output::{self, Done, Failure, entry_json};
 use crate::client::Skills;
 use crate::prompt::{PromptFormat, PromptOptions};
 use crate::search::{DEFAULT_HITS, MOST_HITS};
+use crate::show;
 
 /// Prints a desk's skills for a model's system prompt
 #[derive(Args)]
@@ -64,17 +65,14 @@ impl Search {
         let hits = self.target.desk()?.search(&self.words.join(" "), self.limit as usize).await?;
         if self.target.common.json {
             return output::json(
-                &hits
-                    .iter()
-                    .map(|hit| output::merged(entry_json(&hit.entry), json!({"score": hit.score})))
-                    .collect_vec(),
+                &hits.iter().map(|hit| show::merged(entry_json(&hit.entry), json!({"score": hit.score}))).collect_vec(),
             );
         } else if hits.is_empty() {
             output::tell("no skill matches");
             return Ok(());
         }
         let rows = hits.iter().map(|hit| {
-            [hit.entry.name().to_string(), format!("{:.1}", hit.score), output::brief(hit.entry.description())]
+            [hit.entry.name().to_string(), format!("{:.1}", hit.score), show::brief(hit.entry.description())]
         });
         output::table(["NAME", "SCORE", "DESCRIPTION"], rows)
     }

@@ -9,6 +9,7 @@ use super::inventory::flag_line;
 use super::log::print_diff;
 use super::output::{self, Done};
 use crate::catalog::{Proposal, Verdict};
+use crate::show;
 use crate::skill::DeskName;
 
 /// Lists, reads and decides agents' proposals
@@ -53,7 +54,7 @@ pub(super) struct Deciding {
 }
 
 fn state(proposal: &Proposal) -> String {
-    if proposal.stale { "stale".into() } else { output::word(proposal.verdict) }
+    if proposal.stale { "stale".into() } else { show::word(proposal.verdict) }
 }
 
 fn proposal_json(one: &Proposal) -> Value {
@@ -94,7 +95,7 @@ impl Review {
                         one.name.to_string(),
                         one.action.clone(),
                         state(one),
-                        output::brief(&one.reason),
+                        show::brief(&one.reason),
                     ]
                 };
                 output::table(["ID", "DESK", "SKILL", "ACTION", "STATE", "REASON"], proposals.iter().map(row))
@@ -103,7 +104,7 @@ impl Review {
                 let review = common.client()?.admin().review(id).await?;
                 let one = &review.proposal;
                 if common.json {
-                    return output::json(&output::merged(
+                    return output::json(&show::merged(
                         proposal_json(one),
                         json!({"flags": review.flags, "diff": review.diff}),
                     ));

@@ -15,6 +15,7 @@ use crate::client::{Runner, Skills, Subscription};
 use crate::error::quoted;
 use crate::executor::{FileTools, ToolsFile};
 use crate::pipeline::RunResult;
+use crate::show;
 
 const TOOLS: &str = "Tools";
 const FILE_BYTES: u64 = 4 << 20;
@@ -90,7 +91,7 @@ fn tell_of(event: &Event) {
             "step {} ({}): {} in {:.0?}",
             run.step,
             run.called,
-            output::word(run.outcome),
+            show::word(run.outcome),
             run.duration.unwrap_or_default()
         ));
     }

@@ -16,7 +16,7 @@ use crate::workspace::Roots;
 
 /// Runs the coordinator
 #[derive(Args)]
-#[command(after_help = "Example:\n  skilldesk serve --workspace examples/workspace")]
+#[command(after_help = "Example:\n  skilldesk serve --workspace examples/workspace --console 127.0.0.1:7422")]
 pub(super) struct Serve {
     /// A folder with shared/skills/installed/, and perhaps shared/packages/
     #[arg(long, value_name = "DIR", env = "SKILLDESK_WORKSPACE")]
@@ -35,6 +35,12 @@ pub(super) struct Serve {
     /// Serves /metrics, /livez and /readyz here, over plain HTTP
     #[arg(long, value_name = "ADDR", env = "SKILLDESK_METRICS", value_parser = address)]
     metrics: Option<SocketAddr>,
+    /// Serves the console for browsers here. Beyond loopback it wants both TLS and authentication
+    #[arg(long, value_name = "ADDR", env = "SKILLDESK_CONSOLE", value_parser = address)]
+    console: Option<SocketAddr>,
+    /// A name that browsers reach the console by. Without one, only localhost and its own IP address work
+    #[arg(long, value_name = "NAME", env = "SKILLDESK_CONSOLE_HOST", value_delimiter = ',', requires = "console")]
+    console_host: Vec<String>,
     /// How to write the log
     #[arg(long, env = "SKILLDESK_LOG_FORMAT", default_value = "text", value_parser = ["text", "json"])]
     pub log_format: String,
@@ -166,6 +172,8 @@ impl Serve {
         Ok(Config {
             roots: Roots { workspace: self.workspace, installed, allow_links, ..Roots::default() },
             metrics: self.metrics,
+            console: self.console,
+            console_hosts: self.console_host,
             isolation_timeout: tuning.isolation_timeout,
             drain_delay: tuning.drain_delay,
             listen: self.listen,

@@ -9,6 +9,7 @@ use super::args::Common;
 use super::inventory::warning_line;
 use super::output::{self, Done};
 use crate::catalog::{self, Subscriber, SubscriberPage, SubscriberQuery};
+use crate::show;
 use crate::skill::{DeskName, GroupName};
 
 /// Shows which subscribers have what, and the state of the roots and the store
@@ -119,7 +120,7 @@ fn print(status: &catalog::Status, page: &SubscriberPage) -> Done {
                 one.acked.map_or("-".into(), |revision| revision.to_string()),
                 if one.lagging { since(one.behind_since.unwrap_or(one.last_contact)) } else { "-".into() },
                 format!("{} ago", since(one.last_contact)),
-                output::brief(
+                show::brief(
                     &one.hidden
                         .iter()
                         .map(|hidden| format!("{} ({})", hidden.name, hidden.missing.join(", ")))

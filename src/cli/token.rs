@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::args::{Common, Why, duration};
 use super::output::{self, Done, Failure};
 use crate::catalog::{Role, TokenInfo};
+use crate::show;
 use crate::skill::{DeskName, GroupName};
 
 /// Issues, lists and revokes tokens
@@ -105,7 +106,7 @@ impl Token {
                     made.written.revision, made.info.id
                 ));
                 if common.json {
-                    output::json(&output::merged(
+                    output::json(&show::merged(
                         json!({"token": made.secret, "revision": made.written.revision}),
                         token_json(&made.info),
                     ))

@@ -16,6 +16,7 @@ use crate::catalog::Outcome;
 use crate::client::Desk;
 use crate::error::Error;
 use crate::mining::{MineOptions, Mined, MinedState, Numbered, TRACE_BYTES, TraceLines, TracesAdded, WINDOW};
+use crate::show;
 use crate::skill::path::TOML;
 
 /// How many lines may wait to be sent. Each may be a megabyte.
@@ -231,7 +232,7 @@ impl Mine {
             output::json(
                 &mined
                     .iter()
-                    .map(|(one, proposal)| output::merged(json!(one), json!({"proposal": proposal})))
+                    .map(|(one, proposal)| show::merged(json!(one), json!({"proposal": proposal})))
                     .collect::<Vec<_>>(),
             )?;
         } else if mined.is_empty() {
@@ -242,7 +243,7 @@ impl Mine {
             });
         } else {
             let rows = mined.iter().map(|(one, proposal)| {
-                let state = proposal.map_or(output::word(one.state), |id| format!("proposal {id}"));
+                let state = proposal.map_or(show::word(one.state), |id| format!("proposal {id}"));
                 [
                     one.name.to_string(),
                     one.count.to_string(),

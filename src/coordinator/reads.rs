@@ -25,7 +25,7 @@ pub(crate) enum ReadPoint {
 /// What a desk may see at some point.
 pub(crate) struct Sight {
     pub position: Position,
-    view: View,
+    pub(super) view: View,
     /// Whether it is history, which is listed as it was and has no needs checked.
     pub is_past: bool,
     /// For a past point: the same skills under today's rules, and today's view. They can only take away.

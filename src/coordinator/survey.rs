@@ -66,24 +66,37 @@ impl Coordinator {
             .collect())
     }
 
-    /// One page of those among `all` that the query picks and the actor may know of. `all` is by desk and id.
+    /// One page of [`Self::picked_subscribers`].
     pub async fn subscribers(
         &self,
         actor: &Actor,
         query: &SubscriberQuery,
         all: Vec<Subscriber>,
     ) -> Result<SubscriberPage> {
+        let picked = self.picked_subscribers(actor, query, all).await?;
+        let bad_page = || Error::invalid("the page is not one that was given");
+        let after = query.page.as_ref().map(|page| page.split_once('/').ok_or_else(bad_page)).transpose()?;
+        let size = if query.page_size == 0 { PAGE } else { query.page_size.min(LARGEST_PAGE) } as usize;
+        let total = picked.len() as u32;
+        let mut rest = picked.into_iter().filter(|one| Some((one.desk.as_str(), one.id.as_str())) > after);
+        let subscribers: Vec<_> = rest.by_ref().take(size).collect();
+        let next_page = rest.next().and(subscribers.last()).map(|last| format!("{}/{}", last.desk, last.id));
+        Ok(SubscriberPage { subscribers, total, next_page })
+    }
+
+    /// Those among `all` that the query picks and the actor may know of. `all` is by desk and id.
+    pub async fn picked_subscribers(
+        &self,
+        actor: &Actor,
+        query: &SubscriberQuery,
+        all: Vec<Subscriber>,
+    ) -> Result<Vec<Subscriber>> {
         let state = self.state_for(actor, Act::ReadFleet)?;
         let now = Timestamp::now();
         for scope in query.desk.clone().map(Scope::Desk).into_iter().chain(query.group.clone().map(Scope::Group)) {
             state.permit(actor, now, Act::ReadScope(&scope))?;
         }
-        let after = query
-            .page
-            .as_ref()
-            .map(|page| page.split_once('/').ok_or_else(|| Error::invalid("the page is not one that was given")));
-        let (role, after, mut page) = (state.role(actor, now)?, after.transpose()?, SubscriberPage::default());
-        let size = if query.page_size == 0 { PAGE } else { query.page_size.min(LARGEST_PAGE) } as usize;
+        let (role, mut picked) = (state.role(actor, now)?, Vec::new());
         for mut one in all {
             let in_group = query.group.is_none() || state.desk(&one.desk).settings.group == query.group;
             if !in_group
@@ -100,19 +113,9 @@ impl Coordinator {
             {
                 (one.lagging, one.behind_since) = (true, Some(one.last_contact));
             }
-            if query.lagging && !one.lagging {
-                continue;
-            }
-            page.total += 1;
-            match page.subscribers.last() {
-                _ if after.is_some_and(|after| (one.desk.as_str(), one.id.as_str()) <= after) => {}
-                Some(last) if page.subscribers.len() == size => {
-                    page.next_page = Some(format!("{}/{}", last.desk, last.id))
-                }
-                _ => page.subscribers.push(one),
-            }
+            picked.extend((one.lagging || !query.lagging).then_some(one));
         }
-        Ok(page)
+        Ok(picked)
     }
 
     async fn has_changed(&self, state: &State, desk: &DeskName, since: Revision) -> Result<bool> {

@@ -11,7 +11,7 @@ use crate::error::{Error, Reason, Result, TOKEN_PREFIX};
 use crate::skill::Digest;
 use crate::state::{Act, Actor, Command, Token, no_token, on_hold, unknown_token};
 
-fn random_hex<const BYTES: usize>() -> Result<String> {
+pub(crate) fn random_hex<const BYTES: usize>() -> Result<String> {
     let mut bytes = [0; BYTES];
     getrandom::fill(&mut bytes)
         .map_err(|error| Error::new(Reason::Internal, format!("the system gave no random bytes: {error}")))?;

@@ -90,25 +90,25 @@ impl Coordinator {
         Ok(differing(versions[0].as_deref(), versions[1].as_deref()))
     }
 
+    /// A file as text, unless it is binary or over 1 MiB. An absent one is empty.
+    pub async fn text(&self, file: Option<&FileInfo>) -> Result<Option<String>> {
+        Ok(match file {
+            None => Some(String::new()),
+            Some(file) if file.size > MANIFEST_BYTES => None,
+            Some(file) => {
+                let bytes = self.bytes(file).await?;
+                let utf8 = String::from_utf8(bytes.to_vec()).ok().filter(|text| !text.contains('\0'));
+                utf8.or_else(|| text::decode(&bytes).ok())
+            }
+        })
+    }
+
     pub async fn diff(&self, pair: FilePair) -> Result<FileDiff> {
         let (path, (old, new)) = (pair.as_ref().into_left().path.clone(), pair.left_and_right());
         let label = |file: &Option<FileInfo>, side: &str| {
             file.as_ref().map_or("/dev/null".into(), |_| format!("{side}/{path}"))
         };
-        let mut texts = Vec::new();
-        for file in [&old, &new] {
-            texts.push(match file {
-                None => Some(String::new()),
-                Some(file) if file.size > MANIFEST_BYTES => None,
-                Some(file) => {
-                    let bytes = self.bytes(file).await?;
-                    String::from_utf8(bytes.to_vec())
-                        .ok()
-                        .filter(|text| !text.contains('\0'))
-                        .or_else(|| text::decode(&bytes).ok())
-                }
-            });
-        }
+        let texts = [self.text(old.as_ref()).await?, self.text(new.as_ref()).await?];
         let mode = |file: &Option<FileInfo>| {
             if file.as_ref().is_some_and(|file| file.executable) { "executable" } else { "not executable" }
         };
@@ -124,7 +124,7 @@ impl Coordinator {
         let summary = format!("Files {before} and {after} differ ({}; {})\n", about(&old), about(&new));
         if old.map(|file| file.digest) != new.map(|file| file.digest) {
             let unified = tokio::task::spawn_blocking(move || {
-                let [Some(old), Some(new)] = &texts[..] else { return None };
+                let [Some(old), Some(new)] = &texts else { return None };
                 let diff = similar::TextDiff::configure()
                     .timeout(Duration::from_secs(1))
                     .diff_lines(old.as_str(), new.as_str());

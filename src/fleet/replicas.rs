@@ -22,7 +22,7 @@ pub(crate) const SILENCE: Duration = Duration::from_secs(6);
 const LOOK_EVERY: [Duration; 2] = [Duration::from_millis(20), Duration::from_millis(100)];
 const QUIET: Duration = Duration::from_millis(400);
 
-type Tally = (Vec<Awaited>, u32, Option<Vec<Awaited>>);
+pub(crate) type Tally = (Vec<Awaited>, u32, Option<Vec<Awaited>>);
 
 fn key(posting: &Posting) -> Key {
     (posting.info.desk.clone(), posting.info.id.clone())

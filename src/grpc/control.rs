@@ -271,20 +271,12 @@ impl ControlService for Edge {
     ) -> Answer<Self::WatchConfirmationsStream> {
         answer(async {
             let (call, request) = Call::of(request)?;
-            // A replica that lacks the revocation would count the acks of an earlier one.
-            if request.revision > self.coordinator.state_for(&call.actor, Act::ReadEverything)?.head.revision.0 {
-                self.coordinator.refresh().await?;
-            }
-            let state = self.coordinator.state();
             let patience = request
                 .deadline
                 .and_then(|deadline| deadline.try_into().ok())
                 .unwrap_or(Duration::ZERO)
                 .min(LONGEST_WAIT);
-            // Only a change to the revocations is sure to be sent to every stream, and so to be acked.
-            let revision = Revision(request.revision).min(state.revoked.revision);
-            let tallies = Arc::clone(&self.watches.fleet)
-                .confirmations(revision, patience, move |desk| state.in_service(desk).is_ok());
+            let tallies = self.watches.confirmations(&call.actor, Revision(request.revision), patience).await?;
             let names = |all: Vec<_>| all.into_iter().map(pb::Awaited::from).collect();
             let messages = tallies.map_err(status).map_ok(move |(confirmed, confirmed_count, unconfirmed)| {
                 let (done, unconfirmed) = (unconfirmed.is_some(), names(unconfirmed.unwrap_or_default()));

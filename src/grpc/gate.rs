@@ -1,6 +1,5 @@
 //! What every request passes before a byte of its body is read: who is calling, and their limits.
 
-use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -17,9 +16,9 @@ use tonic::body::Body;
 use tonic::codegen::Service;
 use tonic::service::Routes;
 
-use super::limits::{Allowance, Hold, Limits};
 use super::status::status;
 use super::watch::{self, WatchEdge};
+use crate::allowance::{Allowance, Allowances, Hold};
 use crate::catalog::Revision;
 use crate::coordinator::Coordinator;
 use crate::error::{Error, Reason, Result};
@@ -103,16 +102,14 @@ pub(crate) struct Gate {
     routes: Routes,
     watch: Arc<WatchEdge>,
     coordinator: Arc<Coordinator>,
-    limits: Limits,
-    /// One for each token that has been used.
-    allowances: Mutex<HashMap<Actor, Arc<Allowance>>>,
+    allowances: Arc<Allowances>,
 }
 
 impl Gate {
-    pub fn new(routes: Routes, watches: Arc<Watches>, limits: Limits) -> Self {
+    pub fn new(routes: Routes, watches: Arc<Watches>, allowances: Arc<Allowances>) -> Self {
         let coordinator = Arc::clone(&watches.coordinator);
         let (routes, watch) = (routes.prepare(), WatchEdge::new(watches));
-        Self { routes, watch, coordinator, limits, allowances: Mutex::default() }
+        Self { routes, watch, coordinator, allowances }
     }
 
     fn route(&self, mut request: Request<Body>) -> impl Future<Output = Result<Response<Body>, Infallible>> + use<> {
@@ -162,11 +159,9 @@ impl Gate {
         connection.welcome.store(true, Ordering::Relaxed);
         let allowance = match &actor {
             None | Some(Actor::Anonymous) => {
-                Arc::clone(connection.allowance.get_or_init(|| Allowance::new(self.limits)))
+                Arc::clone(connection.allowance.get_or_init(|| Allowance::new(self.allowances.limits)))
             }
-            Some(actor) => {
-                Arc::clone(self.allowances.lock().entry(actor.clone()).or_insert_with(|| Allowance::new(self.limits)))
-            }
+            Some(actor) => self.allowances.of(actor),
         };
         let place = allowance.stream()?;
         let method = head.uri.path().rsplit('/').next().unwrap_or_default();

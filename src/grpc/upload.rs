@@ -5,10 +5,10 @@ use std::sync::Arc;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tonic::Streaming;
 
-use super::limits::Hold;
 use super::status::status;
 use super::stream::{Out, next};
 use super::{Call, Edge, fingerprint};
+use crate::allowance::Hold;
 use crate::coordinator::{Coordinator, Stager};
 use crate::error::{Error, Reason, Result, quoted};
 use crate::skill::limits::{Tally, UploadTally};

@@ -34,6 +34,8 @@ pub struct Tls {
 
 struct Loaded {
     config: Arc<ServerConfig>,
+    /// The same, for HTTP/1.1.
+    for_browsers: Arc<ServerConfig>,
     /// Of the files that it was made from.
     files: Digest,
     valid: std::ops::Range<Timestamp>,
@@ -81,8 +83,9 @@ impl Tls {
         };
         let paired = builder.with_single_cert(chain, tls::key(&self.key)?);
         let mut config = paired.map_err(|error| tls::unusable_pair(&self.certificate, &self.key, error))?;
+        let for_browsers = Arc::new(config.clone());
         config.alpn_protocols = vec![tls::HTTP2.into()];
-        Ok(Loaded { config: Arc::new(config), files, valid: start..end, flaw })
+        Ok(Loaded { config: Arc::new(config), for_browsers, files, valid: start..end, flaw })
     }
 
     fn unfit(&self, loaded: &Loaded) -> Option<Error> {
@@ -114,6 +117,10 @@ impl Certificate {
 
     pub fn acceptor(&self) -> TlsAcceptor {
         Arc::clone(&self.in_use.read().config).into()
+    }
+
+    pub fn acceptor_for_browsers(&self) -> TlsAcceptor {
+        Arc::clone(&self.in_use.read().for_browsers).into()
     }
 
     /// Takes up the files if they have changed and are good. Otherwise it says what is wrong.

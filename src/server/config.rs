@@ -1,11 +1,11 @@
 //! What a server can be told, and the defaults.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{Postgres, Tls};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, quoted};
 use crate::skill::Digest;
 use crate::tls;
 use crate::workspace::Roots;
@@ -24,6 +24,10 @@ pub struct Config {
     pub postgres: Option<Postgres>,
     /// Where to serve `/metrics`, `/livez` and `/readyz`, over plain HTTP.
     pub metrics: Option<SocketAddr>,
+    /// Where to serve the console. Beyond loopback it wants TLS and authentication, as `listen` does.
+    pub console: Option<SocketAddr>,
+    /// The names that browsers may reach the console by, beside `localhost` and its own address.
+    pub console_hosts: Vec<String>,
     /// Where to listen. Beyond loopback the server wants both TLS and authentication.
     pub listen: SocketAddr,
     /// Turns TLS on.
@@ -74,6 +78,8 @@ impl Default for Config {
             listen: (Ipv4Addr::LOCALHOST, 7420).into(),
             postgres: None,
             metrics: None,
+            console: None,
+            console_hosts: Vec::new(),
             isolation_timeout: Duration::from_secs(30),
             drain_delay: Duration::ZERO,
             tls: None,
@@ -137,10 +143,10 @@ impl Config {
                 "--insecure-no-auth",
             ),
         ];
+        let mut addresses = [self.listen].into_iter().chain(self.console);
+        let Some(exposed) = addresses.find(|address| !address.ip().to_canonical().is_loopback()) else { return Ok(()) };
         let mut refusals = Vec::new();
-        for (_, waived, risk, remedy, waiver) in
-            gaps.into_iter().filter(|gap| gap.0 && !self.listen.ip().to_canonical().is_loopback())
-        {
+        for (_, waived, risk, remedy, waiver) in gaps.into_iter().filter(|gap| gap.0) {
             if waived {
                 tracing::warn!("{waiver}: the server has {risk}, unless something in front of it prevents that");
             } else {
@@ -150,7 +156,7 @@ impl Config {
         if refusals.is_empty() {
             Ok(())
         } else {
-            Err(Error::invalid(format!("cannot listen beyond loopback, on {}: {}", self.listen, refusals.join("; "))))
+            Err(Error::invalid(format!("cannot listen beyond loopback, on {exposed}: {}", refusals.join("; "))))
         }
     }
 
@@ -168,6 +174,16 @@ impl Config {
             periods.iter().find(|(_, period)| !(Duration::from_millis(10)..=365 * DAY).contains(period))
         {
             return Err(Error::invalid(format!("the {name} must be between 10 ms and a year")));
+        }
+        let is_a_host = |name: &&String| {
+            !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+                || name.parse::<IpAddr>().is_ok()
+        };
+        if let Some(name) = self.console_hosts.iter().find(|name| !is_a_host(name)) {
+            return Err(Error::invalid(format!(
+                "the console's host {} must be a name alone, with no scheme or port",
+                quoted(name)
+            )));
         }
         if self.isolation_timeout < Duration::from_secs(2) {
             return Err(Error::invalid("the isolation timeout must be at least 2 s"));

@@ -37,7 +37,7 @@ pub(super) struct Listener {
     pub address: SocketAddr,
 }
 
-/// What all connections share.
+/// What all gRPC connections share.
 pub(super) struct Door {
     pub gate: Arc<Gate>,
     pub certificate: Option<Arc<Certificate>>,
@@ -63,14 +63,17 @@ impl Listener {
     }
 
     /// Serves until the drain, and then until the last connection has finished its calls.
-    pub async fn serve(self, door: Door) {
-        let (door, mut connections) = (Arc::new(door), JoinSet::new());
+    pub async fn serve<F>(self, draining: CancellationToken, connection: impl Fn(TcpStream, SocketAddr) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let mut connections = JoinSet::new();
         loop {
             tokio::select! {
-                () = door.draining.cancelled() => break,
+                () = draining.cancelled() => break,
                 Some(_) = connections.join_next() => {}
                 accepted = self.socket.accept() => match accepted {
-                    Ok((stream, peer)) => drop(connections.spawn(Arc::clone(&door).connection(stream, peer))),
+                    Ok((stream, peer)) => drop(connections.spawn(connection(stream, peer))),
                     Err(error) => {
                         tracing::warn!(%error, "cannot accept a connection; if files have run out, raise `ulimit -n`");
                         tokio::time::sleep(Duration::from_millis(250)).await;
@@ -84,7 +87,7 @@ impl Listener {
 }
 
 impl Door {
-    async fn connection(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) {
+    pub async fn connection(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) {
         let _ = stream.set_nodelay(true);
         let deadline = Instant::now() + self.handshake;
         match &self.certificate {

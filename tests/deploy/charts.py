@@ -25,6 +25,9 @@ BACKUP = "backup.enabled=true,backup.claim=backups"
 MONITORING = "serviceMonitor.enabled=true,prometheusRule.enabled=true"
 OWN_SECRETS = "tls.secret=own-tls,adminToken.secret=own-admin,adminToken.key=value"
 MUTUAL = "tls.clientCaSecret=own-tls,backup.clientCertSecret=own-tls"
+CONSOLE = (
+    "console.enabled=true,console.hosts={skills.example},networkPolicy.browsers[0].podSelector.matchLabels.app=edge"
+)
 TUNED = (
     "podLabels.team=desks,podAnnotations.note=yes,nodeSelector.pool=core,tolerations[0].operator=Exists,"
     "image.pullSecrets={pull},image.digest=sha256:" + "0" * 64 + ",service.type=LoadBalancer,service.port=443,"
@@ -34,7 +37,7 @@ TUNED = (
 
 MODES = {
     "sled": [],
-    "sled-config-map": [CONFIG_MAP, BACKUP, MONITORING],
+    "sled-config-map": [CONFIG_MAP, BACKUP, MONITORING, CONSOLE],
     "sled-git-ssh": [GIT, "skills.git.sshSecret=git"],
     "sled-mesh": [VOLUME, BACKUP, "tls.enabled=false,networkPolicy.enabled=false"],
     "sled-restore": [BACKUP, "restore.file=a.backup"],

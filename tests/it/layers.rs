@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 const LAYERS: [&[&str]; 12] = [
     &["main", "cli"],
     &["server", "sync", "mcp"],
-    &["grpc", "executor"],
+    &["grpc", "web", "executor"],
     &["client"],
     &["wire"],
-    &["watch", "fleet"],
+    &["watch", "fleet", "allowance"],
     &["coordinator"],
     &["store", "workspace", "archive", "tls", "metrics"],
     &["state"],
-    &["catalog", "prompt", "portable", "search", "pipeline", "mining", "flags"],
+    &["catalog", "prompt", "portable", "search", "pipeline", "mining", "flags", "show"],
     &["skill"],
     &["error"],
 ];

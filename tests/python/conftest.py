@@ -39,12 +39,30 @@ class Firm:
         log = ""
         for line in self.server.stderr:
             log += line
+            if console := re.search(r"console is at (\S+)/", line):
+                self.console = console[1]
             if listening := re.search(r"listening on (\S+)", line):
                 self.env["SKILLDESK_SERVER"] = f"http://{listening[1]}"
                 # A full pipe would stop the server.
                 threading.Thread(target=self.server.stderr.read, daemon=True).start()
                 return
         pytest.fail(f"the server ended: {log}")
+
+    def serve_guarded(self, *flags: str) -> None:
+        """With authentication and the console on. Commands are the first admin's."""
+        self.token = self.env["SKILLDESK_TOKEN"] = "0123456789abcdef" * 3
+        (self.folder / "token").write_text(self.token)
+        self.serve("--admin-token-file=token", "--console=127.0.0.1:0", *flags)
+
+    def issue(self, role: str) -> str:
+        """A new token, from the flags that follow `--role`."""
+        return self.run("token", "create", "--role", *role.split()).strip()
+
+    def create(self, desk: str, name: str, body: str, reason: str = "it worked twice") -> int:
+        """Writes a skill as a desk's agent, and gives the revision."""
+        (self.folder / "body").write_text(body)
+        flags = [f"--desk={desk}", f"--body-file={self.folder / 'body'}", f"--reason={reason}"]
+        return self.json("agent", "create", name, "--description=Rolls a forward.", *flags)["revision"]
 
     def spawn(self, *arguments: str, **options: Any) -> subprocess.Popen[Any]:
         """Starts a command, which is killed when the test ends."""
@@ -88,6 +106,12 @@ def unstarted(tmp_path: Path) -> Iterator[Firm]:
 @pytest.fixture
 def firm(unstarted: Firm) -> Firm:
     unstarted.serve()
+    return unstarted
+
+
+@pytest.fixture
+def guarded(unstarted: Firm) -> Firm:
+    unstarted.serve_guarded()
     return unstarted
 
 

@@ -2,6 +2,7 @@
 {{- if $policy.enabled }}
 {{- $store := ternary ($policy.postgres | default list) list (eq .Values.store.kind "postgres") }}
 {{- $git := ternary ($policy.git | default list) list (eq .Values.skills.source "git") }}
+{{- $browsers := ternary ($policy.browsers | default list) list .Values.console.enabled }}
 {{- $clients := $policy.clients | default list }}
 {{- if .Values.backup.enabled }}
 {{- $clients = append $clients (dict "podSelector" (dict "matchLabels" (include "skilldesk.labels" (list . "backup") | fromYaml))) }}
@@ -13,7 +14,7 @@ metadata:
 spec:
   {{- include "skilldesk.policy" (list . "server" (concat $store $git)) | nindent 2 }}
   {{- /* A rule with no peers would let everyone in. */}}
-  {{- if or $clients $policy.scrapers }}
+  {{- if or $clients $policy.scrapers $browsers }}
   ingress:
     {{- with $clients }}
     - ports:
@@ -24,6 +25,12 @@ spec:
     {{- with $policy.scrapers }}
     - ports:
         - port: 7421
+      from:
+        {{- toYaml . | nindent 8 }}
+    {{- end }}
+    {{- with $browsers }}
+    - ports:
+        - port: 7422
       from:
         {{- toYaml . | nindent 8 }}
     {{- end }}

@@ -55,6 +55,12 @@ spec:
             - serve
             - --listen={{ .Values.bindAddress }}:7420
             - --metrics={{ .Values.bindAddress }}:7421
+            {{- if .Values.console.enabled }}
+            - --console={{ .Values.bindAddress }}:7422
+            {{- range .Values.console.hosts }}
+            - --console-host={{ . }}
+            {{- end }}
+            {{- end }}
             - --log-format={{ .Values.logFormat }}
             - --admin-token-file=/etc/skilldesk/admin/token
             {{- if $tls.enabled }}
@@ -88,6 +94,10 @@ spec:
               containerPort: 7420
             - name: metrics
               containerPort: 7421
+            {{- if .Values.console.enabled }}
+            - name: console
+              containerPort: 7422
+            {{- end }}
           {{- /* /livez answers during start-up, so a long first scan needs no startup probe. */}}
           livenessProbe:
             httpGet:

@@ -30,3 +30,20 @@ spec:
     - name: metrics
       port: 7421
       targetPort: metrics
+{{- if .Values.console.enabled }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "skilldesk.metadata" (list . "-console" "console") | nindent 2 }}
+spec:
+  {{- /* A session is kept by the replica that it was opened on. */}}
+  sessionAffinity: ClientIP
+  selector:
+    {{- include "skilldesk.labels" (list . "server") | nindent 4 }}
+  ports:
+    - name: console
+      port: 7422
+      targetPort: console
+      appProtocol: {{ ternary "https" "http" .Values.tls.enabled }}
+{{- end }}

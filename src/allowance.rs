@@ -1,5 +1,6 @@
 //! What one caller may have under way. A caller is a token, or with no token a connection.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -8,6 +9,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::error::{Error, Reason, Result};
+use crate::state::Actor;
 
 /// What a caller is told to wait when only its own calls' ending can make room.
 const PAUSE: Duration = Duration::from_secs(1);
@@ -20,8 +22,24 @@ pub(crate) struct Limits {
     pub bytes: u64,
 }
 
+/// The allowance of each token that has been used, over gRPC or in the console.
+pub(crate) struct Allowances {
+    pub limits: Limits,
+    by_actor: Mutex<HashMap<Actor, Arc<Allowance>>>,
+}
+
+impl Allowances {
+    pub fn new(limits: Limits) -> Arc<Self> {
+        Arc::new(Self { limits, by_actor: Mutex::default() })
+    }
+
+    pub fn of(&self, actor: &Actor) -> Arc<Allowance> {
+        Arc::clone(self.by_actor.lock().entry(actor.clone()).or_insert_with(|| Allowance::new(self.limits)))
+    }
+}
+
 /// One caller's use of the limits.
-pub(super) struct Allowance {
+pub(crate) struct Allowance {
     limits: Limits,
     streams: AtomicU64,
     bytes: AtomicU64,
@@ -30,7 +48,7 @@ pub(super) struct Allowance {
 }
 
 /// A share of an allowance, given back when it is dropped.
-pub(super) struct Hold {
+pub(crate) struct Hold {
     allowance: Arc<Allowance>,
     streams: u64,
     bytes: u64,

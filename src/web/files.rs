@@ -1,0 +1,78 @@
+//! A skill's files: their list, their exact text, their bytes, and what a revision did to them.
+
+use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
+use axum::response::IntoResponse;
+use maud::html;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::diff;
+use super::page::Answer;
+use super::parts::{ROWS, badge, digest, empty, number, paged, skill_path, table};
+use super::skill::{frame, past, target};
+use super::visit::{Visit, link};
+use crate::catalog::Revision;
+use crate::error::Error;
+use crate::skill::FileInfo;
+
+/// The lines on a page.
+const LINES: usize = 3000;
+
+pub(super) async fn files(visit: Visit) -> Answer {
+    let (target, coordinator) = (target(&visit)?, visit.coordinator());
+    let version = coordinator.version(&visit.actor, &target, visit.moment()?).await?;
+    let to = |tab, path: &str| {
+        link(
+            &skill_path(&target.name, tab),
+            [("desk", visit.text("desk").into()), ("at", visit.text("at").into()), ("path", path.into())],
+        )
+    };
+    let body = if visit.exact("path").is_empty() {
+        let (shown, pages) = paged(&visit, &version.skill.files, ROWS)?;
+        let row = |file: &FileInfo| {
+            let name = html! { a href=(to("/files", &file.path)) { (file.path) } @if file.executable { " " (badge("warn", "executable")) } };
+            [name, html! { (number(file.size)) }, digest(file.digest)]
+        };
+        html! { (table(["File", "Bytes", "Digest"], shown.iter().map(row))) (pages) }
+    } else {
+        let file = version.skill.file_or_error(visit.exact("path"))?;
+        let text = coordinator.text(Some(file)).await?;
+        let lines: Vec<_> = (1_u32..).zip(text.iter().flat_map(|text| text.lines())).collect();
+        let (shown, pages) = paged(&visit, &lines, LINES)?;
+        html! {
+            h2 { code { (file.path) } }
+            p.quiet { (number(file.size)) " bytes, " (digest(file.digest)) ". " a href=(to("/download", &file.path)) { "Download" } }
+            @if text.is_none() { (empty("It is binary, or over 1 MiB.", "Download it to look inside.")) }
+            table.code { colgroup { col.number; col; } @for (number, line) in shown { tr { td.number { (number) } td { (line) } } } }
+            (pages)
+        }
+    };
+    Ok(frame(&visit, &target, "Files", html! { (past(&visit, &version)) (body) }))
+}
+
+/// Always as bytes to be saved, so that a browser never shows or runs them.
+pub(super) async fn download(visit: Visit) -> Answer<impl IntoResponse> {
+    let version = visit.coordinator().version(&visit.actor, &target(&visit)?, visit.moment()?).await?;
+    let file = version.skill.file_or_error(visit.exact("path"))?;
+    visit.console.allowances.of(&visit.actor).buffer().resize(file.size)?;
+    let name = utf8_percent_encode(file.path.rsplit('/').next().unwrap_or_default(), NON_ALPHANUMERIC);
+    let headers = [
+        (CONTENT_TYPE, "application/octet-stream".into()),
+        (CONTENT_DISPOSITION, format!("attachment; filename*=UTF-8''{name}")),
+    ];
+    Ok((headers, visit.coordinator().bytes(file).await?))
+}
+
+pub(super) async fn changes(visit: Visit) -> Answer {
+    let (target, at) =
+        (target(&visit)?, visit.value::<u64>("at")?.ok_or_else(|| Error::invalid("the revision is missing"))?);
+    let pairs = visit
+        .coordinator()
+        .changed_files(&visit.actor, &target, Revision(at.saturating_sub(1)), Some(Revision(at)))
+        .await?;
+    let body = html! {
+        h2 { "What revision " (at) " changed" }
+        @if pairs.is_empty() { (empty("No file of the skill in use changed.", "The change was to a skill of this name that another one shadows.")) }
+        (diff::render(&visit, &pairs, &[]).await?)
+    };
+    Ok(frame(&visit, &target, "History", body))
+}

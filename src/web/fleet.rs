@@ -1,0 +1,86 @@
+//! The fleet: every subscriber and its lag, and what needs an operator.
+
+use jiff::{SignedDuration, Timestamp};
+use maud::{Markup, html};
+
+use super::page::{Answer, Page};
+use super::parts::{self, ROWS, badge, desk_link, empty, field, figures, live, paged, sentence, table, time};
+use super::visit::Visit;
+use crate::catalog::{Status, Subscriber, SubscriberQuery};
+use crate::state::Act;
+
+/// How many pins, freezes and revocations are listed.
+const HOLDS: usize = 10;
+
+fn row(one: &Subscriber) -> [Markup; 6] {
+    let behind = one
+        .behind_since
+        .map(|since| SignedDuration::from_secs(Timestamp::now().duration_since(since).as_secs().max(0)));
+    let hidden = itertools::join(one.hidden.iter().map(|hidden| &hidden.name), ", ");
+    [
+        desk_link(&one.desk),
+        html! { (one.id) },
+        html! {
+            @if !one.connected { (badge("bad", "dropped")) " " }
+            @if one.lagging { (badge("warn", "lagging")) @if let Some(behind) = behind { " for " (format!("{behind:#}")) } }
+            @else if one.connected { (badge("good", "current")) }
+        },
+        html! { @match one.acked { Some(acked) => (acked), None => "nothing" } @if one.acked < Some(one.sent) { span.quiet { ", sent " (one.sent) } } },
+        time(one.last_contact),
+        html! { (crate::show::brief(&hidden)) },
+    ]
+}
+
+fn troubles(visit: &Visit, status: &Status) -> Markup {
+    html! {
+        (parts::warnings(&status.warnings))
+        @if status.skipped > 0 { p.notice.warn { a href="/skipped" { "Skipped files: " (status.skipped) } ". They gave no skill." } }
+        @if !status.holds.is_empty() {
+            div.notice {
+                strong { "In force" }
+                ul {
+                    @for hold in status.holds.iter().take(HOLDS) { li { (badge(if hold.kind == "revocation" { "bad" } else { "" }, &hold.kind)) " " (sentence(&hold.detail)) } }
+                    @if status.holds.len() > HOLDS { li { "And " (status.holds.len() - HOLDS) " more, which " code { "skilldesk status" } " lists." } }
+                }
+                @if status.holds[0].kind == "revocation" && visit.may(Act::ReadEverything) { a href="/fleet/confirmations" { "Who has confirmed the revocations" } }
+            }
+        }
+    }
+}
+
+pub(super) async fn subscribers(visit: Visit) -> Answer {
+    let (coordinator, only) = (visit.coordinator(), visit.text("only"));
+    let status = coordinator.status(&visit.actor)?;
+    let query =
+        SubscriberQuery { desk: visit.value("desk")?, group: visit.value("group")?, ..SubscriberQuery::default() };
+    let all = visit.fleet().subscribers(query.desk.as_ref()).await?;
+    let mut all = coordinator.picked_subscribers(&visit.actor, &query, all).await?;
+    let count = |picks: fn(&&Subscriber) -> bool| all.iter().filter(picks).count();
+    let counts = [
+        ("current", count(|one| one.connected && !one.lagging), "good"),
+        ("lagging", count(|one| one.lagging), "warn"),
+        ("dropped", count(|one| !one.connected), "bad"),
+    ];
+    all.retain(|one| (only != "lagging" || one.lagging) && (only != "dropped" || !one.connected));
+    // Those that need looking at come first.
+    all.sort_by_key(|one| (!one.lagging, one.connected));
+    let (shown, pages) = paged(&visit, &all, ROWS)?;
+    let is_filtered = !only.is_empty() || query != SubscriberQuery::default();
+    let body = html! {
+        h1 { "Fleet" }
+        form.filters {
+            (field(&visit, "Desk", "desk", "")) (field(&visit, "Group", "group", ""))
+            label { "Show" select name="only" { option value="" { "all" } @for word in ["lagging", "dropped"] { option selected[word == only] { (word) } } } }
+            button { "Filter" }
+        }
+        (live(html! {
+            (figures(counts))
+            p.quiet { "The newest revision is " (status.revision) @if let Some(changed) = status.changed { ", from " (time(changed)) } ". A subscriber is sent only the revisions that change its catalog." }
+            (troubles(&visit, &status))
+            @if !shown.is_empty() { (table(["Desk", "Subscriber", "State", "Confirmed", "Last contact", "Its machine hides"], shown.iter().map(row))) (pages) }
+            @else if is_filtered { (empty("No subscriber matches.", "Clear the filters to see them all.")) }
+            @else { (empty("No desk is subscribed.", "One appears here as soon as it connects. To try it, run `skilldesk watch --desk fx`.")) }
+        }))
+    };
+    Ok(Page::new("Fleet", "Fleet", body))
+}

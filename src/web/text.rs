@@ -1,0 +1,57 @@
+//! Makes invisible characters visible, in whatever a page has.
+
+use std::fmt::Write;
+
+/// Controls, Unicode's default-ignorable characters, and spaces and blanks that pass for a plain space.
+fn is_invisible(c: char) -> bool {
+    (c.is_control() && c != '\n' && c != '\t')
+        || matches!(
+            c,
+            '\u{a0}'
+                | '\u{ad}'
+                | '\u{34f}'
+                | '\u{61c}'
+                | '\u{115f}'
+                | '\u{1160}'
+                | '\u{1680}'
+                | '\u{17b4}'
+                | '\u{17b5}'
+        )
+        || matches!(c, '\u{180b}'..='\u{180f}' | '\u{2000}'..='\u{200f}' | '\u{2028}'..='\u{202f}' | '\u{205f}'..='\u{206f}')
+        || matches!(c, '\u{2800}' | '\u{3164}' | '\u{fe00}'..='\u{fe0f}' | '\u{feff}' | '\u{ffa0}' | '\u{fff0}'..='\u{fffc}')
+        || matches!(c, '\u{1bca0}'..='\u{1bca3}' | '\u{1d173}'..='\u{1d17a}' | '\u{e0000}'..='\u{e0fff}')
+}
+
+/// Takes a whole page, so that no field can be forgotten. All text in it is escaped, so `<` and `>` are tags' alone.
+pub(super) fn reveal(html: &str) -> String {
+    let (mut shown, mut in_a_tag, mut before) = (String::with_capacity(html.len()), false, ' ');
+    for c in html.chars() {
+        in_a_tag = c == '<' || (in_a_tag && before != '>');
+        // One of these after a symbol only picks its coloured form.
+        let is_an_emoji = c == '\u{fe0f}' && !before.is_alphanumeric() && !before.is_ascii() && !is_invisible(before);
+        if is_invisible(c) && !in_a_tag && !is_an_emoji {
+            let _ = write!(shown, "<span class=\"unseen\" title=\"An invisible character\">U+{:04X}</span>", c as u32);
+        } else {
+            shown.push(c);
+        }
+        before = c;
+    }
+    shown
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_cannot_be_seen_is_named_and_ordinary_text_is_kept() {
+        for (c, name) in
+            [('\u{202e}', "202E"), ('\u{200b}', "200B"), ('\u{e0041}', "E0041"), ('\r', "000D"), ('\u{fe0f}', "FE0F")]
+        {
+            let mark = format!("<span class=\"unseen\" title=\"An invisible character\">U+{name}</span>");
+            assert_eq!(reveal(&format!("<p title=\"{c}\">{c}a{c}</p>")), format!("<p title=\"{c}\">{mark}a{mark}</p>"));
+        }
+        assert_eq!(reveal("<p>é 取引\t⚠\u{fe0f}\n</p>"), "<p>é 取引\t⚠\u{fe0f}\n</p>");
+        assert_eq!(reveal("⚠\u{fe0f}\u{fe0f}\u{fe0f}").matches("U+FE0F").count(), 2);
+    }
+}

@@ -1,0 +1,178 @@
+"""What the console lets in and gives out, seen with a plain HTTP client."""
+
+import html
+import http.client
+import re
+import ssl
+import subprocess
+from urllib.parse import urlencode, urlsplit
+
+import pytest
+
+
+class Visitor:
+    def __init__(self, firm, token=None, context=None):
+        self.origin, self.context, self.headers = firm.console, context, {}
+        if token:
+            self.cookie = self.post("/sign-in", token=token).headers["Set-Cookie"]
+            self.headers["Cookie"] = self.cookie.split(";")[0]
+
+    def ask(self, method, path, body=None, **headers):
+        host = urlsplit(self.origin).netloc
+        tls = self.context and http.client.HTTPSConnection(host, context=self.context)
+        connection = tls or http.client.HTTPConnection(host)
+        connection.request(method, path, body, self.headers | headers)
+        answer = connection.getresponse()
+        answer.text = html.unescape(answer.read().decode())
+        connection.close()
+        return answer
+
+    def get(self, path, **headers):
+        return self.ask("GET", path, **headers)
+
+    def post(self, path, **fields):
+        return self.ask("POST", path, urlencode(fields), Origin=self.origin)
+
+    def names(self, path):
+        """The skills in a page's table."""
+        return re.findall(r'data-column="Skill"><div><a [^>]*>([^<]*)', self.get(path).text)
+
+
+def test_each_role_can_do_here_just_what_it_can_over_grpc(guarded):
+    guarded.run("desk", "set", "--desk=fx", "--join=macro", "--deny=end-of-day")
+    for desk in ("fx", "rates"):
+        guarded.create(desk, "own", f"The secret of {desk}.")
+    guarded.run("revoke", "venue-status")
+    guarded.run("desk", "set", "--firm", "--review=on")
+    ours, theirs = (guarded.create(desk, f"new-{desk}", f"The secret of {desk}.") for desk in ("fx", "rates"))
+    reads = {
+        "/fleet": "status",
+        "/fleet/confirmations": "audit",
+        "/skills": "inventory",
+        "/skipped": "inventory",
+        "/skills/hedge": "inventory",
+        "/skills/hedge/history": "history hedge",
+        "/skills/hedge/changes?at=1": "diff hedge --from=0",
+        "/skills/venue-status/download?path=SKILL.md": "diff venue-status --from=0",
+        "/skills/hedge/usage": "usage",
+        "/skills/own/desks": "desk list",
+        "/desks": "desk list",
+        "/review": "review list",
+        f"/review/{ours}": f"review show {ours}",
+        f"/review/{theirs}": f"review show {theirs}",
+        "/audit": "audit",
+        "/audit/export?format=csv": "audit",
+    }
+    for desk in ("fx", "rates"):
+        reads |= {
+            f"/desks/{desk}": f"list --desk={desk}",
+            f"/desks/{desk}/hidden?at=1": f"list --desk={desk} --at=1",
+            f"/desks/{desk}/rules": f"desk show --desk={desk}",
+            f"/skills/own?desk={desk}": f"show own --desk={desk}",
+            f"/skills/own/usage?desk={desk}": f"usage --desk={desk}",
+            f"/skills/own/history?desk={desk}": f"history own --desk={desk}",
+            f"/skills/end-of-day/files?desk={desk}&at=1": f"show end-of-day --desk={desk} --at=1",
+            f"/skills/venue-status/files?desk={desk}&at=1": f"show venue-status --desk={desk} --at=1",
+        }
+    for role in ("desk --desk=fx", "auditor", "publisher", "reviewer --group=macro"):
+        token = guarded.issue(role)
+        visitor, head = Visitor(guarded, token), guarded.json("status")["revision"]
+        for path, command in reads.items():
+            over_grpc = guarded.spawn(*command.split(), f"--token={token}", stdout=subprocess.DEVNULL).wait()
+            answer = visitor.get(path)
+            assert (answer.status, over_grpc) in [(200, 0), (403, 1), (404, 1), (409, 1)], (role, path)
+            assert role == "auditor" or "rates" in path or not re.search("of rates|new-rates|/desks/rates", answer.text)
+        for path in ["/skills/hedge/revoke", "/skills/venue-status/reinstate", f"/review/{theirs}"]:
+            assert visitor.post(path, reason="r", verdict="approve").status in (403, 404), (role, path)
+        assert guarded.json("status")["revision"] == head
+        assert visitor.post(f"/review/{ours}", reason="r", verdict="approve").status == (
+            303 if "group" in role else 403
+        )
+
+
+def test_the_cookie_is_not_the_token_and_ends_with_it_or_at_sign_out(guarded):
+    token = guarded.issue("auditor --expires=1h")
+    visitor = Visitor(guarded, f" {token}\r\n")
+    assert "HttpOnly" in visitor.cookie and "SameSite=Strict" in visitor.cookie and token[-20:] not in visitor.cookie
+    assert 3000 < int(re.search(r"Max-Age=(\d+)", visitor.cookie)[1]) <= 3600
+    assert visitor.get("/audit").status == 200
+    visitor.post("/sign-out")
+    assert visitor.get("/audit?desk=fx").headers["Location"] == "/sign-in?next=%2Faudit%3Fdesk%3Dfx"
+    refused = visitor.post("/sign-in", token=token + "0")
+    assert (refused.status, refused.headers["Set-Cookie"]) == (401, None) and token not in refused.text
+    for elsewhere in ("//example.com", "/\\example.com", "https://example.com", "/\t/example.com"):
+        assert visitor.post("/sign-in", token=token, next=elsewhere).headers["Location"] == "/"
+
+
+def test_with_authentication_off_a_strange_host_or_origin_is_refused_and_every_answer_has_the_policy(unstarted):
+    unstarted.serve("--console=127.0.0.1:0", "--console-host=skills.example")
+    visitor, revoke = Visitor(unstarted), "/skills/hedge/revoke"
+    answers = [
+        (200, visitor.get("/fleet", Host="skills.example:443")),
+        (403, visitor.get("/fleet", Host="other.example")),
+        (403, visitor.ask("POST", revoke, "reason=r")),
+        (403, visitor.ask("POST", revoke, "reason=r", Origin="http://other.example")),
+        (400, visitor.post(revoke, reason=" ")),
+        (413, visitor.post(revoke, reason="r" * 40_000)),
+        (200, visitor.get(revoke + "?reason=r")),
+        (404, visitor.get("/skills/absent")),
+        (400, visitor.get("/desks/fx?at=noon")),
+        (400, visitor.get("/review/%ff")),
+        (200, visitor.get("/skills/hedge/download?path=SKILL.md")),
+    ]
+    assert [answer.status for _, answer in answers] == [status for status, _ in answers]
+    assert all(answer.headers["Content-Security-Policy"].startswith("default-src 'none'") for _, answer in answers)
+    assert answers[-1][1].headers["Content-Type"] == "application/octet-stream"
+    assert unstarted.json("status")["holds"] == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--console=0.0.0.0:0", "--insecure-no-auth"], "--insecure-no-tls"),
+        (["--console=0.0.0.0:0", "--insecure-no-tls"], "--admin-token-file"),
+        (["--console=127.0.0.1:0", "--console-host=https://skills.example"], "no scheme or port"),
+    ],
+)
+def test_an_unprotected_console_is_refused_beyond_loopback(unstarted, flags, words):
+    server = unstarted.spawn("serve", "--listen=127.0.0.1:0", *flags, stderr=subprocess.PIPE, text=True)
+    assert words in server.stderr.read() and server.wait() == 2
+
+
+def test_the_servers_certificate_covers_the_console_and_makes_its_cookie_secure(unstarted):
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*make.split(), "-out", "crt", "-keyout", "key"], cwd=unstarted.folder, check=True)
+    unstarted.serve_guarded("--tls-cert=crt", "--tls-key=key")
+    visitor = Visitor(unstarted, unstarted.token, ssl.create_default_context(cafile=unstarted.folder / "crt"))
+    assert "Secure" in visitor.cookie and visitor.get("/fleet").status == 200
+
+
+def test_a_desks_page_gives_its_past_and_why_a_skill_is_hidden(guarded):
+    guarded.run("overlay", "set", "hedge", "--desk=fx", "--note=At most 5 lots.")
+    guarded.run("pin", "hedge", "--to=1", "--firm")
+    then = guarded.json("history", "hedge")[0]["time"].replace("T", "+").removesuffix("Z")
+    guarded.run("desk", "set", "--desk=fx", "--deny=pre-trade-checks")
+    guarded.run("overlay", "clear", "hedge", "--desk=fx")
+    visitor = Visitor(guarded, guarded.token)
+    assert visitor.names("/desks/fx/hidden") == ["hedge", "pre-trade-checks"]
+    assert "on the deny list of the desk" in visitor.get("/skills/hedge/desks").text
+    assert "hedge" not in visitor.names("/desks/fx") and "5 lots" not in visitor.get("/desks/fx/rules").text
+    for at in (3, then):
+        assert "hedge" in visitor.names(f"/desks/fx?at={at}")
+        assert re.search("5 lots.*as it was at revision 1", visitor.get(f"/desks/fx/rules?at={at}").text)
+
+
+def test_pages_leave_out_no_skill_and_no_line_of_a_proposal(guarded):
+    names = [f"many-{index:03}" for index in range(230)]
+    guarded.write({f"{name}/SKILL.md": f"---\nname: {name}\ndescription: D\n---\n" for name in names})
+    guarded.run("desk", "set", "--firm", "--review=on")
+    lines = [f"line-{index}" for index in range(7000)]
+    visitor, proposal = Visitor(guarded, guarded.token), guarded.create("fx", "long", "\n".join(lines))
+
+    def gather(path, pattern):
+        text = visitor.get(path).text
+        onward = re.search(r'rel="next" href="([^"]*)', text)
+        return re.findall(pattern, text) + (gather(onward[1], pattern) if onward else [])
+
+    assert gather("/skills?q=many", r">(many-\d+)<") == names
+    assert gather(f"/review/{proposal}", r"line-\d+") == lines
