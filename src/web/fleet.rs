@@ -34,7 +34,7 @@ fn row(one: &Subscriber) -> [Markup; 6] {
 fn troubles(visit: &Visit, status: &Status) -> Markup {
     html! {
         (parts::warnings(&status.warnings))
-        @if status.skipped > 0 { p.notice.warn { a href="/skipped" { "Skipped files: " (status.skipped) } ". They gave no skill." } }
+        @if status.skipped > 0 { p.notice.warn { "Files that gave no skill: " (status.skipped) ". " a href="/skipped" { "See their fixes" } "." } }
         @if !status.holds.is_empty() {
             div.notice {
                 strong { "In force" }

@@ -23,10 +23,8 @@ pub(super) fn words(message: &str) -> Markup {
 
 /// A message that stands alone. One that begins with a name keeps its case.
 pub(super) fn sentence(message: &str) -> Markup {
-    let first = message.split(' ').next().unwrap_or_default();
-    let is_a_word =
-        ["a", "at", "desk", "it", "no", "nothing", "paste", "proposal", "skill", "that", "the", "there", "this"]
-            .contains(&first);
+    const WORDS: &str = "a at desk every group it line no nothing paste proposal skill that the there this version";
+    let is_a_word = WORDS.split(' ').any(|word| message.split(' ').next() == Some(word));
     let (start, rest) = message.split_at(usize::from(is_a_word));
     html! { (start.to_uppercase()) (words(rest.trim_end_matches('.'))) @if !message.ends_with('?') { "." } }
 }
