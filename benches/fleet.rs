@@ -38,7 +38,7 @@ async fn revoke_and_restart() {
         let (began, patience) = (Instant::now(), Duration::from_secs(60));
         let revision = admin.revoke(&format!("s{skill}"), None, "measuring").await.unwrap().revision;
         let tally = admin.confirmations(revision, patience, |_| {}).await.unwrap();
-        assert_eq!((tally.confirmed as usize, tally.unconfirmed.len()), (FLEET, 0));
+        assert_eq!((tally.confirmed_count as usize, tally.unconfirmed.len()), (FLEET, 0));
         times.push(millis(began.elapsed()));
     }
     let [median, worst] = [50, 100].map(|percent| percentile(&times, percent));

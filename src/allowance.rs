@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -123,6 +124,20 @@ impl Hold {
         items.inspect(move |_| {
             let _ = &self;
         })
+    }
+
+    /// The same bytes, which keep the hold until they have been sent or dropped.
+    pub fn along_with(self: Arc<Self>, bytes: Bytes) -> Bytes {
+        struct Held {
+            bytes: Bytes,
+            _hold: Arc<Hold>,
+        }
+        impl AsRef<[u8]> for Held {
+            fn as_ref(&self) -> &[u8] {
+                &self.bytes
+            }
+        }
+        Bytes::from_owner(Held { bytes, _hold: self })
     }
 
     pub fn grow(&mut self, more: u64) -> Result<()> {

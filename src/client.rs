@@ -246,7 +246,8 @@ pub struct WriteOptions {
     /// Makes it safe to send the write again, even from another process: it is applied once.
     /// Without one, the client makes one up for its own retries.
     pub request_id: Option<String>,
-    /// For a write to a desk's own skill: refuse it unless this is the skill's content digest.
+    /// For a change to a desk's own skill, or its promotion: refuse it unless this is the skill's content digest.
+    /// Any other write that has it is refused.
     pub expect: Option<Digest>,
 }
 
@@ -263,12 +264,16 @@ impl WriteOptions {
         self
     }
 
-    fn to_wire(&self) -> pb::WriteOptions {
+    /// A write that can check `expect` has taken it out by now.
+    fn to_wire(&self) -> Result<pb::WriteOptions> {
+        if self.expect.is_some() {
+            return Err(Error::invalid("this write cannot check an expected digest, so it was not sent"));
+        }
         let request_id = self.request_id.clone().filter(|id| !id.is_empty());
-        pb::WriteOptions {
+        Ok(pb::WriteOptions {
             reason: self.reason.clone(),
             request_id: request_id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
-        }
+        })
     }
 }
 

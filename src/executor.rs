@@ -35,14 +35,14 @@ impl FileTools {
         file: ToolsFile,
         wanted: Option<&[String]>,
         patience: Duration,
-        output_limit: usize,
+        max_output: usize,
     ) -> Result<Self> {
         let ToolsFile { commands, mut servers, .. } = file;
         if wanted.is_some_and(|wanted| wanted.iter().all(|tool| commands.contains_key(tool))) {
             servers.clear();
         }
         let started = try_join_all(
-            servers.into_iter().map(|(name, program)| McpServer::start(name, program, patience, output_limit)),
+            servers.into_iter().map(|(name, program)| McpServer::start(name, program, patience, max_output)),
         )
         .await;
         Ok(Self { commands, servers: started.map_err(|why| Error::new(Reason::ToolMissing, why))? })

@@ -100,8 +100,8 @@ impl Fleet {
             desk,
             id,
             connected: true,
-            sent: Revision(0),
-            acked: None,
+            sent_revision: Revision(0),
+            acked_revision: None,
             lagging: true,
             behind_since: Some(last_contact),
             last_contact,
@@ -172,7 +172,7 @@ impl Fleet {
         let Roll { members, dirty, .. } = &mut *self.roll.lock();
         for (key, seat) in members {
             if let info @ Subscriber { connected: false, .. } = &mut seat.lock().info {
-                (info.acked, info.lagging) = (None, true);
+                (info.acked_revision, info.lagging) = (None, true);
                 dirty.insert(key.clone());
             }
         }

@@ -94,6 +94,9 @@ pub use skill::{
 pub use sync::{SetAside, SyncOptions, SyncPass, SyncPasses, SyncProblem, SyncProblemKind, SyncedFolder};
 pub use workspace::{Roots, check};
 
+// The types of other crates that this one's calls take, so that a caller need not depend on them.
+pub use {async_trait::async_trait, bytes::Bytes, jiff::Timestamp, serde_json};
+
 /// The fuzz target's way in to the reader.
 #[cfg(any(fuzzing, test))]
 #[doc(hidden)]

@@ -137,7 +137,13 @@ impl Server {
             let (address, has_tls) = (listener.address, certificate.is_some());
             let routes =
                 Console::routes(Arc::clone(&server.watches), Arc::clone(&allowances), config.console_hosts.clone());
-            let door = ConsoleDoor { routes, certificate: certificate.clone(), handshake, draining: draining.clone() };
+            let door = ConsoleDoor {
+                routes,
+                certificate: certificate.clone(),
+                handshake,
+                stall: config.stall_timeout,
+                draining: draining.clone(),
+            };
             server.listeners.spawn(listener.serve(draining.clone(), move |stream, _| door.clone().connection(stream)));
             tracing::info!("the console is at {}://{address}/", if has_tls { "https" } else { "http" });
         }

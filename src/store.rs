@@ -180,6 +180,8 @@ pub(crate) enum Table {
     Arrivals = b'v',
     /// Counts by day, desk and skill.
     Usage = b'u',
+    /// The same, by day, skill and desk.
+    SkillUsage = b'w',
     /// By desk, newest first.
     Traces = b'c',
     /// The digests of the traces' ids, by desk.

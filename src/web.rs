@@ -84,6 +84,7 @@ impl Console {
             .route("/desks/{desk}/rules", get(desk::rules))
             .route("/review", get(review::queue))
             .route("/review/{id}", get(review::proposal).post(review::decide))
+            .route("/review/{id}/download", get(review::download))
             .route("/audit", get(audit::list))
             .route("/audit/export", get(audit::export))
             .fallback(async || Page::refusal(StatusCode::NOT_FOUND, "there is no such page"))

@@ -77,7 +77,7 @@ pub struct EventQuery {
     /// Only this skill's.
     pub skill: Option<SkillName>,
     /// Only those of the run with this id.
-    pub run: Option<String>,
+    pub run_id: Option<String>,
     /// Only those of this kind.
     pub kind: Option<EventKind>,
     /// Only those from this time on.
@@ -94,7 +94,7 @@ impl EventQuery {
     pub(crate) fn picks(&self, event: &Event) -> bool {
         (self.desk.is_none() || self.desk == event.desk)
             && self.skill.as_ref().is_none_or(|skill| *skill == event.skill)
-            && self.run.as_ref().is_none_or(|id| event.run.as_ref().is_some_and(|run| run.id == *id))
+            && self.run_id.as_ref().is_none_or(|id| event.run.as_ref().is_some_and(|run| run.id == *id))
             && self.kind.is_none_or(|kind| kind == event.kind)
             && (self.since.unwrap_or(Timestamp::MIN)..=self.until.unwrap_or(Timestamp::MAX)).contains(&event.time)
     }

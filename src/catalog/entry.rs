@@ -12,6 +12,7 @@ use crate::skill::{self, Call, Digest, FileInfo, Hasher, Host, Manifest, Need, N
 /// Where a skill comes from. An earlier tier beats a later one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Tier {
     /// Installed by the firm.
     Installed,

@@ -7,6 +7,7 @@ use crate::skill::{DeskName, Digest, SkillName};
 
 /// A point in the past.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Moment {
     /// Just after this revision.
     Revision(Revision),
@@ -40,7 +41,7 @@ pub struct LogEntry {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Touch {
-    /// `shared`, `own`, `overlay`, `settings`, `pin`, `freeze`, `revocation`, `proposal`, `purge`, `token` or `hold`.
+    /// `shared`, `own`, `overlay`, `settings`, `pin`, `freeze`, `revocation`, `proposal`, `purge`, `token` or `on-hold`.
     pub kind: String,
     /// The skill, if it is about one.
     pub name: Option<SkillName>,
@@ -188,7 +189,7 @@ pub struct Awaited {
 #[non_exhaustive]
 pub struct Confirmations {
     /// How many subscribers have confirmed.
-    pub confirmed: u32,
+    pub confirmed_count: u32,
     /// Those that have not, the lately disconnected among them.
     pub unconfirmed: Vec<Awaited>,
 }

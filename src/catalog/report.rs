@@ -91,9 +91,9 @@ pub struct Subscriber {
     /// Whether it has a stream open.
     pub connected: bool,
     /// The revision of the last update that it was sent.
-    pub sent: Revision,
+    pub sent_revision: Revision,
     /// The revision that it last acknowledged.
-    pub acked: Option<Revision>,
+    pub acked_revision: Option<Revision>,
     /// Whether it lacks a change: one that it has not acknowledged, or one made since it dropped off.
     pub lagging: bool,
     /// While it lags: when it was sent the oldest update that it has not acknowledged, or dropped off.

@@ -136,7 +136,7 @@ impl<T: Clone> FieldChange<T> {
     }
 
     /// The value, if the field is being set.
-    pub fn value(&self) -> Option<&T> {
+    pub(crate) fn value(&self) -> Option<&T> {
         if let Self::Set(value) = self { Some(value) } else { None }
     }
 }
@@ -165,7 +165,7 @@ pub struct SettingsChange {
 
 impl SettingsChange {
     /// The settings that this change leaves.
-    pub fn applied_to(&self, old: &Settings) -> Settings {
+    pub(crate) fn applied_to(&self, old: &Settings) -> Settings {
         Settings {
             group: self.group.applied_to(&old.group),
             allow: self.allow.applied_to(&old.allow),
@@ -193,7 +193,7 @@ pub struct OverlayChange {
 
 impl OverlayChange {
     /// The overlay that this change leaves.
-    pub fn applied_to(&self, old: &Overlay) -> Overlay {
+    pub(crate) fn applied_to(&self, old: &Overlay) -> Overlay {
         Overlay {
             description: self.description.applied_to(&old.description),
             note: self.note.applied_to(&old.note),

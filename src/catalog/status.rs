@@ -24,7 +24,7 @@ pub struct Status {
     /// When they were last scanned. `None` if there are none.
     pub scanned: Option<Timestamp>,
     /// How many files in them gave no skill.
-    pub skipped: u32,
+    pub skipped_count: u32,
     /// The revocations, freezes and pins that are in force.
     pub holds: Vec<Hold>,
     /// What needs an operator.

@@ -20,7 +20,7 @@ use crate::skill::{DeskName, SkillName};
 #[command(after_help = "Examples:\n  skilldesk usage --since 30d\n  skilldesk usage --unused --desk fx")]
 pub(super) struct Usage {
     /// Only this desk's use of its catalog
-    #[arg(long, env = "SKILLDESK_DESK")]
+    #[arg(long)]
     desk: Option<DeskName>,
     /// Only this skill, with a row for each desk
     #[arg(long, value_name = "NAME")]
@@ -101,7 +101,7 @@ impl Usage {
 #[command(after_help = "--json prints a line for each.\n\nExample:\n  skilldesk events --desk fx --follow")]
 pub(super) struct Events {
     /// Only this desk's
-    #[arg(long, env = "SKILLDESK_DESK")]
+    #[arg(long)]
     desk: Option<DeskName>,
     /// Only this skill's
     #[arg(long, value_name = "NAME")]
@@ -159,8 +159,10 @@ fn print_event(event: &Event, as_json: bool) -> Done {
 impl Events {
     pub async fn run(self) -> Done {
         let Self { desk, skill, run, kind, since, until, limit, page, follow, common } = self;
-        let (admin, mut query) =
-            (common.client()?.admin(), EventQuery { desk, skill, run, kind, since, until, page_size: limit, page });
+        let (admin, mut query) = (
+            common.client()?.admin(),
+            EventQuery { desk, skill, run_id: run, kind, since, until, page_size: limit, page },
+        );
         // Following begins first, so that nothing falls between the two.
         let (following, mut events) =
             (if follow { Some(admin.follow_events(&query).await?) } else { None }, Vec::new());

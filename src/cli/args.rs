@@ -92,23 +92,26 @@ impl ForScope {
     }
 
     pub fn given(&self) -> Result<Option<Scope>, Failure> {
-        Ok(Some(match (&self.desk, &self.group, std::env::var("SKILLDESK_DESK")) {
-            _ if self.firm => Scope::Firm,
-            (Some(desk), ..) => Scope::Desk(desk.clone()),
-            (_, Some(group), _) => Scope::Group(group.clone()),
-            (.., Ok(desk)) => {
-                Scope::Desk(desk.parse().map_err(|error| Failure::usage(format!("SKILLDESK_DESK: {error}")))?)
-            }
-            _ => return Ok(None),
-        }))
+        Ok(match (&self.desk, &self.group) {
+            _ if self.firm => Some(Scope::Firm),
+            (None, Some(group)) => Some(Scope::Group(group.clone())),
+            (desk, _) => or_from_environment(desk)?.map(Scope::Desk),
+        })
     }
+}
+
+/// clap would take the variable for a flag that conflicts with the others of its group.
+fn or_from_environment(typed: &Option<DeskName>) -> Result<Option<DeskName>, Failure> {
+    let parse = |desk: String| desk.parse().map_err(|error| Failure::usage(format!("SKILLDESK_DESK: {error}")));
+    typed.clone().map(Ok).or_else(|| std::env::var("SKILLDESK_DESK").ok().map(parse)).transpose()
 }
 
 /// For a command about either a desk's skill or a shared one.
 #[derive(Args)]
+#[group(multiple = false)]
 pub(super) struct Whose {
-    /// The skill as this desk has it
-    #[arg(long, env = "SKILLDESK_DESK")]
+    /// The skill as this desk has it [env: SKILLDESK_DESK]
+    #[arg(long)]
     desk: Option<DeskName>,
     /// The shared skill, even if the environment names a desk
     #[arg(long)]
@@ -116,8 +119,8 @@ pub(super) struct Whose {
 }
 
 impl Whose {
-    pub fn desk(&self) -> Option<DeskName> {
-        self.desk.clone().filter(|_| !self.shared)
+    pub fn desk(&self) -> Result<Option<DeskName>, Failure> {
+        if self.shared { Ok(None) } else { or_from_environment(&self.desk) }
     }
 }
 

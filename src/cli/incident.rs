@@ -92,13 +92,13 @@ impl Incident {
                     output::written(&written, false)
                 };
                 if tally.unconfirmed.is_empty() {
-                    output::tell(&format!("subscribers that have confirmed: all {}", tally.confirmed));
+                    output::tell(&format!("subscribers that have confirmed: all {}", tally.confirmed_count));
                     return printed;
                 }
                 let missing = tally.unconfirmed.iter().map(who).join(", ");
                 Err(Failure::refused(format!(
                     "the revocation stands and {} have confirmed it, but not {missing}",
-                    tally.confirmed
+                    tally.confirmed_count
                 )))
             }
             Self::Purge { name, desk, yes, why, common } => {

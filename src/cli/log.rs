@@ -50,7 +50,7 @@ impl History {
     pub async fn run(self) -> Done {
         let Paging { limit: page_size, page } = self.paging;
         let query = LogQuery {
-            desk: self.whose.desk(),
+            desk: self.whose.desk()?,
             skill: Some(self.name.parse()?),
             page_size,
             page,
@@ -62,7 +62,8 @@ impl History {
         }
         tell_of_more(&page);
         if self.common.json {
-            output::json(&AuditLine::all(&page).map(AuditLine::json).collect_vec())
+            let changes = AuditLine::all(&page).map(AuditLine::json).collect_vec();
+            output::json(&serde_json::json!({"changes": changes, "next_page": page.next_page}))
         } else {
             print_table(&page)
         }
@@ -93,7 +94,7 @@ pub(super) fn print_diff(files: &[FileDiff]) -> Done {
 
 impl Diff {
     pub async fn run(self) -> Done {
-        let (admin, desk) = (self.common.client()?.admin(), self.whose.desk());
+        let (admin, desk) = (self.common.client()?.admin(), self.whose.desk()?);
         let from = match self.from {
             Some(from) => from,
             None => {

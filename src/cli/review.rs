@@ -65,7 +65,7 @@ fn proposal_json(one: &Proposal) -> Value {
         "action": one.action,
         "proposer": one.proposer,
         "reason": one.reason,
-        "time": output::time(one.time),
+        "time": one.time.to_string(),
         "content_digest": one.content_digest,
         "verdict": one.verdict,
         "stale": one.stale,

@@ -54,7 +54,7 @@ impl WithTools {
     pub async fn runner(&self, file: Option<ToolsFile>, wanted: Option<&[String]>) -> Result<Runner, Failure> {
         let runner = Runner::default()
             .timeout(self.tool_timeout)
-            .output_limit(self.max_output)
+            .max_output(self.max_output)
             .report_payloads(self.report_payloads);
         Ok(match file {
             Some(file) => runner.executor(FileTools::start(file, wanted, self.tool_timeout, self.max_output).await?),

@@ -63,11 +63,11 @@ fn as_json(status: &catalog::Status, page: &SubscriberPage) -> Value {
             "desk": one.desk,
             "id": one.id,
             "connected": one.connected,
-            "revision": one.acked,
-            "sent_revision": one.sent,
+            "acked_revision": one.acked_revision,
+            "sent_revision": one.sent_revision,
             "lagging": one.lagging,
             "lag_seconds": one.behind_since.map_or(0.0, seconds_since),
-            "last_contact": output::time(one.last_contact),
+            "last_contact": one.last_contact.to_string(),
             "hidden": one.hidden,
         })
     };
@@ -75,10 +75,10 @@ fn as_json(status: &catalog::Status, page: &SubscriberPage) -> Value {
         "version": status.version,
         "revision": status.revision,
         "authentication": status.authentication,
-        "store": {"writable": status.writable, "changed": status.changed.map(output::time)},
+        "store": {"writable": status.writable, "changed": status.changed.map(|time| time.to_string())},
         "roots": status.roots,
-        "scanned": status.scanned.map(output::time),
-        "skipped": status.skipped,
+        "scanned": status.scanned.map(|time| time.to_string()),
+        "skipped_count": status.skipped_count,
         "holds": status.holds.iter().map(output::hold_json).collect_vec(),
         "warnings": status.warnings,
         "subscribers": page.subscribers.iter().map(subscriber).collect_vec(),
@@ -99,7 +99,7 @@ fn print(status: &catalog::Status, page: &SubscriberPage) -> Done {
         if status.writable { "writable" } else { "NOT WRITABLE" },
         status.revision
     ))?;
-    let scanned = |time| format!("scanned {} ago, {} skipped", since(time), status.skipped);
+    let scanned = |time| format!("scanned {} ago, {} skipped", since(time), status.skipped_count);
     output::line(&format!("roots   {}", status.scanned.map_or("none".into(), scanned)))?;
     for root in &status.roots {
         let state = if root.readable { format!("skills: {}", root.skills) } else { "UNREADABLE".into() };
@@ -117,7 +117,7 @@ fn print(status: &catalog::Status, page: &SubscriberPage) -> Done {
                 one.desk.to_string(),
                 one.id.clone(),
                 if one.connected { "connected" } else { "dropped" }.into(),
-                one.acked.map_or("-".into(), |revision| revision.to_string()),
+                one.acked_revision.map_or("-".into(), |revision| revision.to_string()),
                 if one.lagging { since(one.behind_since.unwrap_or(one.last_contact)) } else { "-".into() },
                 format!("{} ago", since(one.last_contact)),
                 show::brief(

@@ -76,8 +76,8 @@ fn token_json(token: &TokenInfo) -> Value {
         "role": token.role.kind(),
         "desk": token.role.desk(),
         "group": token.role.group(),
-        "created": output::time(token.created),
-        "expires": token.expires.map(output::time),
+        "created": token.created.to_string(),
+        "expires": token.expires.map(|time| time.to_string()),
         "state": state(token),
     })
 }

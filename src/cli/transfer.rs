@@ -37,7 +37,7 @@ pub(super) struct Install {
     #[arg(long = "ref", value_name = "REF")]
     git_ref: Option<String>,
     /// Takes only this folder of the source
-    #[arg(long, value_name = "DIR", visible_alias = "subdir")]
+    #[arg(long, value_name = "DIR")]
     path: Option<String>,
     #[command(flatten)]
     why: Why,

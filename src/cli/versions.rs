@@ -89,10 +89,10 @@ pub(super) struct Scoped {
 impl Versions {
     pub async fn run(self) -> Done {
         let pin = async |name: &str, to, Scoped { scope, why, common }| {
-            output::written(&common.client()?.admin().pin(&scope.scope()?, name, to, why).await?, common.json)
+            output::written(&common.client()?.admin().update_pin(&scope.scope()?, name, to, why).await?, common.json)
         };
         let freeze = async |frozen, Scoped { scope, why, common }| {
-            output::written(&common.client()?.admin().freeze(&scope.scope()?, frozen, why).await?, common.json)
+            output::written(&common.client()?.admin().update_freeze(&scope.scope()?, frozen, why).await?, common.json)
         };
         match self {
             Self::Pin { name, to, scoped } => pin(&name, Some(Revision(to)), scoped).await,
@@ -103,7 +103,7 @@ impl Versions {
                 let written = common
                     .client()?
                     .admin()
-                    .rollback(&name, whose.desk().as_ref().map(DeskName::as_str), Revision(to), why)
+                    .rollback(&name, whose.desk()?.as_ref().map(DeskName::as_str), Revision(to), why)
                     .await?;
                 output::written(&written, common.json)
             }

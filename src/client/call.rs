@@ -182,7 +182,7 @@ impl Client {
     where
         F: Future<Output = Result<Option<pb::WriteResult>>>,
     {
-        let options = options.to_wire();
+        let options = options.to_wire()?;
         match self.retried(|| attempt(Some(options.clone()))).await {
             Ok(result) => required(result, "result")?.try_into(),
             Err(error)

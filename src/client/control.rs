@@ -147,19 +147,34 @@ impl Admin {
         replace: bool,
         options: impl Into<WriteOptions>,
     ) -> Result<Written> {
-        let options = options.into();
+        let mut options = options.into();
         let request = pb::PromoteSkillRequest {
             desk: desk.into(),
             name: name.into(),
             replace,
-            expected_content_digest: text(options.expect),
+            expected_content_digest: text(options.expect.take()),
             options: None,
         };
         write_call!(self.0, &options, control_service.promote_skill(request))
     }
 
-    /// Holds a shared skill as it was at a revision for a scope, or with `None` lets it go.
+    /// Holds a shared skill as it was at a revision, for a scope.
     pub async fn pin(
+        &self,
+        scope: &Scope,
+        name: &str,
+        to: Revision,
+        options: impl Into<WriteOptions>,
+    ) -> Result<Written> {
+        self.update_pin(scope, name, Some(to), options).await
+    }
+
+    /// Ends a pin.
+    pub async fn unpin(&self, scope: &Scope, name: &str, options: impl Into<WriteOptions>) -> Result<Written> {
+        self.update_pin(scope, name, None, options).await
+    }
+
+    pub(crate) async fn update_pin(
         &self,
         scope: &Scope,
         name: &str,
@@ -175,8 +190,22 @@ impl Admin {
         write_call!(self.0, &options.into(), control_service.update_pin(request))
     }
 
-    /// Holds a scope's whole shared layer as it is now, or with `false` lets it go.
-    pub async fn freeze(&self, scope: &Scope, frozen: bool, options: impl Into<WriteOptions>) -> Result<Written> {
+    /// Holds a scope's whole shared layer as it is now.
+    pub async fn freeze(&self, scope: &Scope, options: impl Into<WriteOptions>) -> Result<Written> {
+        self.update_freeze(scope, true, options).await
+    }
+
+    /// Ends a freeze.
+    pub async fn thaw(&self, scope: &Scope, options: impl Into<WriteOptions>) -> Result<Written> {
+        self.update_freeze(scope, false, options).await
+    }
+
+    pub(crate) async fn update_freeze(
+        &self,
+        scope: &Scope,
+        frozen: bool,
+        options: impl Into<WriteOptions>,
+    ) -> Result<Written> {
         let request = pb::UpdateFreezeRequest { scope: Some(scope.clone().into()), frozen, options: None };
         write_call!(self.0, &options.into(), control_service.update_freeze(request))
     }
@@ -185,10 +214,10 @@ impl Admin {
     pub async fn revoke(
         &self,
         name: &str,
-        version: Option<Digest>,
+        content_digest: Option<Digest>,
         options: impl Into<WriteOptions>,
     ) -> Result<Written> {
-        let request = pb::RevokeSkillRequest { name: name.into(), content_digest: text(version), options: None };
+        let request = pb::RevokeSkillRequest { name: name.into(), content_digest: text(content_digest), options: None };
         write_call!(self.0, &options.into(), control_service.revoke_skill(request))
     }
 
@@ -205,7 +234,10 @@ impl Admin {
         while let Some(tally) = self.0.awaited(tallies.message()).await? {
             each(tally.confirmed)?.into_iter().for_each(&mut each_confirmed);
             if tally.done {
-                return Ok(Confirmations { confirmed: tally.confirmed_count, unconfirmed: each(tally.unconfirmed)? });
+                return Ok(Confirmations {
+                    confirmed_count: tally.confirmed_count,
+                    unconfirmed: each(tally.unconfirmed)?,
+                });
             }
         }
         Err(cut_short())
@@ -216,19 +248,19 @@ impl Admin {
     pub async fn reinstate(
         &self,
         name: &str,
-        version: Option<Digest>,
+        content_digest: Option<Digest>,
         force: bool,
         options: impl Into<WriteOptions>,
     ) -> Result<Written> {
         let request =
-            pb::ReinstateSkillRequest { name: name.into(), content_digest: text(version), force, options: None };
+            pb::ReinstateSkillRequest { name: name.into(), content_digest: text(content_digest), force, options: None };
         write_call!(self.0, &options.into(), control_service.reinstate_skill(request))
     }
 
     /// Removes a skill, and erases its bytes and free text from every version. It cannot be undone.
     pub async fn purge(&self, name: &str, desk: Option<&str>, options: impl Into<WriteOptions>) -> Result<Written> {
         let request =
-            pb::PurgeSkillRequest { name: name.into(), desk: text(desk), options: Some(options.into().to_wire()) };
+            pb::PurgeSkillRequest { name: name.into(), desk: text(desk), options: Some(options.into().to_wire()?) };
         let answer = tokio::time::timeout(PURGE_PATIENCE, self.0.control_service().purge_skill(request))
             .await
             .map_err(|_| self.0.silent(PURGE_PATIENCE))?;

@@ -36,7 +36,7 @@ impl Desk {
     }
 
     /// The same desk, reading the catalog at this cursor, less whatever it has been denied since.
-    pub fn at(&self, cursor: Cursor) -> Self {
+    pub fn at_cursor(&self, cursor: Cursor) -> Self {
         Self { at: Some(Point::AtCursor(cursor.into())), ..self.clone() }
     }
 
@@ -117,9 +117,9 @@ impl Desk {
 
     /// Replaces the one occurrence of `old` in the skill's `SKILL.md`, header included.
     pub async fn patch(&self, name: &str, old: &str, new: &str, options: impl Into<WriteOptions>) -> Result<Written> {
-        let options = options.into();
+        let mut options = options.into();
         let request = pb::PatchSkillRequest {
-            skill: self.own(name, &options),
+            skill: self.own(name, &mut options),
             old_text: old.into(),
             new_text: new.into(),
             options: None,
@@ -136,12 +136,12 @@ impl Desk {
         executable: bool,
         options: impl Into<WriteOptions>,
     ) -> Result<Written> {
-        let (bytes, given) = (bytes.into(), options.into());
-        let size = bytes.len() as u64;
+        let (bytes, mut given) = (bytes.into(), options.into());
+        let (size, skill) = (bytes.len() as u64, self.own(name, &mut given));
         Tally::default().add(path, size)?;
         let attempt = |options| {
             let mut start =
-                Some(pb::PutFileStart { skill: self.own(name, &given), path: path.into(), executable, size, options });
+                Some(pb::PutFileStart { skill: skill.clone(), path: path.into(), executable, size, options });
             let messages =
                 stream::iter(pieces(bytes.clone()).map(move |data| pb::PutFileRequest { start: start.take(), data }));
             async {
@@ -157,27 +157,27 @@ impl Desk {
 
     /// Removes one supporting file of the skill.
     pub async fn delete_file(&self, name: &str, path: &str, options: impl Into<WriteOptions>) -> Result<Written> {
-        let options = options.into();
-        let request = pb::DeleteFileRequest { skill: self.own(name, &options), path: path.into(), options: None };
+        let mut options = options.into();
+        let request = pb::DeleteFileRequest { skill: self.own(name, &mut options), path: path.into(), options: None };
         write_call!(self.client, &options, desk_service.delete_file(request))
     }
 
     /// Takes the skill out of the catalog, and keeps it.
     pub async fn archive(&self, name: &str, options: impl Into<WriteOptions>) -> Result<Written> {
-        let options = options.into();
-        let request = pb::ArchiveSkillRequest { skill: self.own(name, &options), options: None };
+        let mut options = options.into();
+        let request = pb::ArchiveSkillRequest { skill: self.own(name, &mut options), options: None };
         write_call!(self.client, &options, desk_service.archive_skill(request))
     }
 
     /// Brings an archived skill back.
     pub async fn restore(&self, name: &str, options: impl Into<WriteOptions>) -> Result<Written> {
-        let options = options.into();
-        let request = pb::RestoreSkillRequest { skill: self.own(name, &options), options: None };
+        let mut options = options.into();
+        let request = pb::RestoreSkillRequest { skill: self.own(name, &mut options), options: None };
         write_call!(self.client, &options, desk_service.restore_skill(request))
     }
 
-    fn own(&self, name: &str, options: &WriteOptions) -> Option<pb::OwnSkillRef> {
-        let expected_content_digest = options.expect.map(|digest| digest.to_string()).unwrap_or_default();
+    fn own(&self, name: &str, options: &mut WriteOptions) -> Option<pb::OwnSkillRef> {
+        let expected_content_digest = options.expect.take().map(|digest| digest.to_string()).unwrap_or_default();
         Some(pb::OwnSkillRef { desk: self.name.to_string(), name: name.into(), expected_content_digest })
     }
 
@@ -197,7 +197,7 @@ impl Desk {
     async fn having(&self, name: &str) -> Result<Self> {
         let Some(host) = self.host() else { return Ok(self.clone()) };
         let (skill, cursor) = self.get(name, false).await?;
-        Resolved::Usable(skill.entry).on(Some(host)).usable().map(|_| self.at(cursor))
+        Resolved::Usable(skill.entry).on(Some(host)).usable().map(|_| self.at_cursor(cursor))
     }
 
     pub(super) async fn listed(&self, host: Option<&dyn Host>) -> Result<Catalog> {
@@ -283,7 +283,7 @@ impl Skills for Desk {
     async fn turn(&self) -> Result<Turn> {
         let catalog = self.listed(self.host()).await?;
         let fixed = match &catalog.cursor {
-            Some(cursor) if self.host().is_some() => self.at(cursor.clone()),
+            Some(cursor) if self.host().is_some() => self.at_cursor(cursor.clone()),
             _ => self.as_of(Moment::Revision(catalog.revision)),
         };
         Ok(Turn::new(catalog, Origin::Asking(fixed)))

@@ -65,7 +65,7 @@ impl Held {
 
     /// The desk, reading this catalog.
     pub fn desk(&self, desk: &Desk) -> Desk {
-        self.cursor.clone().map_or_else(|| desk.clone(), |cursor| desk.at(cursor))
+        self.cursor.clone().map_or_else(|| desk.clone(), |cursor| desk.at_cursor(cursor))
     }
 
     /// Itself, unless the follower has given up.

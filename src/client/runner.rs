@@ -27,7 +27,7 @@ pub struct ToolCall {
     /// The same as one line of JSON, in which each number has the digits that it was given with.
     pub arguments_json: String,
     /// More bytes of output than this fail the step, so there is no need to read them.
-    pub output_limit: usize,
+    pub max_output: usize,
 }
 
 /// Why a call of a tool gave no output. Text converts to [`ToolError::Failed`].
@@ -83,19 +83,19 @@ pub struct Runner {
     tools: HashMap<String, Tool>,
     executor: Option<Arc<dyn Executor>>,
     timeout: Duration,
-    output_limit: usize,
+    max_output: usize,
     report_payloads: bool,
     listeners: Vec<Arc<Listener>>,
 }
 
 impl Default for Runner {
     fn default() -> Self {
-        let (timeout, output_limit) = (Duration::from_secs(60), 1 << 20);
+        let (timeout, max_output) = (Duration::from_secs(60), 1 << 20);
         Self {
             tools: HashMap::new(),
             executor: None,
             timeout,
-            output_limit,
+            max_output,
             report_payloads: false,
             listeners: Vec::new(),
         }
@@ -136,8 +136,8 @@ impl Runner {
     }
 
     /// How many bytes one call may give. 1 MiB by default.
-    pub fn output_limit(mut self, bytes: usize) -> Self {
-        self.output_limit = bytes;
+    pub fn max_output(mut self, bytes: usize) -> Self {
+        self.max_output = bytes;
         self
     }
 
@@ -196,7 +196,7 @@ impl Runner {
                     if let ToolError::Unknown(_) = error {
                         ending = RunOutcome::Unknown;
                     }
-                    start_of(&error.to_string(), self.output_limit.max(1024))
+                    start_of(&error.to_string(), self.max_output.max(1024))
                 });
                 report.calling = None;
                 machine.answer(outcome, report.began.elapsed());
@@ -233,16 +233,14 @@ impl Runner {
     }
 
     async fn call(&self, own: Option<&Tool>, tool: String, arguments_json: String) -> Result<String, ToolError> {
-        let (arguments, output_limit) =
-            (arguments_json.parse::<Value>().map_err(|error| error.to_string())?, self.output_limit);
+        let (arguments, max_output) =
+            (arguments_json.parse::<Value>().map_err(|error| error.to_string())?, self.max_output);
         let output = match (own, &self.executor) {
             (Some(own), _) => own.call(arguments).await?,
-            (None, Some(executor)) => {
-                executor.call(&ToolCall { tool, arguments, arguments_json, output_limit }).await?
-            }
+            (None, Some(executor)) => executor.call(&ToolCall { tool, arguments, arguments_json, max_output }).await?,
             (None, None) => return Err(ToolError::Failed("there is no such tool".into())),
         };
-        if output.len() > output_limit { Err(over_limit(output_limit).into()) } else { Ok(output) }
+        if output.len() > max_output { Err(over_limit(max_output).into()) } else { Ok(output) }
     }
 }
 

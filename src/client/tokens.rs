@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{Admin, WriteOptions};
 use crate::catalog::{Role, TokenInfo, Written};
-use crate::error::{Result, TOKEN_PREFIX};
+use crate::error::{Error, Result, TOKEN_PREFIX};
 use crate::wire::{each, pb, required, timestamp};
 
 /// A token that has just been made. Its `Debug` form leaves the secret out.
@@ -36,7 +36,11 @@ impl Admin {
         expires: Option<Timestamp>,
         options: impl Into<WriteOptions>,
     ) -> Result<NewToken> {
-        let options = Some(options.into().to_wire());
+        let options = options.into();
+        if options.request_id.is_some() {
+            return Err(Error::invalid("each call makes another token, so it takes no request id"));
+        }
+        let options = Some(options.to_wire()?);
         let request = pb::CreateTokenRequest {
             role: Some(role.into()),
             name: name.into(),

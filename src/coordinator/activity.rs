@@ -156,7 +156,7 @@ impl Coordinator {
                 names.entry(name).or_default().entry(desk).or_default().add(&counts);
             }
         };
-        self.journal.usage(query.desk.as_ref(), query.since.unwrap_or_default(), count).await?;
+        self.journal.usage(query.desk.as_ref(), query.skill.as_ref(), query.since.unwrap_or_default(), count).await?;
         let summed = |(name, desks): (_, BTreeMap<_, _>)| {
             let mut total = UsageCounts::default();
             desks.values().for_each(|counts| total.add(counts));

@@ -103,8 +103,11 @@ impl Coordinator {
         Ok((Inventory { revision: Some(state.head.revision), skills: Vec::new(), skipped, packages, warnings }, skills))
     }
 
-    /// Adds a skill's instructions, and its header as its stored manifests read.
-    pub async fn fill(&self, stored: &Skill, skill: &mut InventorySkill) -> Result<()> {
+    /// Adds a skill's instructions, and its header as its stored manifests read, if the actor may see them.
+    pub async fn fill(&self, actor: &Actor, stored: &Arc<Skill>, skill: &mut InventorySkill) -> Result<()> {
+        if self.disclose(&self.state(), actor, stored).is_err() {
+            return Ok(());
+        }
         let manifests = [MARKDOWN, TOML].map(|name| stored.file(name).map(|file| file.digest));
         let blobs = self.journal.blobs(manifests.into_iter().flatten().chain([stored.body]).collect()).await?;
         let [markdown, toml, body] =

@@ -109,7 +109,7 @@ impl Coordinator {
             // Nothing is sent to one that has dropped off, so what it lacks has to be worked out.
             if !one.connected
                 && !one.lagging
-                && self.has_changed(&state, &one.desk, one.acked.unwrap_or_default()).await?
+                && self.has_changed(&state, &one.desk, one.acked_revision.unwrap_or_default()).await?
             {
                 (one.lagging, one.behind_since) = (true, Some(one.last_contact));
             }
@@ -135,7 +135,7 @@ impl Coordinator {
             authentication: self.authenticates(),
             roots: report.states.clone(),
             scanned: report.scanned,
-            skipped: report.skipped.len() as u32,
+            skipped_count: report.skipped.len() as u32,
             holds,
             warnings: self.warnings(),
         })

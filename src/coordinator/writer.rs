@@ -237,7 +237,7 @@ impl Writer {
     async fn decide(
         &self,
         write: &Write,
-        mut census: Option<&mut Census>,
+        census: Option<&mut Census>,
         request: Digest,
         pending: &mut Pending,
     ) -> Result<(Receipt, Vec<String>)> {
@@ -260,12 +260,11 @@ impl Writer {
                 "a skill was purged while this was under way, and nothing was done; try again",
             ));
         }
-        let (purge, kept) = match &mut census {
-            Some(census) => census
-                .read_to(&self.journal, pending.state.head.revision)
-                .await
-                .map(|()| census.purge(&write.reason))?
-                .unzip(),
+        let (purge, kept) = match census {
+            Some(census) => {
+                census.read_to(&self.journal, pending.state.head.revision).await?;
+                census.purge(&self.journal, &write.reason).await?.unzip()
+            }
             None => (None, None),
         };
         let context = Context {
@@ -293,8 +292,8 @@ impl Writer {
             let action = if outcome == Outcome::Proposed { "propose" } else { write.command.action() };
             pending.push(&Provenance { actor: &write.actor.name(), action, reason: &write.reason }, decision)?;
         }
-        if let Some((purge, census)) = purged.zip(census) {
-            self.journal.erase_with(pending, &purge, census).await?;
+        if let Some(purge) = purged {
+            pending.erase(&purge);
         }
         Ok((Receipt { request, outcome, position: pending.state.head, content_digest }, warnings))
     }

@@ -14,13 +14,13 @@ pub(super) async fn call(program: &Program, call: &ToolCall) -> Result<String, S
     };
     let read = async {
         // The line end after the last byte does not count.
-        let (most, mut output) = (call.output_limit.saturating_add(2), Vec::new());
+        let (most, mut output) = (call.max_output.saturating_add(2), Vec::new());
         stdout
             .take((most as u64).saturating_add(1))
             .read_to_end(&mut output)
             .await
             .map_err(|error| error.to_string())?;
-        if output.len() > most { Err(over_limit(call.output_limit)) } else { Ok(output) }
+        if output.len() > most { Err(over_limit(call.max_output)) } else { Ok(output) }
     };
     let wait = async move {
         let status = child.wait().await.map_err(|error| error.to_string());

@@ -55,13 +55,8 @@ impl Process {
 }
 
 impl McpServer {
-    pub async fn start(
-        name: String,
-        program: Program,
-        patience: Duration,
-        output_limit: usize,
-    ) -> Result<Self, String> {
-        let message_bytes = output_limit.saturating_mul(MESSAGE_FACTOR).max(LEAST_MESSAGE_BYTES);
+    pub async fn start(name: String, program: Program, patience: Duration, max_output: usize) -> Result<Self, String> {
+        let message_bytes = max_output.saturating_mul(MESSAGE_FACTOR).max(LEAST_MESSAGE_BYTES);
         let (mut server, patience) = (
             Self { name, tools: HashSet::new(), program, message_bytes, running: Mutex::default() },
             patience.max(LEAST_PATIENCE),

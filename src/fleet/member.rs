@@ -59,7 +59,7 @@ impl Membership {
         member.stream.as_ref().filter(|(number, _)| *number == self.stream)?;
         let outcome = change(member);
         let Member { info, has_moved, .. } = member;
-        info.lagging = info.acked.is_none_or(|acked| acked < info.sent);
+        info.lagging = info.acked_revision.is_none_or(|acked| acked < info.sent_revision);
         (info.behind_since, *has_moved) =
             (info.lagging.then(|| info.behind_since.unwrap_or_else(Timestamp::now)), true);
         Some(outcome)
@@ -72,9 +72,11 @@ impl Membership {
     /// The stream starts from the catalog at this revision, or from nothing.
     pub fn starts_at(&self, held: Option<Revision>) {
         let has_fallen = self.update(|Member { info, .. }| {
-            info.sent = held.map_or(Revision(0), |held| if info.acked.is_some() { held.min(info.sent) } else { held });
-            let has_fallen = held < info.acked;
-            info.acked = info.acked.min(held);
+            info.sent_revision = held.map_or(Revision(0), |held| {
+                if info.acked_revision.is_some() { held.min(info.sent_revision) } else { held }
+            });
+            let has_fallen = held < info.acked_revision;
+            info.acked_revision = info.acked_revision.min(held);
             has_fallen
         });
         if has_fallen == Some(true) {
@@ -84,19 +86,21 @@ impl Membership {
 
     /// An update to this revision is on its way. `made` is when that was, unless this is the stream's first.
     pub fn sent(&self, revision: Revision, made: Option<Timestamp>) {
-        self.update(|member| (member.info.sent, member.owed_since) = (revision, member.owed_since.or(made)));
+        self.update(|member| (member.info.sent_revision, member.owed_since) = (revision, member.owed_since.or(made)));
     }
 
     /// `revoked` is the revision of the last change to the revocations.
     pub fn acked(&self, revision: Revision, hidden: Vec<Hidden>, revoked: Revision) {
         self.update(|Member { info, owed_since, .. }| {
-            if self.fleet.journal.is_shared() && (info.acked.unwrap_or_default() < revoked && revoked <= revision) {
+            if self.fleet.journal.is_shared()
+                && (info.acked_revision.unwrap_or_default() < revoked && revoked <= revision)
+            {
                 self.fleet.hurry.notify_one();
             }
             let (is_news, time) =
-                (info.lagging && info.acked < Some(revision) || info.hidden != hidden, Timestamp::now());
-            let revision = info.acked.map_or(revision, |acked| acked.max(revision));
-            (info.acked, info.hidden, info.last_contact) = (Some(revision), hidden, time);
+                (info.lagging && info.acked_revision < Some(revision) || info.hidden != hidden, Timestamp::now());
+            let revision = info.acked_revision.map_or(revision, |acked| acked.max(revision));
+            (info.acked_revision, info.hidden, info.last_contact) = (Some(revision), hidden, time);
             if is_news {
                 let (desk, subscriber, hidden) = (info.desk.clone(), info.id.clone(), info.hidden.clone());
                 self.fleet.acks.lock().push(Confirmation { desk, subscriber, revision, time, hidden });

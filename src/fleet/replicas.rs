@@ -100,9 +100,9 @@ impl Fleet {
                 loop {
                     sleep_until(deadline.min(Instant::now() + pause)).await;
                     let (mut fresh, mut waiting) = (Vec::new(), Vec::new());
-                    let sort = |Subscriber { desk, id, connected, acked, .. }: &Subscriber| {
+                    let sort = |Subscriber { desk, id, connected, acked_revision, .. }: &Subscriber| {
                         let one = || Awaited { desk: desk.clone(), id: id.clone(), connected: *connected };
-                        match *acked >= Some(revision) {
+                        match *acked_revision >= Some(revision) {
                             _ if !counts(desk) => {}
                             true => fresh.extend(told.insert((desk.clone(), id.clone())).then(one)),
                             false => waiting.extend((!told.contains(&(desk.clone(), id.clone()))).then(one)),

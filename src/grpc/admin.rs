@@ -130,12 +130,12 @@ impl AdminService for Edge {
             let packages = chunked(inventory.packages.into_iter().map(Into::into), move |packages| {
                 pb::ListInventoryResponse { packages, ..blank() }
             });
-            let coordinator = Arc::clone(&self.coordinator);
+            let (coordinator, actor) = (Arc::clone(&self.coordinator), call.actor.clone());
             let skills = stream::iter(skills).then(move |(shared, mut skill)| {
-                let coordinator = Arc::clone(&coordinator);
+                let (coordinator, actor) = (Arc::clone(&coordinator), actor.clone());
                 async move {
                     if content {
-                        coordinator.fill(&shared.skill, &mut skill).await.map_err(status)?;
+                        coordinator.fill(&actor, &shared.skill, &mut skill).await.map_err(status)?;
                     }
                     Ok(pb::ListInventoryResponse { skills: vec![skill.into()], ..blank() })
                 }

@@ -10,8 +10,8 @@ use crate::catalog::LoadedSkill;
 pub const DEFAULT_FILES: usize = 10;
 
 /// The form in which a model is handed a skill: its instructions, the desk's note, and up to
-/// `most_files` of its supporting files.
-pub fn loaded(skill: &LoadedSkill, most_files: usize) -> String {
+/// `max_files` of its supporting files.
+pub fn loaded(skill: &LoadedSkill, max_files: usize) -> String {
     let name = skill.entry.name();
     let mut parts =
         vec![format!("<skill_content name=\"{name}\">\n# Skill: {name}"), contained(&skill.body, Frame::Tags)];
@@ -21,11 +21,11 @@ pub fn loaded(skill: &LoadedSkill, most_files: usize) -> String {
     let count = skill.supporting_files().count();
     if count > 0 {
         let mut files = String::from("<skill_files>\n");
-        for path in skill.supporting_files().take(most_files) {
+        for path in skill.supporting_files().take(max_files) {
             let _ = writeln!(files, "<file>{}</file>", xml_escaped(path));
         }
-        if count > most_files {
-            let _ = writeln!(files, "({} more not listed)", count - most_files);
+        if count > max_files {
+            let _ = writeln!(files, "({} more not listed)", count - max_files);
         }
         parts.push(files + "</skill_files>");
     }

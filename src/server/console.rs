@@ -8,6 +8,7 @@ use axum::Router;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -26,12 +27,15 @@ pub(super) struct ConsoleDoor {
     pub certificate: Option<Arc<Certificate>>,
     /// How long a connection has for its handshake, and then for each request's headers.
     pub handshake: Duration,
+    /// How long a browser may leave an answer unread.
+    pub stall: Duration,
     pub draining: CancellationToken,
 }
 
 impl ConsoleDoor {
     pub async fn connection(self, stream: TcpStream) {
-        let Ok(address) = stream.set_nodelay(true).and(stream.local_addr()) else { return };
+        let limited = SockRef::from(&stream).set_tcp_user_timeout(Some(self.stall));
+        let Ok(address) = limited.and(stream.set_nodelay(true)).and(stream.local_addr()) else { return };
         let arrival = Arrival { address, over_tls: self.certificate.is_some() };
         let Some(certificate) = &self.certificate else { return self.http(stream, arrival).await };
         let handshake = timeout(self.handshake, certificate.acceptor_for_browsers().accept(stream));

@@ -49,8 +49,9 @@ pub trait Host: Send + Sync {
     fn os(&self) -> &str;
 }
 
-/// A machine described by names alone: for a caller that is elsewhere, and for tests.
+/// A machine described by names alone: for a caller that is elsewhere, and for tests. Start from the default.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct HostFacts {
     /// The programs that it has.
     pub programs: BTreeSet<String>,

@@ -82,6 +82,8 @@ pub enum SkipReason {
     Unreadable,
     /// Past one of the [`limits`](super::limits).
     TooLarge,
+    /// One that a newer server knows.
+    Other,
 }
 
 impl fmt::Display for SkipReason {
@@ -92,6 +94,7 @@ impl fmt::Display for SkipReason {
             Self::DuplicateName => "duplicate-name",
             Self::Unreadable => "unreadable",
             Self::TooLarge => "too-large",
+            Self::Other => "other",
         })
     }
 }

@@ -166,6 +166,14 @@ fn decode_counts(bytes: &[u8]) -> Result<UsageCounts> {
     Ok(UsageCounts { loads, runs, failures, total_duration, longest_duration, last_used })
 }
 
+/// A count's key with its desk and its skill the other way round.
+fn swapped(key: &[u8]) -> Vec<u8> {
+    let (day, rest) = key.split_at_checked(size_of::<u32>()).unwrap_or_default();
+    let mut parts = rest.splitn(3, |byte| *byte == 0);
+    let [first, second, counter] = std::array::from_fn(|_| parts.next().unwrap_or_default());
+    [day, second, &[0], first, &[0], counter].concat()
+}
+
 impl Journal {
     /// Stores the events that are new, and counts them, in one write.
     ///
@@ -199,10 +207,13 @@ impl Journal {
         {
             counts.entry(key).or_default().add(&decode_counts(&value)?);
         }
-        let counts = counts.into_iter().map(|(key, counts)| SideWrite {
-            table: Table::Usage,
-            key,
-            value: Some(encode_counts(counts)),
+        let counts = counts.into_iter().flat_map(|(key, counts)| {
+            let value = Some(encode_counts(counts));
+            [(Table::SkillUsage, swapped(&key)), (Table::Usage, key)].map(|(table, key)| SideWrite {
+                table,
+                key,
+                value: value.clone(),
+            })
         });
         self.store.write_side(writes.into_iter().chain(counts).collect(), blobs).await
     }
@@ -263,27 +274,32 @@ impl Journal {
         events.into_iter().map(whole).collect()
     }
 
-    /// Hands over each count from the day of `since` on. One desk and name may come many times.
+    /// Hands over each count from the day of `since` on: those of the desk if one is given, or else of the skill.
+    /// One desk and name may come many times.
     pub async fn usage(
         &self,
         desk: Option<&DeskName>,
+        skill: Option<&SkillName>,
         since: Timestamp,
         mut take: impl FnMut(DeskName, SkillName, UsageCounts) + Send,
     ) -> Result<()> {
+        let (table, name) = match (desk, skill) {
+            (None, Some(skill)) => (Table::SkillUsage, Some(skill.as_str())),
+            _ => (Table::Usage, desk.map(DeskName::as_str)),
+        };
         let mut from = day(since).to_be_bytes().to_vec();
-        while let Some((first, _)) =
-            self.store.side_rows(Table::Usage, vec![from..vec![u8::MAX]], 1).await?.concat().pop()
-        {
+        while let Some((first, _)) = self.store.side_rows(table, vec![from..vec![u8::MAX]], 1).await?.concat().pop() {
             let day =
                 first.first_chunk().copied().map(u32::from_be_bytes).ok_or_else(|| damaged("a count has no day"))?;
             from = (day + 1).to_be_bytes().into();
-            let of_desk = |end: u8| Some([&day.to_be_bytes(), desk?.as_str().as_bytes(), &[end]].concat());
-            let mut range = of_desk(0).unwrap_or(first)..of_desk(1).unwrap_or(from.clone());
+            let of_name = |end: u8| Some([&day.to_be_bytes(), name?.as_bytes(), &[end]].concat());
+            let mut range = of_name(0).unwrap_or(first)..of_name(1).unwrap_or(from.clone());
             while let rows @ [.., (last, _)] =
-                &self.store.side_rows(Table::Usage, vec![range.clone()], SWEEP_ROWS).await?.concat()[..]
+                &self.store.side_rows(table, vec![range.clone()], SWEEP_ROWS).await?.concat()[..]
             {
                 range.start = only(last.clone()).end;
                 for (key, value) in rows {
+                    let key = if table == Table::Usage { key } else { &swapped(key) };
                     let mut names = key[size_of::<u32>()..].split(|byte| *byte == 0).map(String::from_utf8_lossy);
                     let (desk, skill) = (names.next().unwrap_or_default(), names.next().unwrap_or_default());
                     take(parse(&desk)?, SkillName::trusted(&skill), decode_counts(value)?);
@@ -300,6 +316,7 @@ impl Journal {
             vec![(Table::DeskEvents, key.under(key.desk())), (Table::Events, key.0)]
         };
         self.drop_rows(Table::Arrivals, micros(before).to_be_bytes().into(), of_event).await?;
-        self.drop_rows(Table::Usage, day(before).to_be_bytes().into(), |_| Vec::new()).await
+        self.drop_rows(Table::Usage, day(before).to_be_bytes().into(), |key| vec![(Table::SkillUsage, swapped(key))])
+            .await
     }
 }

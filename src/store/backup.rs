@@ -33,7 +33,7 @@ const RESTORING: &[u8] = b"restoring";
 const BACKED_UP: &[u8] = b"backed-up";
 
 /// The others describe the running servers, or are made anew.
-const CARRIED: [Table; 12] = [
+const CARRIED: [Table; 13] = [
     Table::Receipts,
     Table::Subscribers,
     Table::Acks,
@@ -42,6 +42,7 @@ const CARRIED: [Table; 12] = [
     Table::DeskEvents,
     Table::Arrivals,
     Table::Usage,
+    Table::SkillUsage,
     Table::Traces,
     Table::TraceIds,
     Table::TraceTimes,

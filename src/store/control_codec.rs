@@ -180,7 +180,7 @@ pub(super) fn touch(row: &pb::Row) -> Result<Touch> {
             )
         }
         Thing::Hold(row) => {
-            ("hold", "", None, None, either(row.held, "desks are turned away", "desks are served again"))
+            ("on-hold", "", None, None, either(row.held, "desks are turned away", "desks are served again"))
         }
         Thing::Purge(row) => {
             let detail = format!("versions erased: {}", row.content_digests.len());

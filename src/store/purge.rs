@@ -119,10 +119,25 @@ impl Census {
         }
     }
 
-    /// The purge, unless the target never was, and a warning about the files that stay.
-    /// `reason` is the purge's own, which its record will refer to.
-    pub fn purge(&mut self, reason: &str) -> Option<(Purge, Option<String>)> {
+    /// The purge, unless the target never was, and a warning about the files that stay. The whole log must
+    /// have been read. `reason` is the purge's own, which its record will refer to.
+    ///
+    /// It also takes the blobs that nothing refers to, such as those of an install that was refused: a leaked
+    /// secret may be among them.
+    pub async fn purge(&mut self, journal: &Journal, reason: &str) -> Result<Option<(Purge, Option<String>)>> {
+        if self.contents.is_empty() {
+            return Ok(None);
+        }
+        if self.loose.is_none() {
+            // In this order, so that a blob which comes with its side row meanwhile is not taken for a stray.
+            let all = journal.store.digests().await?;
+            let in_side_tables = journal.side_blobs(&self.target.name).await?;
+            self.loose = Some(all.into_iter().filter(|digest| !in_side_tables.contains(digest)).collect());
+        }
         self.others.insert(Digest::of(reason));
+        let strays = self.loose.iter().flatten().filter(|digest| {
+            !(self.others.contains(digest) || self.spent.contains(digest) || self.ours.contains_key(digest))
+        });
         let (kept, erased): (Vec<_>, Vec<_>) = self.ours.iter().partition(|(digest, _)| self.others.contains(digest));
         let kept = kept.into_iter().filter_map(|(_, path)| path.as_deref()).sorted().dedup().take(50).join(", ");
         let warning = (!kept.is_empty())
@@ -131,9 +146,9 @@ impl Census {
             target: self.target.clone(),
             contents: self.contents.clone(),
             on_disk: BTreeSet::new(),
-            erased: erased.into_iter().map(|(digest, _)| *digest).collect(),
+            erased: erased.into_iter().map(|(digest, _)| digest).chain(strays).copied().collect(),
         };
-        (!self.contents.is_empty()).then_some((purge, warning))
+        Ok(Some((purge, warning)))
     }
 }
 
@@ -150,25 +165,13 @@ impl Journal {
         }
         Ok(())
     }
+}
 
-    /// Has a purge's commit erase its blobs, and those that nothing refers to, such as the blobs of an
-    /// install that was refused: a leaked secret may be among them. The census must have read the whole log.
-    pub async fn erase_with(&self, pending: &mut Pending, purge: &Purge, census: &mut Census) -> Result<()> {
-        if census.loose.is_none() {
-            // In this order, so that a blob which comes with its side row meanwhile is not taken for a stray.
-            let all = self.store.digests().await?;
-            let in_side_tables = self.side_blobs(&census.target.name).await?;
-            census.loose = Some(all.into_iter().filter(|digest| !in_side_tables.contains(digest)).collect());
-        }
+impl Pending {
+    /// Has the commit erase a purge's blobs.
+    pub fn erase(&mut self, purge: &Purge) {
         let erased: HashSet<_> = purge.erased.iter().collect();
-        pending.batch.blobs.retain(|blob| !erased.contains(&blob.digest));
-        let brought: HashSet<_> = pending.batch.blobs.iter().map(|blob| blob.digest).collect();
-        let is_wanted = |digest: &Digest| {
-            [&census.others, &census.spent, &brought].iter().any(|set| set.contains(digest))
-                || census.ours.contains_key(digest)
-        };
-        pending.batch.erase =
-            census.loose.iter().flatten().filter(|digest| !is_wanted(digest)).chain(erased).copied().collect();
-        Ok(())
+        self.batch.blobs.retain(|blob| !erased.contains(&blob.digest));
+        self.batch.erase.clone_from(&purge.erased);
     }
 }

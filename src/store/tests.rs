@@ -242,8 +242,10 @@ async fn durable_a_purge_that_was_cut_short_is_finished_at_the_next_start() {
         (Census::new(target.clone(), Default::default()), Pending::on(State::clone(&rig.coordinator.state())));
     let journal = std::sync::Arc::clone(&rig.journal);
     rig.close().await;
+    journal.stage(vec![crate::skill::Blob::new("a stray swordfish")]).await.unwrap();
     census.read_to(&journal, Revision(2)).await.unwrap();
-    let (purge, quota) = (Some(census.purge("r").unwrap().0.into()), Quota { skills: 9, bytes: 9999 });
+    let (purge, quota) =
+        (Some(census.purge(&journal, "r").await.unwrap().unwrap().0.into()), Quota { skills: 9, bytes: 9999 });
     let context =
         Context { actor: &Actor::Anonymous, reason: "r", time: pending.time, quota, blobs: &Default::default(), purge };
     let decision = Command::Purge(target).decide(&pending.state, &context).unwrap();

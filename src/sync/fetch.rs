@@ -69,7 +69,7 @@ async fn within_limits<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -
 /// say, as a revocation of one digest leaves no trace in it. A version that the coordinator cannot place is not.
 pub(super) async fn is_still_allowed(desk: &Desk, version: &Version) -> Result<bool> {
     let Some(cursor) = version.cursor.clone() else { return Ok(false) };
-    match desk.at(cursor.into()).explain(&version.name).await {
+    match desk.at_cursor(cursor.into()).explain(&version.name).await {
         Ok(why) => Ok(why.hidden.map_or(why.entry.is_some(), |hidden| hidden.reason == HiddenReason::Needs)),
         Err(error) if matches!(error.reason(), Reason::UnknownCursor | Reason::InvalidArgument) => Ok(false),
         Err(error) => Err(error),

@@ -268,19 +268,22 @@ async fn a_subscriber_lags_until_it_acks_and_is_remembered_until_it_says_goodbye
     )])
     .await;
     reader.update().await;
-    assert!(subscriber(&server, |_| true).await.is_some_and(|one| one.lagging && one.acked.is_none()));
+    assert!(subscriber(&server, |_| true).await.is_some_and(|one| one.lagging && one.acked_revision.is_none()));
     let hidden = vec![Hidden::for_needs("roll".parse().unwrap(), vec!["program jq".into()])];
     let claims = [("roll", vec!["program jq".into(), "made up".into()]), ("absent", vec!["program jq".into()])];
     let claims = claims.map(|(name, missing)| Hidden::for_needs(name.parse().unwrap(), missing));
     reader.send(Incoming::Ack { cursor: reader.claim().unwrap(), hidden: claims.into() });
     let acked = subscriber(&server, |one| !one.unwrap().lagging).await.unwrap();
-    assert_eq!((acked.acked, &acked.hidden), (Some(Revision(1)), &hidden));
+    assert_eq!((acked.acked_revision, &acked.hidden), (Some(Revision(1)), &hidden));
 
     reader.disconnect().await;
     server.fleet.save().await.unwrap();
     server = watches(&rig, Duration::from_secs(10)).await;
     let remembered = subscriber(&server, |_| true).await.unwrap();
-    assert_eq!((remembered.connected, remembered.acked, remembered.hidden), (false, Some(Revision(1)), hidden));
+    assert_eq!(
+        (remembered.connected, remembered.acked_revision, remembered.hidden),
+        (false, Some(Revision(1)), hidden)
+    );
     assert_eq!(rig.journal.confirmations(&desk("fx"), Revision(0)..=Revision(9)).await.unwrap().len(), 1);
 
     assert_eq!(reader.connect(&server, Some("one")).next().await, Got::Heartbeat);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use itertools::{EitherOrBoth, Itertools};
+use itertools::Itertools;
 use maud::{Markup, html};
 use similar::{Algorithm, DiffTag, TextDiff};
 
@@ -27,26 +27,40 @@ enum Row {
     Gap,
 }
 
-/// The rows from `from` on, up to `most` and one more.
-fn rows(old: &str, new: &str, from: usize, most: usize) -> Vec<Row> {
+/// How many lines of the old and of the new text are behind.
+type Place = (usize, usize);
+
+/// Up to `most` rows from a place on, and the place after them if there are more. A page goes on by lines and
+/// not by rows, since a comparison that runs out of time may pair the same texts in another way.
+fn rows(old: &str, new: &str, from: Place, most: usize) -> Result<(Vec<Row>, Option<Place>)> {
     let [old, new] = [old, new].map(|text| text.split_inclusive('\n').collect_vec());
+    let (old, new) = old.get(from.0..).zip(new.get(from.1..)).ok_or_else(no_such_page)?;
     let diff =
-        TextDiff::configure().algorithm(Algorithm::Patience).timeout(Duration::from_secs(1)).diff_slices(&old, &new);
-    let side = |lines: &[&str], index: Option<usize>| index.map(|index| (index + 1, lines[index].into()));
-    let of_op = |op: similar::DiffOp| {
-        let (tag, before, after) = op.as_tag_tuple();
-        before.zip_longest(after).map(move |pair| Some((tag, pair)))
-    };
-    let groups =
-        diff.grouped_ops(CONTEXT).into_iter().flat_map(|ops| [None].into_iter().chain(ops.into_iter().flat_map(of_op)));
-    let row = |found: Option<(DiffTag, EitherOrBoth<usize>)>| match found {
-        None => Row::Gap,
-        Some((DiffTag::Equal, EitherOrBoth::Both(before, after))) => {
-            Row::Same(before + 1, after + 1, old[before].into())
+        TextDiff::configure().algorithm(Algorithm::Patience).timeout(Duration::from_secs(1)).diff_slices(old, new);
+    let (mut rows, mut place) = (Vec::new(), from);
+    for (index, ops) in diff.grouped_ops(CONTEXT).into_iter().enumerate() {
+        rows.extend((index > 0).then_some(Row::Gap));
+        for (tag, before, after) in ops.iter().map(similar::DiffOp::as_tag_tuple) {
+            for pair in before.zip_longest(after) {
+                if rows.len() >= most {
+                    return Ok((rows, Some(place)));
+                }
+                let (left, right) = pair.left_and_right();
+                let left: Side = left.map(|index| (from.0 + index + 1, old[index].into()));
+                let right: Side = right.map(|index| (from.1 + index + 1, new[index].into()));
+                place = (left.as_ref().map_or(place.0, |line| line.0), right.as_ref().map_or(place.1, |line| line.0));
+                rows.push(match (tag, left, right) {
+                    (DiffTag::Equal, Some((before, line)), Some((after, _))) => Row::Same(before, after, line),
+                    (_, left, right) => Row::Changed(left, right),
+                });
+            }
         }
-        Some((_, pair)) => Row::Changed(side(&old, pair.clone().left()), side(&new, pair.right())),
-    };
-    groups.skip(from.saturating_add(1)).take(most + 1).map(row).collect()
+    }
+    Ok((rows, None))
+}
+
+fn no_such_page() -> Error {
+    Error::invalid("this change has no such page")
 }
 
 /// A line's start, the part that another lacks, and its end, cut between words.
@@ -106,32 +120,47 @@ fn heading(path: &str, old: Option<&FileInfo>, new: Option<&FileInfo>) -> Markup
     }
 }
 
-/// One page of the differences. The field `page` is a file's index and a row in it.
-pub(super) async fn render(visit: &Visit, pairs: &[FilePair], flags: &[Flag]) -> Result<Markup> {
-    let start = visit.text("page").split_once('.').and_then(|(file, row)| file.parse().ok().zip(row.parse().ok()));
-    let ((first, mut from), mut room, mut files, mut next) = (start.unwrap_or((0, 0)), MOST, Vec::new(), None);
+/// One page of the differences. The field `page` is a file's index and a [`Place`] in it.
+/// `download` gives the link to the new bytes of a path.
+pub(super) async fn render(
+    visit: &Visit,
+    pairs: &[FilePair],
+    flags: &[Flag],
+    download: impl Fn(&str) -> String,
+) -> Result<Markup> {
+    let (first, mut from) = match visit.text("page").split('.').map(str::parse).collect_tuple() {
+        _ if visit.text("page").is_empty() => (0, (0, 0)),
+        Some((Ok(file), Ok(old), Ok(new))) if file < pairs.len() => (file, (old, new)),
+        _ => return Err(no_such_page()),
+    };
+    let (mut room, mut files, mut next) = (MOST, Vec::new(), None);
     for (index, pair) in pairs.iter().enumerate().skip(first) {
         if room == 0 {
-            next = Some(format!("{index}.0"));
+            next = Some(format!("{index}.0.0"));
             break;
         }
         let (path, (old, new)) = (&pair.as_ref().into_left().path, pair.as_ref().left_and_right());
-        let texts = visit.coordinator().text(old).await?.zip(visit.coordinator().text(new).await?);
-        let compared = tokio::task::spawn_blocking(move || texts.map(|(old, new)| rows(&old, &new, from, room))).await;
-        let mut rows = compared.map_err(|error| Error::new(Reason::Internal, error.to_string()))?.unwrap_or_default();
-        next = (rows.len() > room).then(|| format!("{index}.{}", from + room));
-        rows.truncate(room);
+        let (before, after) = (visit.coordinator().text(old).await?, visit.coordinator().text(new).await?);
+        let (had_text, has_text) = (before.is_some(), after.is_some());
+        let compare = move || after.map(|after| rows(&before.unwrap_or_default(), &after, from, room)).transpose();
+        let compared = tokio::task::spawn_blocking(compare).await;
+        let (rows, rest) =
+            compared.map_err(|error| Error::new(Reason::Internal, error.to_string()))??.unwrap_or_default();
+        next = rest.map(|(old, new)| format!("{index}.{old}.{new}"));
         let flagged = flags.iter().filter(|flag| flag.path == *path).map(|flag| flag.line as usize).collect_vec();
         let about = |file: Option<&FileInfo>| html! { @match file { Some(file) => { (number(file.size)) " bytes, " (digest(file.digest)) } None => "nothing" } };
         files.push(html! {
             (heading(path, old, new))
-            @if rows.is_empty() { p.quiet { "There are no lines to compare. Before: " (about(old)) ". After: " (about(new)) "." } }
+            @if !has_text {
+                p.notice.warn { "This file is not shown, since it is binary or over 1 MiB. An agent can still read or run it. " a href=(download(path)) { "Download it" } " to look inside." }
+            } @else if !had_text { p.quiet { "The earlier version is binary or over 1 MiB, and is not shown." } }
+            @if rows.is_empty() { p.quiet { "Before: " (about(old)) ". After: " (about(new)) "." } }
             @else { (table(&rows, &flagged)) }
         });
         if next.is_some() {
             break;
         }
-        (from, room) = (0, room.saturating_sub(rows.len() + CONTEXT));
+        (from, room) = ((0, 0), room.saturating_sub(rows.len() + CONTEXT));
     }
     Ok(html! {
         @for file in files { (file) }
@@ -152,10 +181,35 @@ mod tests {
             Row::Changed(line(2, "b\n"), line(2, "x\ry\n")),
             Row::Changed(None, line(3, "z")),
         ];
-        assert_eq!(rows("a\nb\n", "a\nx\ry\nz", 0, 10), expected);
-        assert_eq!(rows("a\nb\n", "a\nx\ry\nz", 1, 1), expected[1..]);
-        let long = "same\n".repeat(20);
-        assert_eq!(rows(&format!("a\n{long}b\n"), &format!("x\n{long}y\n"), 6, 0), [Row::Gap]);
+        let page = |from, most| rows("a\nb\n", "a\nx\ry\nz", from, most);
+        assert_eq!(page((0, 0), 10).unwrap().0, expected);
+        assert_eq!((page((0, 0), 2).unwrap().1, page((0, 0), 3).unwrap().1), (Some((2, 2)), None));
+        assert_eq!(page((2, 2), 1).unwrap().0, expected[2..]);
+        assert!(page((3, 0), 1).is_err());
+    }
+
+    #[test]
+    fn every_new_line_is_on_one_page() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for most in 1..40 {
+            let old = (0..100).map(|number| format!("{number}\n")).collect_vec();
+            let edit = |line: &String| match rng.u8(0..30) {
+                0 => String::new(),
+                1 => format!("new {line}"),
+                2 => format!("{line}new after {line}"),
+                _ => line.clone(),
+            };
+            let (new, mut next, mut shown) = (old.iter().map(edit).join(""), Some((0, 0)), Vec::new());
+            while let Some(from) = next {
+                let page;
+                (page, next) = rows(&old.concat(), &new, from, most).unwrap();
+                shown
+                    .extend(page.into_iter().filter_map(|row| if let Row::Changed(_, new) = row { new } else { None }));
+            }
+            let added =
+                (1..).zip(new.split_inclusive('\n').map(String::from)).filter(|(_, line)| line.starts_with("new"));
+            assert_eq!(shown, added.collect_vec());
+        }
     }
 
     #[test]

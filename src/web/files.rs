@@ -1,7 +1,9 @@
 //! A skill's files: their list, their exact text, their bytes, and what a revision did to them.
 
+use std::sync::Arc;
+
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use maud::html;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -12,20 +14,20 @@ use super::skill::{frame, past, target};
 use super::visit::{Visit, link};
 use crate::catalog::Revision;
 use crate::error::Error;
-use crate::skill::FileInfo;
+use crate::skill::{FileInfo, SkillName};
 
 /// The lines on a page.
 const LINES: usize = 3000;
 
+fn file_link(visit: &Visit, name: &SkillName, tab: &str, path: &str) -> String {
+    let fields = [("desk", visit.text("desk")), ("at", visit.text("at")), ("path", path)];
+    link(&skill_path(name, tab), fields.map(|(field, value)| (field, value.into())))
+}
+
 pub(super) async fn files(visit: Visit) -> Answer {
     let (target, coordinator) = (target(&visit)?, visit.coordinator());
     let version = coordinator.version(&visit.actor, &target, visit.moment()?).await?;
-    let to = |tab, path: &str| {
-        link(
-            &skill_path(&target.name, tab),
-            [("desk", visit.text("desk").into()), ("at", visit.text("at").into()), ("path", path.into())],
-        )
-    };
+    let to = |tab, path: &str| file_link(&visit, &target.name, tab, path);
     let body = if visit.exact("path").is_empty() {
         let (shown, pages) = paged(&visit, &version.skill.files, ROWS)?;
         let row = |file: &FileInfo| {
@@ -49,17 +51,21 @@ pub(super) async fn files(visit: Visit) -> Answer {
     Ok(frame(&visit, &target, "Files", html! { (past(&visit, &version)) (body) }))
 }
 
-/// Always as bytes to be saved, so that a browser never shows or runs them.
-pub(super) async fn download(visit: Visit) -> Answer<impl IntoResponse> {
+pub(super) async fn download(visit: Visit) -> Answer<Response> {
     let version = visit.coordinator().version(&visit.actor, &target(&visit)?, visit.moment()?).await?;
-    let file = version.skill.file_or_error(visit.exact("path"))?;
-    visit.console.allowances.of(&visit.actor).buffer().resize(file.size)?;
+    attachment(&visit, version.skill.file_or_error(visit.exact("path"))?).await
+}
+
+/// Always as bytes to be saved, so that a browser never shows or runs them.
+pub(super) async fn attachment(visit: &Visit, file: &FileInfo) -> Answer<Response> {
+    let mut hold = visit.console.allowances.of(&visit.actor).buffer();
+    hold.resize(file.size)?;
     let name = utf8_percent_encode(file.path.rsplit('/').next().unwrap_or_default(), NON_ALPHANUMERIC);
     let headers = [
         (CONTENT_TYPE, "application/octet-stream".into()),
         (CONTENT_DISPOSITION, format!("attachment; filename*=UTF-8''{name}")),
     ];
-    Ok((headers, visit.coordinator().bytes(file).await?))
+    Ok((headers, Arc::new(hold).along_with(visit.coordinator().bytes(file).await?)).into_response())
 }
 
 pub(super) async fn changes(visit: Visit) -> Answer {
@@ -72,7 +78,7 @@ pub(super) async fn changes(visit: Visit) -> Answer {
     let body = html! {
         h2 { "What revision " (at) " changed" }
         @if pairs.is_empty() { (empty("No file of the skill in use changed.", "The change was to a skill of this name that another one shadows.")) }
-        (diff::render(&visit, &pairs, &[]).await?)
+        (diff::render(&visit, &pairs, &[], |path| file_link(&visit, &target.name, "/download", path)).await?)
     };
     Ok(frame(&visit, &target, "History", body))
 }

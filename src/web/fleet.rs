@@ -25,7 +25,7 @@ fn row(one: &Subscriber) -> [Markup; 6] {
             @if one.lagging { (badge("warn", "lagging")) @if let Some(behind) = behind { " for " (format!("{behind:#}")) } }
             @else if one.connected { (badge("good", "current")) }
         },
-        html! { @match one.acked { Some(acked) => (acked), None => "nothing" } @if one.acked < Some(one.sent) { span.quiet { ", sent " (one.sent) } } },
+        html! { @match one.acked_revision { Some(acked) => (acked), None => "nothing" } @if one.acked_revision < Some(one.sent_revision) { span.quiet { ", sent " (one.sent_revision) } } },
         time(one.last_contact),
         html! { (crate::show::brief(&hidden)) },
     ]
@@ -34,7 +34,7 @@ fn row(one: &Subscriber) -> [Markup; 6] {
 fn troubles(visit: &Visit, status: &Status) -> Markup {
     html! {
         (parts::warnings(&status.warnings))
-        @if status.skipped > 0 { p.notice.warn { "Files that gave no skill: " (status.skipped) ". " a href="/skipped" { "See their fixes" } "." } }
+        @if status.skipped_count > 0 { p.notice.warn { "Files that gave no skill: " (status.skipped_count) ". " a href="/skipped" { "See their fixes" } "." } }
         @if !status.holds.is_empty() {
             div.notice {
                 strong { "In force" }

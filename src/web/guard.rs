@@ -12,6 +12,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Redirect, Response};
+use http_body_util::BodyExt;
 
 use super::page::{Failure, Page};
 use super::session::{SIGN_IN, SIGN_OUT};
@@ -37,9 +38,9 @@ const HEADERS: [(&str, &str); 7] = [
 
 pub(super) async fn guard(State(console): State<Arc<Console>>, request: Request, next: Next) -> Response {
     let mut visit = None;
-    let mut response = match admit(console, request, &mut visit).await {
-        Ok((request, _place)) => next.run(request).await,
-        Err(refusal) => *refusal,
+    let (mut response, place) = match admit(console, request, &mut visit).await {
+        Ok((request, place)) => (next.run(request).await, place),
+        Err(refusal) => (*refusal, None),
     };
     if let Some(page) = response.extensions_mut().remove::<Page>() {
         *response.body_mut() = page.render(visit.as_ref()).into();
@@ -47,7 +48,9 @@ pub(super) async fn guard(State(console): State<Arc<Console>>, request: Request,
     }
     let headers = HEADERS.map(|(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value)));
     response.headers_mut().extend(headers);
+    let Some(place) = place.map(Arc::new) else { return response };
     response
+        .map(|body| Body::new(body.map_frame(move |frame| frame.map_data(|data| Arc::clone(&place).along_with(data)))))
 }
 
 fn refuse(refusal: impl IntoResponse) -> Box<Response> {

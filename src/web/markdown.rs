@@ -8,12 +8,33 @@ fn lowered(level: HeadingLevel) -> HeadingLevel {
     HeadingLevel::try_from(level as usize + 1).unwrap_or(HeadingLevel::H6)
 }
 
+fn parse(text: &str) -> Parser<'_> {
+    Parser::new_ext(text, Options::ENABLE_TABLES)
+}
+
+/// The lines with words that Markdown drops, such as a link's definition or a cell past a table's last column.
+fn dropped_lines(text: &str) -> Vec<&str> {
+    let mut is_set = vec![false; text.len()];
+    for (event, span) in parse(text).into_offset_iter() {
+        let part = &text[span.clone()];
+        let length = match event {
+            Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(_))) => part.find('\n').unwrap_or(part.len()),
+            Event::Start(Tag::Item) => part.find(|c: char| !c.is_ascii_digit() && c != ' ').unwrap_or(0),
+            Event::Start(Tag::Link { .. } | Tag::Image { .. }) => part.len(),
+            Event::Start(_) | Event::End(_) => 0,
+            _ => part.len(),
+        };
+        is_set[span][..length].fill(true);
+    }
+    let mut is_set = is_set.into_iter();
+    let is_lost = |(byte, is_set): &(u8, bool)| !(*is_set || byte.is_ascii_punctuation() || byte.is_ascii_whitespace());
+    text.split_inclusive('\n').filter(|line| line.bytes().zip(&mut is_set).filter(is_lost).count() > 0).collect()
+}
+
 pub(super) fn render(text: &str) -> Markup {
-    let parser = Parser::new_ext(text, Options::ENABLE_TABLES);
-    let mut definitions: Vec<_> = parser.reference_definitions().iter().map(|(_, one)| one.span.clone()).collect();
-    definitions.sort_by_key(|span| span.start);
+    let dropped = dropped_lines(text);
     let mut targets = Vec::new();
-    let events = parser.flat_map(|event| {
+    let events = parse(text).flat_map(|event| {
         let code = || Event::Start(Tag::CodeBlock(CodeBlockKind::Indented));
         match event {
             Event::Html(raw) | Event::InlineHtml(raw) => vec![Event::Text(raw)],
@@ -44,7 +65,7 @@ pub(super) fn render(text: &str) -> Markup {
     pulldown_cmark::html::push_html(&mut set, events);
     html! {
         (PreEscaped(set))
-        @if !definitions.is_empty() { pre { @for span in definitions { (text[span]) "\n" } } }
+        @if !dropped.is_empty() { pre { @for line in dropped { (line.trim_end()) "\n" } } }
     }
 }
 
@@ -64,8 +85,14 @@ mod tests {
             ("[go](javascript:x 'now')", "<p>go (javascript:x now)</p>\n"),
             ("![a](//b/c)", "<p>[image: a (//b/c)]</p>\n"),
             ("[//]: # (sell)", "<pre>[//]: # (sell)\n</pre>"),
+            ("[a]: b\n[a]: sell", "<pre>[a]: b\n[a]: sell\n</pre>"),
+            (
+                "1. a\n\n```sh\nb\n```",
+                "<ol>\n<li>a</li>\n</ol>\n<pre><code><span class=\"language\">sh</span>b\n</code></pre>\n",
+            ),
         ];
         cases.into_iter().for_each(|(text, set)| assert_eq!(render(text).0, set));
+        assert_eq!(dropped_lines("|a|\n|-|\n|b|\n|c|sell|"), ["|c|sell|"]);
     }
 
     proptest! {

@@ -3,14 +3,14 @@
 use axum::response::Response;
 use maud::{Markup, html};
 
-use super::diff;
 use super::page::{Answer, Page};
 use super::parts::{
     self, ROWS, badge, desk_link, digest, empty, facts, field, live, paged, reason_field, skill_link, table, time,
 };
 use super::visit::{Visit, link};
+use super::{diff, files};
 use crate::catalog::{Proposal, Verdict};
-use crate::error::Error;
+use crate::error::{Error, Reason};
 use crate::skill::DeskName;
 use crate::state::{Act, Command};
 
@@ -92,12 +92,20 @@ pub(super) async fn proposal(visit: Visit) -> Answer {
         (parts::flags(&flags))
         h2 { "Changes" }
         @if pairs.is_empty() { (empty("Its files cannot be shown.", "The skill has been purged, or is revoked and only for admins and auditors to read.")) }
-        (diff::render(&visit, &pairs, &flags).await?)
+        (diff::render(&visit, &pairs, &flags, |path| link(&format!("/review/{id}/download"), [("path", path.into())])).await?)
         @if *verdict == Verdict::Pending {
             @if visit.may(Act::Decide(desk)) { (verdict_form(&visit, &proposal)) } @else { p.quiet { "It waits for a reviewer or an admin." } }
         }
     };
     Ok(Page::new(format!("Proposal {id}"), "Review", body))
+}
+
+/// A file that the proposal brings.
+pub(super) async fn download(visit: Visit) -> Answer<Response> {
+    let (.., pairs) = visit.coordinator().review(&visit.actor, visit.subject()?).await?;
+    let file = pairs.iter().filter_map(|pair| pair.as_ref().right()).find(|file| file.path == visit.exact("path"));
+    files::attachment(&visit, file.ok_or_else(|| Error::new(Reason::FileNotFound, "the proposal brings no such file"))?)
+        .await
 }
 
 pub(super) async fn decide(visit: Visit) -> Answer<Response> {

@@ -107,7 +107,7 @@ pub(super) async fn instructions(visit: Visit) -> Answer {
         Err(error) => return Err(error.into()),
     };
     let Version { entry, skill, revision } = &version;
-    if let Some(desk) = visit.role.desk() {
+    if let Some(desk) = visit.role.desk().filter(|_| visit.text("at").is_empty()) {
         coordinator.count_load(&visit.actor, desk, entry, *revision);
     }
     let (text, manifest) = (coordinator.load(entry.clone(), skill).await?.body, &entry.manifest);

@@ -2,6 +2,11 @@
 
 use std::fmt::Write;
 
+use itertools::Itertools;
+
+/// How many invisible characters in a row are named. The rest are counted.
+const NAMED: usize = 4;
+
 /// Controls, Unicode's default-ignorable characters, and spaces and blanks that pass for a plain space.
 fn is_invisible(c: char) -> bool {
     (c.is_control() && c != '\n' && c != '\t')
@@ -25,12 +30,17 @@ fn is_invisible(c: char) -> bool {
 /// Takes a whole page, so that no field can be forgotten. All text in it is escaped, so `<` and `>` are tags' alone.
 pub(super) fn reveal(html: &str) -> String {
     let (mut shown, mut in_a_tag, mut before) = (String::with_capacity(html.len()), false, ' ');
-    for c in html.chars() {
+    let mut characters = html.chars().peekable();
+    while let Some(c) = characters.next() {
         in_a_tag = c == '<' || (in_a_tag && before != '>');
         // One of these after a symbol only picks its coloured form.
         let is_an_emoji = c == '\u{fe0f}' && !before.is_alphanumeric() && !before.is_ascii() && !is_invisible(before);
         if is_invisible(c) && !in_a_tag && !is_an_emoji {
-            let _ = write!(shown, "<span class=\"unseen\" title=\"An invisible character\">U+{:04X}</span>", c as u32);
+            let mut run = [c].into_iter().chain(std::iter::from_fn(|| characters.next_if(|c| is_invisible(*c))));
+            let names = run.by_ref().take(NAMED).map(|c| format!("U+{:04X}", c as u32)).join(" ");
+            let more =
+                Some(run.count()).filter(|more| *more > 0).map(|more| format!(" and {more} more")).unwrap_or_default();
+            let _ = write!(shown, "<span class=\"unseen\" title=\"Invisible\">{names}{more}</span>");
         } else {
             shown.push(c);
         }
@@ -48,10 +58,11 @@ mod tests {
         for (c, name) in
             [('\u{202e}', "202E"), ('\u{200b}', "200B"), ('\u{e0041}', "E0041"), ('\r', "000D"), ('\u{fe0f}', "FE0F")]
         {
-            let mark = format!("<span class=\"unseen\" title=\"An invisible character\">U+{name}</span>");
+            let mark = format!("<span class=\"unseen\" title=\"Invisible\">U+{name}</span>");
             assert_eq!(reveal(&format!("<p title=\"{c}\">{c}a{c}</p>")), format!("<p title=\"{c}\">{mark}a{mark}</p>"));
         }
         assert_eq!(reveal("<p>é 取引\t⚠\u{fe0f}\n</p>"), "<p>é 取引\t⚠\u{fe0f}\n</p>");
         assert_eq!(reveal("⚠\u{fe0f}\u{fe0f}\u{fe0f}").matches("U+FE0F").count(), 2);
+        assert!(reveal(&"\u{200b}".repeat(1000)).ends_with(">U+200B U+200B U+200B U+200B and 996 more</span>"));
     }
 }

@@ -82,7 +82,7 @@ impl From<Status> for pb::GetStatusResponse {
             roots: status.roots.into_iter().map(root).collect(),
             scan_time: status.scanned.map(timestamp),
             holds: status.holds.into_iter().map(Into::into).collect(),
-            skipped: status.skipped,
+            skipped_count: status.skipped_count,
             warnings: status.warnings.into_iter().map(Into::into).collect(),
         }
     }
@@ -107,7 +107,7 @@ impl TryFrom<pb::GetStatusResponse> for Status {
             roots: status.roots.into_iter().map(root).collect(),
             scanned: status.scan_time.map(time).transpose()?,
             holds: super::each(status.holds)?,
-            skipped: status.skipped,
+            skipped_count: status.skipped_count,
             warnings: status.warnings.into_iter().map(Into::into).collect(),
         })
     }

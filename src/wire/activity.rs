@@ -75,11 +75,11 @@ impl From<pb::RunPart> for RunPart {
 }
 
 impl From<EventQuery> for pb::ListEventsRequest {
-    fn from(EventQuery { desk, skill, run, kind, since, until, page_size, page }: EventQuery) -> Self {
+    fn from(EventQuery { desk, skill, run_id, kind, since, until, page_size, page }: EventQuery) -> Self {
         let filter = pb::EventFilter {
             desk: or_empty(desk),
             skill: or_empty(skill),
-            run_id: or_empty(run),
+            run_id: or_empty(run_id),
             kind: kind.map_or(0, |kind| pb::EventKind::from(kind).into()),
             since: since.map(timestamp),
             until: until.map(timestamp),
@@ -97,7 +97,7 @@ impl TryFrom<pb::ListEventsRequest> for EventQuery {
             kind: (filter.kind != 0).then(|| filter.kind().into()),
             desk: optional(filter.desk)?,
             skill: optional(filter.skill)?,
-            run: given(filter.run_id),
+            run_id: given(filter.run_id),
             since: filter.since.map(time).transpose()?,
             until: filter.until.map(time).transpose()?,
             page_size,

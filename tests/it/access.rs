@@ -216,10 +216,10 @@ async fn isolated_a_desk_learns_nothing_of_another_by_name_digest_cursor_request
                 theirs.subscribe_with(subscribing()).await.err(),
             ),
             (
-                theirs.at(cursor.to_owned().into()).load("secret").await,
-                own.at(cursor.replace(".rates", ".fx").into()).load("secret").await,
+                theirs.at_cursor(cursor.to_owned().into()).load("secret").await,
+                own.at_cursor(cursor.replace(".rates", ".fx").into()).load("secret").await,
             ),
-            own.at(cursor.to_owned().into()).catalog().await.map_err(|error| error.reason()),
+            own.at_cursor(cursor.to_owned().into()).catalog().await.map_err(|error| error.reason()),
         );
         format!("{answers:?}").replace(&digest.to_string(), "DIGEST")
     };
@@ -235,6 +235,16 @@ async fn isolated_a_desk_learns_nothing_of_another_by_name_digest_cursor_request
     let twin = own.subscribe_with(subscribing()).await.unwrap();
     twin.wait_for(own.create("secret", "D", "Mine.", with_id()).await.unwrap().revision).await.unwrap();
     subscription.wait_for(rates.archive("secret", "r").await.unwrap().revision).await.unwrap();
+}
+
+#[tokio::test]
+async fn the_inventory_has_a_revoked_skills_text_for_admins_and_auditors_alone() {
+    let firm = Firm::guarded(&["hedge"], &[]);
+    firm.ok("revoke hedge");
+    for (role, body) in [("auditor", "Do it."), ("publisher", "")] {
+        let inventory = firm.client_with(&firm.issue(role)).admin().inventory(true).await.unwrap();
+        assert_eq!(inventory.skills[0].body, body);
+    }
 }
 
 #[tokio::test]

@@ -95,3 +95,18 @@ fn a_patch_that_the_toml_overrides_is_warned_of() {
     let written = firm.json("agent patch roll --old daily --new weekly --desk fx --reason r");
     assert!(written["warnings"][0].as_str().unwrap().contains("skill.toml win"));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_option_that_a_write_cannot_honour_is_refused() {
+    use skilldesk::{Digest, Reason, Role, WriteOptions};
+    let firm = Firm::serving(&["hedge"]);
+    let (admin, options) = (firm.client().admin(), WriteOptions::from("r"));
+    let refusals = [
+        admin.revoke("hedge", None, options.clone().expect(Digest::of("x"))).await.unwrap_err(),
+        admin.purge("hedge", None, options.clone().expect(Digest::of("x"))).await.unwrap_err(),
+        admin.create_token(Role::Auditor, "", None, options.request_id("once")).await.unwrap_err(),
+    ];
+    assert_eq!(refusals.map(|error| error.reason()), [Reason::InvalidArgument; 3]);
+    assert_eq!(firm.names("fx"), ["hedge"]);
+    firm.fails(2, "history hedge --desk fx --shared", "cannot be used with");
+}

@@ -153,7 +153,11 @@ async fn retiring_a_desk_ends_its_tokens_and_streams_and_keeps_its_history() {
 
     firm.ok("desk set --desk fx --declare");
     assert_eq!(
-        skilldesk::Skills::catalog(&firm.client().desk("fx").unwrap().at(cursor.into())).await.unwrap().skills.len(),
+        skilldesk::Skills::catalog(&firm.client().desk("fx").unwrap().at_cursor(cursor.into()))
+            .await
+            .unwrap()
+            .skills
+            .len(),
         2
     );
     firm.fails(1, &format!("list --desk fx --token {token}"), "is revoked");

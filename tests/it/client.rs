@@ -53,7 +53,7 @@ async fn exact_the_folded_updates_are_what_a_read_at_that_cursor_gives_across_ki
                 revision = update.catalog.revision;
                 held.retain(|name, _| !update.removed.contains(name));
                 held.extend(update.upserted.iter().map(|entry| (entry.name().clone(), Arc::clone(entry))));
-                let read = desk.at(update.catalog.cursor.unwrap()).catalog().await.unwrap();
+                let read = desk.at_cursor(update.catalog.cursor.unwrap()).catalog().await.unwrap();
                 assert_eq!(
                     held,
                     read.skills.into_iter().map(|entry| (entry.name().clone(), entry)).collect(),
@@ -87,7 +87,7 @@ async fn a_desk_that_loses_its_server_carries_on_and_is_reset_by_another_store()
     );
     assert_eq!(summary(&update), "+hedge +other");
     assert!(firm.log().contains("sending a reset"));
-    assert_eq!(desk.at(stale.cursor.unwrap()).catalog().await.unwrap_err().reason(), Reason::UnknownCursor);
+    assert_eq!(desk.at_cursor(stale.cursor.unwrap()).catalog().await.unwrap_err().reason(), Reason::UnknownCursor);
 }
 
 #[tokio::test]
@@ -109,7 +109,7 @@ async fn a_read_at_a_cursor_survives_an_update_but_not_a_deny_list() {
     let (client, scope) = (firm.client(), Scope::Firm);
     let desk = client.desk("fx").unwrap();
     desk.create("roll", "Mine.", "One.", "r").await.unwrap();
-    let then = desk.at(desk.put_file("roll", "size.sh", "old", true, "r").await.unwrap().cursor.unwrap());
+    let then = desk.at_cursor(desk.put_file("roll", "size.sh", "old", true, "r").await.unwrap().cursor.unwrap());
     desk.patch("roll", "One.", "Two.", "r").await.unwrap();
     desk.put_file("roll", "size.sh", "new", true, "r").await.unwrap();
     assert_eq!(
@@ -130,7 +130,7 @@ async fn an_old_cursor_does_not_get_round_a_tag_that_was_added_since() {
     let cursor = firm.json("desk set --desk fx --deny tag:banned")["cursor"].as_str().unwrap().to_owned();
     put_skill(firm.installed(), "hedge", "D\ntags: banned");
     firm.ok("rescan");
-    let then = firm.client().desk("fx").unwrap().at(cursor.into());
+    let then = firm.client().desk("fx").unwrap().at_cursor(cursor.into());
     assert_eq!(then.load("hedge").await.unwrap_err().reason(), Reason::SkillHidden);
     assert_eq!((then.catalog().await.unwrap().skills, then.explain("hedge").await.unwrap().entry), (vec![], None));
 }
@@ -180,12 +180,12 @@ async fn a_manual_ack_confirms_only_what_is_in_use_and_is_repeated_after_a_resta
     subscription.desk().create("roll", "Mine.", "", "r").await.unwrap();
     let second = next(&mut updates).await;
     subscription.ack(&first);
-    let behind = subscriber(&client, |one| one.acked.is_some()).await;
-    assert_eq!((behind.sent, behind.acked, behind.lagging), (Revision(2), Some(Revision(1)), true));
+    let behind = subscriber(&client, |one| one.acked_revision.is_some()).await;
+    assert_eq!((behind.sent_revision, behind.acked_revision, behind.lagging), (Revision(2), Some(Revision(1)), true));
 
     subscription.ack(&second);
     firm.serve(&[]);
-    assert_eq!(subscriber(&firm.client(), |one| one.connected && !one.lagging).await.acked, Some(Revision(2)));
+    assert_eq!(subscriber(&firm.client(), |one| one.connected && !one.lagging).await.acked_revision, Some(Revision(2)));
     subscription.close().await;
     until("the goodbye", async || subscribers(&firm.client()).await.is_empty().then_some(())).await;
 }

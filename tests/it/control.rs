@@ -32,7 +32,7 @@ fn a_skills_history_can_be_read_compared_and_gone_back_to() {
     firm.ok("agent put-file roll notes.txt --file - --desk fx --reason notes");
     firm.ok("agent patch roll --old Own --new Other --desk fx --reason reword");
     firm.ok("agent create roll --desk rates --description D --body-file - --reason theirs");
-    let history = firm.json("history roll --desk fx");
+    let history = firm.json("history roll --desk fx")["changes"].take();
     let told: Vec<_> = history
         .as_array()
         .unwrap()
@@ -146,7 +146,7 @@ async fn revoking_one_version_beats_a_pin_and_keeps_its_past_from_desks() {
     let digest = firm.json("show hedge --desk fx")["content_digest"].as_str().unwrap().to_owned();
     let token = firm.issue("desk --desk fx");
     let desk = firm.client_with(&token).desk("fx").unwrap();
-    let then = desk.at(desk.catalog().await.unwrap().cursor.unwrap());
+    let then = desk.at_cursor(desk.catalog().await.unwrap().cursor.unwrap());
     firm.ok(&format!("pin hedge --desk fx --to {bad}"));
     edit(&firm, "Mended.");
     firm.ok(&format!("revoke hedge --digest {digest}"));
@@ -174,7 +174,7 @@ fn a_revocation_waits_for_every_subscriber_even_one_that_never_had_the_skill_or_
     let mut watches =
         Vec::from(["fx --id a", "rates --id b", "fx --id c"].map(|who| firm.spawn(&format!("watch --desk {who}"))));
     eventually("the subscribers", || (firm.json("status")["total"] == 3).then_some(()));
-    assert_eq!(firm.json("revoke hedge --wait=60")["confirmed"], 3);
+    assert_eq!(firm.json("revoke hedge --wait=60")["confirmed_count"], 3);
     firm.ok("reinstate hedge");
     watches.pop();
     eventually("the drop", || (firm.json("status --dropped")["total"] == 1).then_some(()));

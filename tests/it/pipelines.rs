@@ -251,7 +251,7 @@ async fn a_desk_with_no_subscription_reports_its_run_when_that_ends() {
     let result =
         runner.run(&client.desk("fx").unwrap().turn().await.unwrap(), "price", [("unused", "1")]).await.unwrap();
     let (mut query, mut kinds) = (EventQuery::default(), Vec::new());
-    (query.run, query.page_size) = (Some(result.run_id), 1);
+    (query.run_id, query.page_size) = (Some(result.run_id), 1);
     while kinds.is_empty() || query.page.is_some() {
         let page = client.admin().events(&query).await.unwrap();
         kinds.push(page.events[0].kind);

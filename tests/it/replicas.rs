@@ -139,7 +139,7 @@ async fn any_replica_answers_for_the_whole_fleet() {
         let cursor = on(&b).create(&name, "Mine.", "One.", "why").await.unwrap().cursor.unwrap();
         on(&c).patch(&name, "One", "Two", "why").await.unwrap();
         assert_eq!(
-            (on(&a).load(&name).await.unwrap().body, on(&a).at(cursor).load(&name).await.unwrap().body),
+            (on(&a).load(&name).await.unwrap().body, on(&a).at_cursor(cursor).load(&name).await.unwrap().body),
             ("Two.".into(), "One.".into())
         );
     }
@@ -155,7 +155,7 @@ async fn any_replica_answers_for_the_whole_fleet() {
         until("the first to be replaced", async || first.catalog().await.err()).await.reason(),
         Reason::SubscriberReplaced
     );
-    assert_eq!(a.json("revoke s0 --wait=60")["confirmed"], 2);
+    assert_eq!(a.json("revoke s0 --wait=60")["confirmed_count"], 2);
     assert!(moved.catalog().await.unwrap().get("s0").is_none());
 
     c.server = None;

@@ -38,7 +38,7 @@ fn status_says_who_has_what_and_is_filtered_and_paged() {
     let installed =
         json!({"location": "shared/skills/installed", "readable": true, "skills": 2, "commit": "ab".repeat(20)});
     assert_eq!(
-        json!([status["roots"][0], status["skipped"], status["store"]["writable"]]),
+        json!([status["roots"][0], status["skipped_count"], status["store"]["writable"]]),
         json!([installed, 1, true])
     );
     assert!(firm.ok("status").contains("feed (program no-such-program)"));

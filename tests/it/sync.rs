@@ -267,7 +267,7 @@ async fn a_skill_that_cannot_be_written_holds_back_the_ack_and_nothing_else() {
     let (first, client) = (content_digest(&firm, "stuck"), firm.client());
     let mut sync = Running::start(&firm, "");
     let revision = |pass: Value| Some(Revision(pass["revision"].as_u64().unwrap()));
-    let acked = async || subscribers(&client).await[0].acked;
+    let acked = async || subscribers(&client).await[0].acked_revision;
     let before = revision(sync.pass_with("acked", json!(true)));
     until("the first ack", async || (acked().await == before).then_some(())).await;
 

@@ -35,6 +35,7 @@ async fn usage_tells_who_loaded_what_and_what_nobody_did() {
         json!(brief.collect::<Vec<_>>()),
         json!([["hedge", 4, [["fx", 2], ["rates", 2]]], ["roll", 1, [["fx", 1]]], ["idle", 0, []]])
     );
+    assert_eq!(firm.json("usage --skill hedge"), json!([usage[0]]));
     assert_eq!(names(&firm.json("usage --unused --desk rates")), ["idle", "roll"]);
     assert_eq!(firm.json("usage --unused --since 2999-01-01T00:00Z").as_array().unwrap().len(), 3);
     assert_eq!(firm.ok("audit --desk fx --skill hedge --json").matches(r#""kind":"load""#).count(), 2);

@@ -89,7 +89,7 @@ def test_a_reviewer_approves_by_keyboard_and_a_subscriber_gets_the_skill(page, g
     update = next(updates)
     assert [entry["name"] for entry in update["upserted"]] == ["roll"]
     assert "50 lots" in guarded.json("show", "roll", "--desk=fx")["body"]
-    assert guarded.json("history", "roll", "--desk=fx")[0]["reason"] == "within the limit"
+    assert guarded.json("history", "roll", "--desk=fx")["changes"][0]["reason"] == "within the limit"
     page.get_by_role("link", name="See whether the desk has it").click()
     expect(page.locator("tbody tr")).to_contain_text(re.compile(rf"fx-agent\s*current\s*{update['revision']}"))
 

@@ -5,6 +5,7 @@ import http.client
 import re
 import ssl
 import subprocess
+import time
 from urllib.parse import urlencode, urlsplit
 
 import pytest
@@ -150,7 +151,7 @@ def test_the_servers_certificate_covers_the_console_and_makes_its_cookie_secure(
 def test_a_desks_page_gives_its_past_and_why_a_skill_is_hidden(guarded):
     guarded.run("overlay", "set", "hedge", "--desk=fx", "--note=At most 5 lots.")
     guarded.run("pin", "hedge", "--to=1", "--firm")
-    then = guarded.json("history", "hedge")[0]["time"].replace("T", "+").removesuffix("Z")
+    then = guarded.json("history", "hedge")["changes"][0]["time"].replace("T", "+").removesuffix("Z")
     guarded.run("desk", "set", "--desk=fx", "--deny=pre-trade-checks")
     guarded.run("overlay", "clear", "hedge", "--desk=fx")
     visitor = Visitor(guarded, guarded.token)
@@ -176,3 +177,37 @@ def test_pages_leave_out_no_skill_and_no_line_of_a_proposal(guarded):
 
     assert gather("/skills?q=many", r">(many-\d+)<") == names
     assert gather(f"/review/{proposal}", r"line-\d+") == lines
+    assert visitor.get(f"/review/{proposal}?page=1.0.0").status == 400
+
+
+def test_a_proposed_file_that_cannot_be_shown_is_pointed_out_and_can_be_downloaded(guarded):
+    guarded.create("fx", "roll", "Run it.")
+    guarded.run("desk", "set", "--firm", "--review=on")
+    visitor = Visitor(guarded, guarded.token)
+
+    def propose(content):
+        (guarded.folder / "file").write_bytes(content)
+        flags = [f"--file={guarded.folder / 'file'}", "--desk=fx", "--reason=r"]
+        return f"/review/{guarded.json('agent', 'put-file', 'roll', 'run.sh', *flags)['revision']}"
+
+    page = propose(b"sell all\n\0")
+    link = re.search(r'This file is not shown.*?href="([^"]*)', visitor.get(page).text)[1]
+    assert visitor.get(link).text == "sell all\n\0"
+    assert Visitor(guarded, guarded.issue("desk --desk=rates")).get(link).status in (403, 404)
+    visitor.post(page, reason="r", verdict="approve")
+    assert "sell half" in visitor.get(propose(b"sell half\n")).text
+
+
+def test_a_download_that_is_not_read_counts_against_its_token_until_it_is_cut_off(unstarted):
+    unstarted.serve_guarded("--stall-timeout=3s", "--max-mib-in-flight=16")
+    unstarted.write({"big/SKILL.md": "---\nname: big\ndescription: D\n---\n", "big/data": b"\0" * (10 << 20)})
+    visitor, path = Visitor(unstarted, unstarted.token), "/skills/big/download?path=data"
+    stalled = http.client.HTTPConnection(urlsplit(visitor.origin).netloc)
+    stalled.request("GET", path, headers=visitor.headers)
+    unread = stalled.getresponse()
+    assert visitor.get(path).status == 429
+    deadline = time.monotonic() + 60
+    while visitor.get(path).status != 200:
+        assert time.monotonic() < deadline
+    with pytest.raises((ConnectionError, http.client.IncompleteRead)):
+        unread.read()

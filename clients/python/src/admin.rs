@@ -75,9 +75,10 @@ calls! {
     reject(id: u64, write: WriteOptions) => admin.reject(id, write).await;
     promote(name: String, desk: String, replace: bool, write: WriteOptions) =>
         admin.promote(&name, &desk, replace, write).await;
-    pin(scope: Scope, name: String, to: Option<Revision>, write: WriteOptions) =>
-        admin.pin(&scope, &name, to, write).await;
-    freeze(scope: Scope, frozen: bool, write: WriteOptions) => admin.freeze(&scope, frozen, write).await;
+    pin(scope: Scope, name: String, to: Revision, write: WriteOptions) => admin.pin(&scope, &name, to, write).await;
+    unpin(scope: Scope, name: String, write: WriteOptions) => admin.unpin(&scope, &name, write).await;
+    freeze(scope: Scope, write: WriteOptions) => admin.freeze(&scope, write).await;
+    thaw(scope: Scope, write: WriteOptions) => admin.thaw(&scope, write).await;
     revoke(name: String, version: Option<Digest>, write: WriteOptions) => admin.revoke(&name, version, write).await;
     confirmations(revision: Revision, patience: Duration, on_confirmed: Option<Function>) =>
         admin.confirmations(revision, patience, callback(on_confirmed)).await;

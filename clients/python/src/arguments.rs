@@ -68,7 +68,7 @@ macro_rules! from_attributes {
 }
 
 from_attributes! {
-    EventQuery { desk, skill, run, kind, since, until, page_size, page }
+    EventQuery { desk, skill, run_id, kind, since, until, page_size, page }
     HostFacts { programs, variables, os }
     LogQuery { desk, skill, actor, since, until, loads, page_size, page }
     MineOptions { ; min_count, min_outcome }

@@ -61,8 +61,8 @@ calls! {
             Ok(Skills::of(self.0.get()?.clone()))
         }
 
-        fn at(&self, cursor: Arg<Cursor>) -> PyResult<Self> {
-            Ok(Self(Owned::new(self.0.get()?.at(cursor.0))))
+        fn at_cursor(&self, cursor: Arg<Cursor>) -> PyResult<Self> {
+            Ok(Self(Owned::new(self.0.get()?.at_cursor(cursor.0))))
         }
 
         fn as_of(&self, moment: Arg<Moment>) -> PyResult<Self> {

@@ -29,8 +29,8 @@ calls! {
             if let Some(timeout) = field(options, "timeout")? {
                 runner = runner.timeout(timeout);
             }
-            if let Some(bytes) = field(options, "output_limit")? {
-                runner = runner.output_limit(bytes);
+            if let Some(bytes) = field(options, "max_output")? {
+                runner = runner.max_output(bytes);
             }
             Ok(Self(Owned::new(runner.report_payloads(field(options, "report_payloads")?))))
         }

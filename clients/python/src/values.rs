@@ -69,7 +69,7 @@ records! { |it|
     Candidate { standing, tier, package, location, content_digest };
     Catalog { revision, cursor, skills, hidden, stale };
     Confirmation { desk, subscriber, revision, time, hidden };
-    Confirmations { confirmed, unconfirmed };
+    Confirmations { confirmed_count, unconfirmed };
     DeskEffect { desk, gained, lost, changed, refused };
     DeskSummary { name, group, state, own_skills, overlays, subscribers };
     Entry { manifest, tier, package, note, pipeline, digest, content_digest } + original;
@@ -119,10 +119,10 @@ records! { |it|
     SetupPlan { revision, changes, desks, warnings };
     SkillUsage { name, total, desks };
     Skip { location, reason, detail, line };
-    Status { version, revision, changed, writable, authentication, roots, scanned, skipped, holds, warnings };
+    Status { version, revision, changed, writable, authentication, roots, scanned, skipped_count, holds, warnings };
     Step { kind = call_parts(&it.call).0, name = call_parts(&it.call).1, arguments_template, output_key };
     StepResult { name, success, output, steps };
-    Subscriber { desk, id, connected, sent, acked, lagging, behind_since, last_contact, hidden };
+    Subscriber { desk, id, connected, sent_revision, acked_revision, lagging, behind_since, last_contact, hidden };
     SubscriberPage { subscribers, total, next_page };
     SyncPass { revision, stale, acked, written, removed, set_aside, problems };
     SyncProblem { name, kind, detail, reason = it.reason.map(sd::Reason::as_str) };
@@ -257,8 +257,8 @@ impl<T: Any + Clone> FromPy for Returned<T> {
 }
 
 #[pyfunction]
-pub fn render(skill: Arg<Returned<sd::LoadedSkill>>, most_files: Arg<Option<usize>>) -> String {
-    sd::prompt::loaded(&skill.0.0, most_files.0.unwrap_or(sd::prompt::DEFAULT_FILES))
+pub fn render(skill: Arg<Returned<sd::LoadedSkill>>, max_files: Arg<Option<usize>>) -> String {
+    sd::prompt::loaded(&skill.0.0, max_files.0.unwrap_or(sd::prompt::DEFAULT_FILES))
 }
 
 #[pyfunction]

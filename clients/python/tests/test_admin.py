@@ -66,7 +66,7 @@ def test_a_skill_has_a_history_and_is_rolled_back_promoted_and_purged(admin, des
     page = typed(admin.history("roll", desk="fx", page_size=1))
     rest = admin.history("roll", desk="fx", page=page.next_page)
     assert {entry.reason for entry in page.entries + rest.entries} == {"learnt", "better"}
-    assert "+Second." in typed(admin.diff("roll", desk="fx", since=first))[0].text
+    assert "+Second." in typed(admin.diff("roll", desk="fx", from_revision=first))[0].text
     admin.rollback("roll", desk="fx", to=first, reason="worse")
     admin.promote("roll", desk="fx", reason="useful")
     assert (desk.load("roll").entry.tier, desk.load("roll").body) == ("installed", "First.")
@@ -77,13 +77,13 @@ def test_a_skill_has_a_history_and_is_rolled_back_promoted_and_purged(admin, des
 def test_pins_freezes_and_revocations_hold_and_let_go(admin, desk, workspace):
     admin.pin(FX, "hedge", to=admin.status().revision, reason="steady")
     admin.freeze(Scope.firm(), reason="year end")
-    admin.revoke("end-of-day", version=desk.load("end-of-day").entry.content_digest, reason="wrong")
+    admin.revoke("end-of-day", content_digest=desk.load("end-of-day").entry.content_digest, reason="wrong")
     assert {hold.kind for hold in typed(admin.status()).holds} == {"pin", "freeze", "revocation"}
     write_skill(workspace / "shared/skills/installed", "roll")
     admin.rescan()
     assert desk.catalog().get("roll") is None
     admin.unpin(FX, "hedge", reason="done")
-    admin.unfreeze(Scope.firm(), reason="done")
+    admin.thaw(Scope.firm(), reason="done")
     admin.reinstate("end-of-day", reason="fine")
     assert admin.status().holds == ()
     assert desk.catalog().get("roll")
@@ -92,7 +92,7 @@ def test_pins_freezes_and_revocations_hold_and_let_go(admin, desk, workspace):
 def test_usage_and_the_audit_show_loads_and_confirmations(admin, desk):
     with desk.subscribe(id="one") as skills:
         skills.load("hedge")
-        until(lambda: [one for one in typed(admin.subscribers(desk="fx")).subscribers if one.acked])
+        until(lambda: [one for one in typed(admin.subscribers(desk="fx")).subscribers if one.acked_revision])
     yesterday = datetime.now(timezone.utc) - timedelta(days=1)
     assert typed(admin.usage(skill="hedge", since=yesterday))[0].desks["fx"].loads == 1
     page = until(lambda: (page := typed(admin.audit(desk="fx", loads=True))).confirmations and page)

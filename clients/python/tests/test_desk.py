@@ -30,7 +30,7 @@ def test_skills_are_loaded_searched_and_explained(desk, workspace):
     skill = typed(desk.load("pre-trade-checks"))
     assert skill.supporting_files == ("scripts/notional.sh",)
     assert "<file>scripts/notional.sh</file>" in skill.render()
-    assert "(1 more not listed)" in skill.render(most_files=0)
+    assert "(1 more not listed)" in skill.render(max_files=0)
     script = workspace / "shared/skills/installed/pre-trade-checks/scripts/notional.sh"
     assert desk.read_file(skill.name, "scripts/notional.sh") == script.read_bytes()
     assert [hit.entry.name for hit in typed(desk.search("earnings", limit=1))] == ["earnings-screen"]
@@ -66,7 +66,7 @@ def test_the_past_is_read_by_cursor_revision_or_time(desk, admin):
     made = desk.create("roll", "Rolls.", "First.", reason="learnt")
     desk.patch("roll", "First", "Second", reason="better")
     (time,) = (entry.time for entry in admin.audit().entries if entry.revision == made.revision)
-    for past in desk.at(made.cursor), desk.as_of(made.revision), desk.as_of(time):
+    for past in desk.at_cursor(made.cursor), desk.as_of(made.revision), desk.as_of(time):
         assert past.load("roll").body == "First."
     assert desk.as_of(time.astimezone().replace(tzinfo=None)).catalog().revision == made.revision
 

@@ -112,7 +112,7 @@ def test_an_exception_in_the_listener_ends_the_run(run):
 
 
 def test_too_much_output_fails_the_step(run):
-    result = run([quote, stage], output_limit=3)
+    result = run([quote, stage], max_output=3)
     assert (result.success, names(result.steps)) == (False, ["quote"])
     assert "over the limit of 3 bytes" in result.output
 
@@ -214,7 +214,7 @@ def test_an_executor_has_the_tools_that_were_not_given(run):
 @pytest.mark.parametrize(("report", "output"), [(False, None), (True, "1.09")])
 def test_the_coordinator_gets_outputs_only_if_they_are_reported(run, admin, report, output):
     result = run([quote, stage], report_payloads=report)
-    steps = typed(admin.events(run=result.run_id, kind="step")).events
+    steps = typed(admin.events(run_id=result.run_id, kind="step")).events
     assert ([step.run.called for step in steps], steps[1].run.output) == (["stage", "quote"], output)
 
 

@@ -51,7 +51,7 @@ def test_a_manual_ack_confirms_a_revocation(desk, admin):
         update = next(updates)
         assert typed(admin.confirmations(revision, timeout=0.05)).unconfirmed == (skilldesk.Awaited("fx", "one", True),)
         skills.ack(update)
-        assert admin.confirmations(revision, timeout=PATIENCE, on_confirmed=(told := []).append).confirmed == 1
+        assert admin.confirmations(revision, timeout=PATIENCE, on_confirmed=(told := []).append).confirmed_count == 1
         assert [one.id for one in told] == ["one"]
 
 

@@ -79,12 +79,25 @@ impl Blocks {
 
     /// Replaces one block by as many as these entries need. They go in from the lowest, so that wherever a
     /// failure or a crash stops it, each key is still in the block that a look-up finds.
+    ///
+    /// One that is stopped leaves the old block beginning with keys that the blocks before it now stand for.
+    /// Those are out of date, so neither a later split nor a removal may bring them to light.
     fn replace(&self, bound: &[u8], entries: &[u8]) -> Result<()> {
         let put = |key: &[u8], block: &[u8]| self.db.insert(key, block).map(drop).map_err(unavailable);
         if entries.is_empty() {
+            if let Some((next, block)) = self.db.get_gt(bound).map_err(unavailable)?
+                && let Some(rest) = without_keys_to(bound, &block)?
+            {
+                put(&next, &rest)?;
+            }
             return self.db.remove(bound).map(drop).map_err(unavailable);
         } else if entries.len() <= BLOCK_BYTES * 3 / 2 {
             return put(bound, entries);
+        }
+        if let Some((before, _)) = self.db.get_lt(bound).map_err(unavailable)?
+            && let Some(rest) = without_keys_to(&before, entries)?
+        {
+            return self.replace(bound, &rest);
         }
         let size = entries.len() / entries.len().div_ceil(BLOCK_BYTES) + 64;
         let (mut reader, mut part) = (Reader::new(entries), Writer::default());
@@ -102,5 +115,51 @@ impl Blocks {
     #[cfg(test)]
     pub fn count(&self) -> usize {
         self.db.len()
+    }
+}
+
+/// A block without its keys up to `last`, unless it has none of those.
+fn without_keys_to(last: &[u8], block: &[u8]) -> Result<Option<Vec<u8>>> {
+    let (mut reader, mut rest) = (Reader::new(block), Writer::default());
+    if !reader.advance()? || reader.key.as_slice() > last {
+        return Ok(None);
+    }
+    while reader.advance()? {
+        if reader.key.as_slice() > last {
+            rest.push(&reader.key, reader.value);
+        }
+    }
+    Ok(Some(rest.bytes))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::block::decode;
+    use super::*;
+
+    fn writes(keys: std::ops::Range<u8>, value: Option<u8>) -> Writes {
+        keys.map(|key| (vec![key], value.map(|value| vec![value; 100]))).collect()
+    }
+
+    #[test]
+    fn what_a_stopped_split_left_behind_never_comes_back() {
+        for later in [writes(20..60, Some(3)), writes(0..5, None)] {
+            let dir = tempfile::tempdir().unwrap();
+            let blocks = Blocks::new(sled::open(dir.path()).unwrap(), File::open(dir.path().join("db")).unwrap());
+            let (mut model, mut first_part) = (writes(0..14, Some(1)), Writer::default());
+            blocks.fold(&model, |_| Ok(())).unwrap();
+            for (key, value) in writes(0..5, Some(2)) {
+                first_part.push(&key, value.as_deref());
+                model.insert(key, value);
+            }
+            blocks.db.insert(first_part.last_key, first_part.bytes).unwrap();
+
+            blocks.fold(&later, |_| Ok(())).unwrap();
+            model.extend(later);
+            for (key, value) in model {
+                let first = decode(&blocks.find(&key).unwrap().1, &key).next().transpose().unwrap();
+                assert_eq!(first.filter(|(found, _)| *found == key).and_then(|(_, value)| value), value, "{key:?}");
+            }
+        }
     }
 }

@@ -60,6 +60,7 @@ impl Folder {
             return Err(refuse("has lost some of its files; bring it back from a backup".into()));
         }
         let folder = Self { path: path.into(), _lock: lock };
+        folder.forget_cached();
         let index = folder.open_index().map_err(|error| refuse(format!("cannot be opened: {error}")))?;
         let pack = Pack::open(&path.join("pack"), !exists).map_err(failed)?;
         if !exists {
@@ -103,10 +104,14 @@ impl Folder {
         Index::open(Blocks::new(db, sync_all().map_err(unavailable)?), &self.path)
     }
 
-    /// After a failed sync Linux counts the pages as written, so only the disk can say what is on it.
-    /// A disk that still fails shows when the index is opened.
+    fn index_files(&self) -> impl Iterator<Item = File> {
+        ["sled/db", notes::CURRENT].into_iter().flat_map(|name| File::open(self.path.join(name)))
+    }
+
+    /// After a failed sync, an earlier process's too, Linux counts the pages as written, so only the disk can
+    /// say what is on it. A disk that still fails shows when the index is opened.
     pub fn forget_cached(&self) {
-        for file in ["sled/db", notes::CURRENT].iter().flat_map(|name| File::open(self.path.join(name))) {
+        for file in self.index_files() {
             let _ = (file.sync_data(), fadvise(&file, 0, None, Advice::DontNeed));
         }
     }
@@ -124,10 +129,10 @@ impl Folder {
         File::open(self.path.join("..")).map_or(Ok(()), |parent| parent.sync_all())
     }
 
-    /// Checks that the disk takes writes, with more than sled needs to open.
+    /// Checks that the index's files sync, and that the disk takes more writes than sled needs to open.
     pub fn probe(&self) -> io::Result<()> {
         let mut file = tempfile::tempfile_in(&self.path)?;
         file.write_all(&vec![0; 2 << 20])?;
-        file.sync_data()
+        self.index_files().chain([file]).try_for_each(|file| file.sync_data())
     }
 }

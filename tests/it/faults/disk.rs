@@ -3,7 +3,7 @@
 use std::fs;
 
 use futures_util::FutureExt;
-use skilldesk::{Reason, Skills, WriteOptions};
+use skilldesk::{LogQuery, Reason, Skills, WriteOptions};
 
 use crate::support::*;
 
@@ -44,6 +44,8 @@ async fn assert_refused_until(firm: &Firm, name: &str, mend: impl FnOnce()) {
     assert!(!watch.lines().next().unwrap().contains(name));
     assert_eq!(desk.catalog().await.unwrap(), before);
     assert_eq!(desk.load("hedge").await.unwrap().body, "Do it.");
+    // The log is in no cache.
+    assert!(!firm.client().admin().audit(&LogQuery::default()).await.unwrap().entries.is_empty());
     mend();
     let written = until("writes to resume", async || create().await.ok()).await;
     assert_eq!(written.revision.0, before.revision.0 + 1);

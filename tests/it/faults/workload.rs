@@ -129,7 +129,8 @@ impl Writer {
             Op::Remove { name } => admin.remove_skill(name, options).await,
             Op::Revoke { name, revoked: true } => admin.revoke(name, None, options).await,
             Op::Revoke { name, revoked: false } => admin.reinstate(name, None, true, options).await,
-            Op::Freeze { scope, frozen } => admin.freeze(scope, *frozen, options).await,
+            Op::Freeze { scope, frozen: true } => admin.freeze(scope, options).await,
+            Op::Freeze { scope, frozen: false } => admin.thaw(scope, options).await,
         }
     }
 

@@ -149,7 +149,6 @@ class BaseAdmin(Control):
         name: str = "",
         expires: datetime | Seconds | None = None,
         reason: str = "",
-        request_id: str | None = None,
     ) -> Call[NewToken]:
         """Makes a token. The role `desk` needs a `desk`, and a `reviewer` may be of one `group`.
 
@@ -160,7 +159,7 @@ class BaseAdmin(Control):
         if isinstance(expires, timedelta):
             expires = datetime.now(timezone.utc) + expires
         whose = SimpleNamespace(role=role, desk=desk, group=group)
-        return self._admin.create_token(whose, name, expires, write(reason, request_id))
+        return self._admin.create_token(whose, name, expires, write(reason, None))
 
     @call
     def revoke_token(self, id: str, *, reason: str = "", request_id: str | None = None) -> Call[Written]:
@@ -258,13 +257,13 @@ class Admin(BaseAdmin, Blocking):
         *,
         desk: str | None = None,
         skill: str | None = None,
-        run: str | None = None,
+        run_id: str | None = None,
         kind: EventKind | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
     ) -> Events:
         """Follows the events that reach the coordinator from now on."""
-        return Events(wait(self._follow_events(desk=desk, skill=skill, run=run, kind=kind, since=since, until=until)))
+        return Events(wait(self._follow_events(desk=desk, skill=skill, run_id=run_id, kind=kind, since=since, until=until)))
 
 
 class AsyncAdmin(BaseAdmin, Async):
@@ -275,7 +274,7 @@ class AsyncAdmin(BaseAdmin, Async):
         *,
         desk: str | None = None,
         skill: str | None = None,
-        run: str | None = None,
+        run_id: str | None = None,
         kind: EventKind | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
@@ -284,7 +283,7 @@ class AsyncAdmin(BaseAdmin, Async):
 
         async def follow() -> AsyncEvents:
             return AsyncEvents(
-                await finish(self._follow_events(desk=desk, skill=skill, run=run, kind=kind, since=since, until=until))
+                await finish(self._follow_events(desk=desk, skill=skill, run_id=run_id, kind=kind, since=since, until=until))
             )
 
         return Opening(follow())

@@ -74,16 +74,16 @@ class Control:
         *,
         desk: str | None = None,
         skill: str | None = None,
-        run: str | None = None,
+        run_id: str | None = None,
         kind: EventKind | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
         page_size: int = 0,
         page: str | None = None,
     ) -> Call[EventPage]:
-        """One page of desks' loads and runs, by default of 100. `run` is a `RunResult.run_id`."""
+        """One page of desks' loads and runs, by default of 100. A `RunResult` has its `run_id`."""
         query = SimpleNamespace(
-            desk=desk, skill=skill, run=run, kind=kind, since=since, until=until, page_size=page_size, page=page
+            desk=desk, skill=skill, run_id=run_id, kind=kind, since=since, until=until, page_size=page_size, page=page
         )
         return self._admin.events(query)
 
@@ -97,10 +97,10 @@ class Control:
 
     @call
     def diff(
-        self, name: str, *, since: int, to: int | None = None, desk: str | None = None
+        self, name: str, *, from_revision: int, to_revision: int | None = None, desk: str | None = None
     ) -> Call[tuple[FileDiff, ...]]:
-        """How a skill differs between two revisions. `to` is by default the newest."""
-        return self._admin.diff(name, desk, since, to)
+        """How a skill differs between two revisions. `to_revision` is by default the newest."""
+        return self._admin.diff(name, desk, from_revision, to_revision)
 
     @call
     def rollback(
@@ -153,24 +153,24 @@ class Control:
     @call
     def unpin(self, scope: Scope, name: str, *, reason: str = "", request_id: str | None = None) -> Call[Written]:
         """Ends a pin."""
-        return self._admin.pin(scope, name, None, write(reason, request_id))
+        return self._admin.unpin(scope, name, write(reason, request_id))
 
     @call
     def freeze(self, scope: Scope, *, reason: str = "", request_id: str | None = None) -> Call[Written]:
         """Holds a scope's whole shared layer as it is now."""
-        return self._admin.freeze(scope, True, write(reason, request_id))
+        return self._admin.freeze(scope, write(reason, request_id))
 
     @call
-    def unfreeze(self, scope: Scope, *, reason: str = "", request_id: str | None = None) -> Call[Written]:
+    def thaw(self, scope: Scope, *, reason: str = "", request_id: str | None = None) -> Call[Written]:
         """Ends a freeze."""
-        return self._admin.freeze(scope, False, write(reason, request_id))
+        return self._admin.thaw(scope, write(reason, request_id))
 
     @call
     def revoke(
-        self, name: str, *, version: str | None = None, reason: str = "", request_id: str | None = None
+        self, name: str, *, content_digest: str | None = None, reason: str = "", request_id: str | None = None
     ) -> Call[Written]:
         """Hides a skill, or the version with this content digest, and its dependents from every desk."""
-        return self._admin.revoke(name, version, write(reason, request_id))
+        return self._admin.revoke(name, content_digest, write(reason, request_id))
 
     @call
     def confirmations(
@@ -184,13 +184,13 @@ class Control:
         self,
         name: str,
         *,
-        version: str | None = None,
+        content_digest: str | None = None,
         force: bool = False,
         reason: str = "",
         request_id: str | None = None,
     ) -> Call[Written]:
         """Ends a skill's revocations, or one version's. It needs `force` if a hold would bring back an older one."""
-        return self._admin.reinstate(name, version, force, write(reason, request_id))
+        return self._admin.reinstate(name, content_digest, force, write(reason, request_id))
 
     @call
     def purge(

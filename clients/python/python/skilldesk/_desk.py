@@ -36,9 +36,9 @@ class BaseDesk:
     def name(self) -> str:
         return self._desk.name()
 
-    def at(self: D, cursor: str) -> D:  # noqa: PYI019
+    def at_cursor(self: D, cursor: str) -> D:  # noqa: PYI019
         """The same desk, reading the catalog at this cursor, less whatever it has been denied since."""
-        return type(self)(self._desk.at(cursor))
+        return type(self)(self._desk.at_cursor(cursor))
 
     def as_of(self: D, moment: int | datetime) -> D:  # noqa: PYI019
         """The same desk, reading the catalog as it was served at a revision or a time, with no needs checked."""

@@ -52,7 +52,7 @@ class Settings:
     review: bool | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ScopeOverlay:
     """One scope's overlay of one skill."""
 
@@ -74,7 +74,7 @@ class Setup:
         return wait(_native.read_setup(text))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class DeskEffect:
     """How a desk's catalog changes. With no `desk` it stands for every desk that the coordinator has not heard of."""
 
@@ -85,7 +85,7 @@ class DeskEffect:
     refused: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SetupPlan:
     """What applying a set-up would do, as of a revision."""
 
@@ -95,7 +95,7 @@ class SetupPlan:
     warnings: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class DeskSummary:
     """A desk, with the counts of its own skills, its overlays and its connected subscribers."""
 
@@ -107,22 +107,22 @@ class DeskSummary:
     subscribers: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Subscriber:
-    """One subscriber, with the revisions that it was last `sent` and has `acked`, and what its host hides."""
+    """One subscriber, with the revisions that it was last sent and has acked, and what its host hides."""
 
     desk: str
     id: str
     connected: bool
-    sent: int
-    acked: int | None
+    sent_revision: int
+    acked_revision: int | None
     lagging: bool
     behind_since: datetime | None
     last_contact: datetime
     hidden: tuple[Hidden, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SubscriberPage:
     """One page of subscribers. `total` counts all pages."""
 
@@ -131,7 +131,7 @@ class SubscriberPage:
     next_page: str | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Hold:
     """A `pin`, a `freeze` or a `revocation` that is in force."""
 
@@ -141,7 +141,7 @@ class Hold:
     detail: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class RootStatus:
     """A folder that shared skills are read from, as of the last scan."""
 
@@ -151,7 +151,7 @@ class RootStatus:
     commit: str | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Status:
     """The state of the store and the roots. The warnings are what needs an operator."""
 
@@ -162,12 +162,12 @@ class Status:
     authentication: bool
     roots: tuple[RootStatus, ...]
     scanned: datetime | None
-    skipped: int
+    skipped_count: int
     holds: tuple[Hold, ...]
     warnings: tuple[Warning, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Exported:
     """The revision that an export is of, and the holds that it does not carry."""
 
@@ -175,7 +175,7 @@ class Exported:
     not_carried: tuple[Hold, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TokenInfo:
     """What the server keeps of a token. A desk's has its `desk`, and a reviewer's may have a `group`."""
 
@@ -189,7 +189,7 @@ class TokenInfo:
     revoked: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class NewToken:
     """A token that has just been made. Its `secret` is never printed, and cannot be asked for again."""
 

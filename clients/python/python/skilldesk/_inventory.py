@@ -13,17 +13,17 @@ from ._firm import Scope
 from ._values import Standing, Tier, Warning
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Skip:
     """A file or folder that gave no skill."""
 
     location: str
-    reason: Literal["missing-name", "malformed-frontmatter", "duplicate-name", "unreadable", "too-large"]
+    reason: Literal["missing-name", "malformed-frontmatter", "duplicate-name", "unreadable", "too-large", "other"]
     detail: str
     line: int | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Flag:
     """Something for a reviewer to look at, such as a `secret` or a `piped-download`. It fails no check."""
 
@@ -33,7 +33,7 @@ class Flag:
     detail: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Package:
     """A package of skills. One that was uploaded has no location."""
 
@@ -43,7 +43,7 @@ class Package:
     location: str | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class InventorySkill:
     """A skill as it was found. From a coordinator, `body`, `frontmatter` and `flags` come only with `content`.
 
@@ -67,7 +67,7 @@ class InventorySkill:
     flags: tuple[Flag, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Inventory:
     """Every skill, shadowed ones too, and every file that gave none. Only a coordinator's has a revision."""
 
@@ -96,7 +96,7 @@ def check(
     return wait(_native.check(roots))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Bundle:
     """What `Admin.install` and `Admin.import_` send. One that has `skipped` files is refused whole.
 

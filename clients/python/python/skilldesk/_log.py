@@ -15,7 +15,7 @@ from ._values import Hidden
 EventKind = Literal["load", "run-start", "step", "run-end", "other"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Touch:
     """One thing that a change touched. `kind` is a fixed word, such as `shared`, `own` or `overlay`."""
 
@@ -26,7 +26,7 @@ class Touch:
     detail: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LogEntry:
     """One change. In an audit of one desk, `offered` is how that desk's catalog changed."""
 
@@ -40,7 +40,7 @@ class LogEntry:
     commits: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Confirmation:
     """A subscriber's word that it has a revision, with what its host hid then."""
 
@@ -51,7 +51,7 @@ class Confirmation:
     hidden: tuple[Hidden, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class RunPart:
     """What an event says of a run. `step` is a number such as `2.1`, and `called` is its tool or sub-skill.
 
@@ -67,7 +67,7 @@ class RunPart:
     output: str | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Event:
     """Something that a desk did with a skill, timed by the desk's clock. Every kind but a load has a `run`."""
 
@@ -82,7 +82,7 @@ class Event:
     run: RunPart | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class EventPage:
     """One page of events, newest first. `next_page` is set if there may be more, even after a short one."""
 
@@ -98,7 +98,7 @@ class AsyncEvents(AsyncFeed[Event]):
     """`Events` for asyncio."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LogPage:
     """One page of the log. `next_page` is set if there may be more."""
 
@@ -108,7 +108,7 @@ class LogPage:
     next_page: str | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class UsageCounts:
     """How much a skill was used. `runs` are those that ended, and the durations are theirs."""
 
@@ -120,7 +120,7 @@ class UsageCounts:
     last_used: datetime | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SkillUsage:
     """One skill's use, in all and by each desk that used it."""
 
@@ -129,7 +129,7 @@ class SkillUsage:
     desks: Mapping[str, UsageCounts] = field(hash=False)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Verification:
     """With no faults the log is whole. Note its `head` somewhere else, and check against it later."""
 
@@ -138,7 +138,7 @@ class Verification:
     faults: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class FileDiff:
     """A unified diff of one file, or one line for a file that is binary or large."""
 
@@ -146,7 +146,7 @@ class FileDiff:
     text: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Proposal:
     """A write that went to review. It is `stale` if the skill has changed since, and then can only be rejected."""
 
@@ -164,7 +164,7 @@ class Proposal:
     stale: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Review:
     """A proposal with what a reviewer needs to decide it."""
 
@@ -173,7 +173,7 @@ class Review:
     diff: tuple[FileDiff, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Awaited:
     """A subscriber that is to confirm a revocation."""
 
@@ -182,9 +182,9 @@ class Awaited:
     connected: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Confirmations:
     """How many subscribers have confirmed a revocation, and which have not."""
 
-    confirmed: int
+    confirmed_count: int
     unconfirmed: tuple[Awaited, ...]

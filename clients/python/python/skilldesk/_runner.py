@@ -17,7 +17,7 @@ from ._tool import Tool, text_of
 Function = Callable[..., object]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class StepResult:
     """What came of one step: its output or its error. A sub-skill has the `steps` of its own that ran."""
 
@@ -27,7 +27,7 @@ class StepResult:
     steps: tuple[StepResult, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class RunResult:
     """What came of a run. `output` is the last step's, or why the run failed, or a skill of prose as it is loaded.
 
@@ -66,13 +66,13 @@ class BaseRunner:
         *,
         executor: Executor | None = None,
         timeout: Seconds | None = None,
-        output_limit: int | None = None,
+        max_output: int | None = None,
         report_payloads: bool = False,
         on_event: Callable[[Event], object] | None = None,
     ) -> None:
         """`tools` are functions or `Tool`s, which go by their own names or by their keys in a mapping.
 
-        One call may take `timeout` (by default a minute) and give `output_limit` bytes (1 MiB). `on_event` hears
+        One call may take `timeout` (by default a minute) and give `max_output` bytes (1 MiB). `on_event` hears
         each event with its arguments and output, and the run waits for it. `report_payloads` sends the start of
         those to the coordinator too.
         """
@@ -80,7 +80,7 @@ class BaseRunner:
             tools=_tools(tools),
             executor=None if executor is None else (Tool(executor.has, name="has"), Tool(executor.call, name="call")),
             timeout=timeout,
-            output_limit=output_limit,
+            max_output=max_output,
             report_payloads=report_payloads,
             on_event=on_event,
         )

@@ -9,7 +9,7 @@ from typing import Literal
 from ._stream import AsyncFeed, Feed
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SetAside:
     """Files that others wrote in a skill's folder, moved to `path`. They stay until a person deletes them."""
 
@@ -17,7 +17,7 @@ class SetAside:
     path: Path
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SyncProblem:
     """One way in which the folder differs from the catalog. With no `name`, it is the whole folder's.
 
@@ -30,7 +30,7 @@ class SyncProblem:
     reason: str | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SyncPass:
     """An update applied, a repair, or a change in the problems. Skills go by the names of their folders."""
 

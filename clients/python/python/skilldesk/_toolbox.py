@@ -39,7 +39,7 @@ class AsyncSkillTool(BaseSkillTool, Async):
     """`SkillTool` for asyncio."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SkillTools(Generic[T]):
     """The tools of one skill, and the names that it gives and the host has no code for."""
 
@@ -88,7 +88,7 @@ class Toolbox(BaseToolbox, Blocking):
     def tools_of(self, turn: Turn, skill: Entry) -> SkillTools[SkillTool]:
         """A usable skill's tools, for a host that hands them out by itself."""
         found, missing = self._toolbox.tools_of(turn._turn, skill)
-        return SkillTools(tuple(map(SkillTool, found)), tuple(missing))
+        return SkillTools(found=tuple(map(SkillTool, found)), missing=tuple(missing))
 
 
 class AsyncToolbox(BaseToolbox, Async):
@@ -97,4 +97,4 @@ class AsyncToolbox(BaseToolbox, Async):
     def tools_of(self, turn: AsyncTurn, skill: Entry) -> SkillTools[AsyncSkillTool]:
         """A usable skill's tools, for a host that hands them out by itself."""
         found, missing = self._toolbox.tools_of(turn._turn, skill)
-        return SkillTools(tuple(map(AsyncSkillTool, found)), tuple(missing))
+        return SkillTools(found=tuple(map(AsyncSkillTool, found)), missing=tuple(missing))

@@ -32,7 +32,7 @@ class Trace:
     skill: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TracesAdded:
     """How many traces were new, and how many had an id that was seen before."""
 
@@ -40,7 +40,7 @@ class TracesAdded:
     known: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Mined:
     """A pipeline that mining suggests. `count` traces have its tools, and `outcome` is their mean.
 

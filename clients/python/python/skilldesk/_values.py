@@ -24,7 +24,7 @@ class HostFacts:
     os: str = sys.platform
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Need:
     """One thing that a machine must have. Any one of the alternatives will do."""
 
@@ -40,7 +40,7 @@ class Example:
     output: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Manifest:
     """A skill's header."""
 
@@ -60,7 +60,7 @@ class Manifest:
     examples: tuple[Example, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Entry:
     """A usable skill as a catalog lists it, with its overlays applied.
 
@@ -84,7 +84,7 @@ class Entry:
         return self.manifest.description
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Hidden:
     """A skill that the desk may not or cannot use. For the reason `needs`, `missing` is what the host lacks."""
 
@@ -94,7 +94,7 @@ class Hidden:
     missing: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Catalog:
     """What one desk sees. It is `stale` while its subscription has lost the coordinator."""
 
@@ -110,7 +110,7 @@ class Catalog:
         return next((entry for entry in self.skills if entry.name == wanted), None)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class FileInfo:
     """One file of a skill. Its digest is the SHA-256 of its bytes, in hexadecimal."""
 
@@ -120,7 +120,7 @@ class FileInfo:
     executable: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Step:
     """One step of a pipeline: a call of the tool or the skill that has this name."""
 
@@ -130,7 +130,7 @@ class Step:
     output_key: str | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LoadedSkill:
     """A skill with its instructions. `files` has the manifests too, and `supporting_files` the other paths."""
 
@@ -144,12 +144,12 @@ class LoadedSkill:
     def name(self) -> str:
         return self.entry.name
 
-    def render(self, *, most_files: int | None = None) -> str:
+    def render(self, *, max_files: int | None = None) -> str:
         """The form in which a model is handed it: instructions, the desk's note, and by default up to 10 files."""
-        return _native.render(self, most_files)
+        return _native.render(self, max_files)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Pipeline:
     """A skill, with the inputs that a run must be given and the tools that it calls, its sub-skills' too."""
 
@@ -159,7 +159,7 @@ class Pipeline:
     input_schema: dict[str, Any] = field(hash=False)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Hit:
     """A skill that a search found. Scores compare only within one search."""
 
@@ -167,7 +167,7 @@ class Hit:
     score: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Candidate:
     """One of the skills that have a name."""
 
@@ -178,7 +178,7 @@ class Candidate:
     content_digest: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Rule:
     """Something that applied to a skill: a fixed word such as `deny` or `pin`, and what it did."""
 
@@ -186,7 +186,7 @@ class Rule:
     detail: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Explanation:
     """Why a desk has, or lacks, a skill. The candidates are from the highest rank down."""
 
@@ -197,7 +197,7 @@ class Explanation:
     rules: tuple[Rule, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Update:
     """One change to the usable skills, and the catalog after it. A skill that turns hidden counts as removed.
 
@@ -211,7 +211,7 @@ class Update:
     catalog: Catalog
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class OwnEntry:
     """One of a desk's own skills, as written."""
 
@@ -220,7 +220,7 @@ class OwnEntry:
     hidden: Hidden | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Written:
     """What came of a write. If it was `proposed`, it waits for review and `revision` is the proposal's id."""
 
@@ -256,7 +256,7 @@ class Draft:
     executables: Mapping[str, bytes | str] = field(default_factory=dict, hash=False)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ToolSpec:
     """What a model is told of a tool. `input_schema` is a JSON schema of its arguments."""
 
@@ -266,7 +266,7 @@ class ToolSpec:
     read_only: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ToolResult:
     """What a model is handed after a call: the answer, or what went wrong and what to do next."""
 
@@ -274,7 +274,7 @@ class ToolResult:
     is_error: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Warning:
     """Something that was repaired, guessed or left out. `code` is a fixed word, such as `unquoted-value`."""
 
