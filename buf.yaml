@@ -8,3 +8,6 @@ lint:
     - COMMENT_RPC
     - COMMENT_MESSAGE
     - COMMENT_ENUM
+breaking:
+  use:
+    - FILE

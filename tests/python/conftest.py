@@ -54,6 +54,10 @@ class Firm:
         (self.folder / "token").write_text(self.token)
         self.serve("--admin-token-file=token", "--console=127.0.0.1:0", *flags)
 
+    def stop(self) -> None:
+        self.server.terminate()
+        assert self.server.wait() == 0
+
     def issue(self, role: str) -> str:
         """A new token, from the flags that follow `--role`."""
         return self.run("token", "create", "--role", *role.split()).strip()
