@@ -67,7 +67,9 @@ pub(crate) fn fetch(source: &Path, git_ref: Option<&str>, inside: Option<&str>) 
     let scratch = tempfile::Builder::new().prefix("skilldesk-").tempdir().map_err(scratch_failed)?;
     let typed = source.to_string_lossy();
     let mut shown = git::without_secrets(&typed);
-    let mut origin = if source.exists() {
+    let mut origin = if source == "-" {
+        "stdin".into()
+    } else if source.exists() {
         std::path::absolute(source).map_or(shown.clone(), |path| path.display().to_string())
     } else {
         shown.clone()

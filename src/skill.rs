@@ -29,7 +29,7 @@ pub(crate) use needs::missing;
 pub use needs::{Host, HostFacts, Need, NeedKind};
 pub(crate) use notice::{Fault, code};
 pub use notice::{Skip, SkipReason, Warning};
-pub(crate) use read::{Reading, Sources, read};
+pub(crate) use read::{Reading, Sources, body_alone, read};
 pub(crate) use template::{Template, starts_word};
 
 /// What a skill's header or `skill.toml` says of it.

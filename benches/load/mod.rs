@@ -52,8 +52,11 @@ pub trait Target: Send + Sync + 'static {
 
 /// Text that begins with a take's number, and differs throughout from any other's.
 pub fn text(take: u64, salt: usize, bytes: usize) -> String {
-    let mut rng = fastrand::Rng::with_seed(take << 24 | salt as u64);
-    format!("t{take:08}").chars().chain(std::iter::repeat_with(|| rng.lowercase())).take(bytes).collect()
+    let mut text = vec![0; bytes];
+    fastrand::Rng::with_seed(take << 24 | salt as u64).fill(&mut text);
+    text.iter_mut().for_each(|byte| *byte = b'a' + *byte % 26);
+    text[..9].copy_from_slice(format!("t{take:08}").as_bytes());
+    String::from_utf8(text).unwrap()
 }
 
 pub fn take_of(text: &[u8]) -> Option<u64> {

@@ -176,7 +176,7 @@ impl Events {
         events.iter().rev().try_for_each(|event| print_event(event, common.json))?;
         let Some(mut following) = following else {
             query.page.iter().for_each(|next| output::tell(&format!("for older ones, add --page {next}")));
-            return Ok(());
+            return output::next_page(query.page.as_deref().filter(|_| common.json));
         };
         let (listed, mut stop): (HashSet<_>, _) =
             (events.into_iter().map(|event| (event.desk, event.id)).collect(), std::pin::pin!(super::interrupted()?));

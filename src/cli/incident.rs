@@ -92,7 +92,10 @@ impl Incident {
                     output::written(&written, false)
                 };
                 if tally.unconfirmed.is_empty() {
-                    output::tell(&format!("subscribers that have confirmed: all {}", tally.confirmed_count));
+                    output::tell(&match tally.confirmed_count {
+                        0 => "there are no subscribers to confirm it".into(),
+                        count => format!("subscribers that have confirmed: all {count}"),
+                    });
                     return printed;
                 }
                 let missing = tally.unconfirmed.iter().map(who).join(", ");

@@ -193,6 +193,7 @@ impl Audit {
         if !common.json {
             return print_table(&page);
         }
-        AuditLine::all(&page).try_for_each(|line| output::json(&line.json()))
+        AuditLine::all(&page).try_for_each(|line| output::json(&line.json()))?;
+        output::next_page(page.next_page.as_deref())
     }
 }

@@ -128,6 +128,11 @@ pub(super) fn time(time: jiff::Timestamp) -> String {
     format!("{time:.0}")
 }
 
+/// The last of some lines of JSON, if there are more to be had.
+pub(super) fn next_page(next: Option<&str>) -> Done {
+    next.map_or(Ok(()), |next| json(&serde_json::json!({"kind": "more", "next_page": next})))
+}
+
 pub(super) fn written(written: &Written, as_json: bool) -> Done {
     written.warnings.iter().for_each(|warning| tell(&format!("warning: {warning}")));
     match written.outcome {

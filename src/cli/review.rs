@@ -58,6 +58,7 @@ fn state(proposal: &Proposal) -> String {
 }
 
 fn proposal_json(one: &Proposal) -> Value {
+    let is_decided = one.verdict != crate::catalog::Verdict::Pending;
     json!({
         "id": one.id,
         "desk": one.desk,
@@ -69,8 +70,8 @@ fn proposal_json(one: &Proposal) -> Value {
         "content_digest": one.content_digest,
         "verdict": one.verdict,
         "stale": one.stale,
-        "reviewer": one.reviewer,
-        "verdict_reason": one.verdict_reason,
+        "reviewer": is_decided.then_some(&one.reviewer),
+        "verdict_reason": is_decided.then_some(&one.verdict_reason),
     })
 }
 

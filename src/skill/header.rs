@@ -52,6 +52,14 @@ pub(super) fn split(text: &str) -> Result<Markdown<'_>, Fault> {
     Ok(Markdown { header: Some(parsed), body: without_blank_ends(body) })
 }
 
+/// The header with its fences, and the instructions, if no instructions could make [`split`] cut elsewhere.
+pub(super) fn split_plain(text: &str) -> Option<(&str, &str)> {
+    let may_end = |line: &str| matches!(line.trim(), "---" | "..." | "");
+    let (_, body) = cut(text.strip_prefix("---\n")?, may_end)?;
+    let head = &text[..text.len() - body.len()];
+    head.ends_with("\n---\n").then(|| (head, without_blank_ends(body)))
+}
+
 /// Prose may begin a line with `Prerequisites:`, but a header's key is in lower case.
 fn is_gate(key: &str) -> bool {
     is_gating_key(key) && key.starts_with(char::is_lowercase)

@@ -29,12 +29,16 @@ pub(crate) struct Reading {
     pub frontmatter: serde_json::Value,
 }
 
-pub(crate) fn read(sources: Sources<'_>) -> Result<Reading, Fault> {
-    let Sources { folder, markdown, toml, mut files, warnings } = sources;
+fn checked(mut files: Vec<FileInfo>) -> Result<Vec<FileInfo>, Fault> {
     files.sort_by(|a, b| a.path.cmp(&b.path));
     let mut tally = Tally::default();
     files.iter().try_for_each(|file| tally.add(&file.path, file.size))?;
-    path::check_together(&files)?;
+    path::check_together(&files).map(|()| files)
+}
+
+pub(crate) fn read(sources: Sources<'_>) -> Result<Reading, Fault> {
+    let Sources { folder, markdown, toml, files, warnings } = sources;
+    let files = checked(files)?;
 
     let mut fields = Fields::default();
     let (mut body, mut headerless) = (String::new(), false);
@@ -70,6 +74,23 @@ pub(crate) fn read(sources: Sources<'_>) -> Result<Reading, Fault> {
         warnings: fields.warnings.into_iter().chain(warnings).collect(),
     };
     Ok(Reading { skill, body, frontmatter })
+}
+
+/// The new instructions, if it is plain that they are all that differs in a skill's `SKILL.md`. Most patches
+/// are such, and the writer then has no YAML to parse.
+pub(crate) fn body_alone(skill: &Skill, before: &[u8], after: &[u8]) -> Option<Blob> {
+    let text = text::decode(after).ok().filter(|_| skill.warnings.is_empty())?;
+    let (head, body) = header::split_plain(&text)?;
+    before.starts_with(head.as_bytes()).then(|| Blob::new(body.to_owned()))
+}
+
+impl Skill {
+    /// What [`read`] would give after a change that [`body_alone`] has passed.
+    pub(crate) fn with_body(&self, files: Vec<FileInfo>, body: &Blob) -> Result<Self, Fault> {
+        let (files, manifest, steps) = (checked(files)?, Arc::clone(&self.manifest), self.steps.clone());
+        let content_digest = content_digest(&files);
+        Ok(Self { manifest, steps, content_digest, files, body: body.digest, warnings: Vec::new() })
+    }
 }
 
 impl Reading {

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use memchr::memmem;
+
 use super::{Blobs, Context, Decision, Edit, Quota, State, review};
 use crate::catalog::{OwnSkill, ScopeData, not_found};
 use crate::error::{Error, Reason, Result};
@@ -237,6 +239,11 @@ impl OwnCommand {
             }
             None => {}
         }
+        if let Some(((blob, _), old)) = file.as_ref().filter(|_| path == MARKDOWN).zip(skill.file(MARKDOWN))
+            && let Some(body) = skill::body_alone(skill, bytes_of(old, stored)?, &blob.bytes)
+        {
+            return Ok((skill.with_body(files, &body)?, vec![blob.clone(), body]));
+        }
         let manifest = |name: &str| match &file {
             _ if name != path => skill.file(name).map(|file| bytes_of(file, stored)).transpose(),
             file => Ok(file.as_ref().map(|(blob, _)| &blob.bytes[..])),
@@ -264,14 +271,19 @@ fn replace_once(whole: &str, old: &str, new: &str) -> Result<String> {
     if old.is_empty() {
         return Err(Error::invalid("the text to replace is empty; give some that occurs exactly once"));
     }
-    let finder = memchr::memmem::Finder::new(old.as_bytes());
-    let (count, remedy) = match finder.find(whole.as_bytes()) {
-        None => (0, "copy it exactly, white space included"),
-        Some(at) if finder.find(&whole.as_bytes()[at + 1..]).is_none() => {
-            return Ok([&whole[..at], &text::with_lf(new), &whole[at + old.len()..]].concat());
-        }
+    let sole = |part: &[u8]| {
+        let finder = memmem::Finder::new(part);
+        finder.find(whole.as_bytes()).filter(|at| finder.find(&whole.as_bytes()[at + 1..]).is_none())
+    };
+    // A search for a long text is slow to set up, and its start is nearly always enough.
+    let by_start = sole(&old.as_bytes()[..old.len().min(32)]).filter(|at| whole[*at..].starts_with(&old));
+    if let Some(at) = by_start.or_else(|| sole(old.as_bytes())) {
+        return Ok([&whole[..at], &text::with_lf(new), &whole[at + old.len()..]].concat());
+    }
+    let (count, remedy) = match memmem::find_iter(whole.as_bytes(), &old).count() {
+        0 => (0, "copy it exactly, white space included"),
         // The count passes over an occurrence that overlaps the one before.
-        Some(_) => (finder.find_iter(whole.as_bytes()).count().max(2), "add some of the text around it"),
+        count => (count.max(2), "add some of the text around it"),
     };
     let message = format!("the text to replace occurs {count} times in SKILL.md, and must occur once; {remedy}");
     Err(Error::new(Reason::PatchMismatch, message).with("matches", count))
@@ -291,4 +303,20 @@ pub(super) fn check_quota(desk: &DeskName, data: &ScopeData, new: &OwnSkill, quo
         return Ok(());
     };
     Err(Error::new(Reason::QuotaExceeded, format!("desk {desk} is at its limit of {limit} of its own; archive some")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_text_is_replaced_only_where_all_of_it_occurs_once() {
+        let start = "é".repeat(10) + " and then the rest of the sentence";
+        let patch = |whole: &str| {
+            let patched = replace_once(&whole.replace('_', &start), &format!("{start}a"), "new");
+            patched.map(|text| text.replace(&start, "_")).map_err(|error| error.metadata()["matches"].clone())
+        };
+        assert_eq!(["_a.", "_b_a"].map(patch), ["new.", "_bnew"].map(|text| Ok(text.into())));
+        assert_eq!(["_b", "_a_a"].map(patch), ["0", "2"].map(|count| Err(count.into())));
+    }
 }

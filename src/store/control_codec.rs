@@ -176,7 +176,7 @@ pub(super) fn touch(row: &pb::Row) -> Result<Touch> {
                 row.name.as_str(),
                 desk(&row.desk)?,
                 content(&row.value),
-                format!("{} {fate}, a write by {}", row.id, row.proposer),
+                format!("{fate} (proposal {}, by {})", row.id, row.proposer),
             )
         }
         Thing::Hold(row) => {

@@ -165,7 +165,7 @@ impl Journal {
         };
         Ok(self
             .store
-            .side_rows(Table::Replicas, vec![Vec::new()..vec![u8::MAX; 9]], usize::MAX)
+            .side_rows(Table::Replicas, vec![super::side::everything()], usize::MAX)
             .await?
             .into_iter()
             .flatten()

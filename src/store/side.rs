@@ -41,8 +41,9 @@ fn text_of(key: &[u8]) -> Option<Digest> {
     key.last_chunk().copied().map(Digest)
 }
 
+/// A key may begin with a number of 8 bytes, such as an inverted time, that has every bit set.
 pub(super) fn everything() -> Range<Vec<u8>> {
-    Vec::new()..vec![u8::MAX]
+    Vec::new()..vec![u8::MAX; 9]
 }
 
 /// The write that keeps the head's hash apart from its record.

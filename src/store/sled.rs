@@ -10,7 +10,7 @@ mod folder;
 mod index;
 mod notes;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::ops::{Range, RangeInclusive};
 use std::path::Path;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 
-use self::block::{put_number, take_number};
+use self::block::{Key, Value, put_number, take_number};
 use self::folder::Folder;
 use self::index::Index;
 use super::pack::{self, Pack, Span};
@@ -97,29 +97,37 @@ impl SledStore {
     }
 }
 
-fn key(kind: u8, parts: &[&[u8]]) -> Vec<u8> {
-    let mut key = Vec::with_capacity(1 + parts.iter().map(|part| part.len()).sum::<usize>());
-    key.push(kind);
+fn key(kind: u8, parts: &[&[u8]]) -> Key {
+    let mut key = Key::from_slice(&[kind]);
     parts.iter().for_each(|part| key.extend_from_slice(part));
     key
 }
 
 /// A row's key ends in its revision inverted, so that its newest row comes first.
-fn row_key(thing: &[u8], revision: Revision) -> Vec<u8> {
+fn row_key(thing: &[u8], revision: Revision) -> Key {
     key(ROWS, &[thing, &(!revision.0).to_be_bytes()])
 }
 
-fn log_key(revision: Revision) -> Vec<u8> {
+fn log_key(revision: Revision) -> Key {
     key(LOG, &[&revision.0.to_be_bytes()])
 }
 
-fn is_one_key(range: &Range<Vec<u8>>) -> bool {
-    range.end.strip_suffix(&[0]) == Some(&range.start)
+fn is_one_key(range: &Range<impl AsRef<[u8]>>) -> bool {
+    range.end.as_ref().strip_suffix(&[0]) == Some(range.start.as_ref())
 }
 
-fn two_numbers(mut bytes: Vec<u8>, numbers: [u64; 2]) -> Vec<u8> {
-    numbers.into_iter().for_each(|number| put_number(&mut bytes, number as usize));
-    bytes
+fn two_numbers(start: &[u8], numbers: [u64; 2]) -> Value {
+    let mut bytes = [0; 20];
+    let mut room = &mut bytes[..];
+    numbers.into_iter().for_each(|number| put_number(&mut room, number as usize));
+    let unused = room.len();
+    value_of(start, &bytes[..bytes.len() - unused])
+}
+
+fn value_of(start: &[u8], rest: &[u8]) -> Value {
+    let mut value = Value::with_capacity(start.len() + rest.len());
+    [start, rest].into_iter().for_each(|part| value.extend_from_slice(part));
+    value
 }
 
 fn span_from(mut bytes: &[u8]) -> Result<Span> {
@@ -187,7 +195,7 @@ impl Engine {
 
     fn read_tail(&self) -> Result<Tail> {
         self.with_index(|index| {
-            let stored = index.get(TAIL)?.unwrap_or_else(|| two_numbers(Vec::new(), [0, pack::EMPTY]));
+            let stored = index.get(TAIL)?.unwrap_or_else(|| two_numbers(&[], [0, pack::EMPTY]));
             let mut stored = stored.as_slice();
             let (revision, pack_end) = (Revision(take_number(&mut stored)? as u64), take_number(&mut stored)? as u64);
             if self.pack.len().map_err(unavailable)? < pack_end {
@@ -245,10 +253,12 @@ impl Engine {
         }
         let Batch { records, rows, blobs, side, .. } = batch;
         // Each frame comes with its key, and the start of the value that will say where it is.
-        let (mut writes, mut frames, mut dropped, mut freed) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        let mut put = |key: Vec<u8>, value: Option<Bytes>, inline: usize| match value {
-            Some(value) if value.len() > inline => frames.push((key, vec![IN_PACK], Blob::new(value))),
-            value => writes.push((key, value.map(|value| [&[INLINE][..], &value].concat()))),
+        let count = records.len() + rows.len() + blobs.len() + side.len();
+        let (mut writes, mut frames) = (Vec::with_capacity(count + 1), Vec::with_capacity(count));
+        let (mut dropped, mut freed) = (Vec::new(), Vec::new());
+        let mut put = |key: Key, value: Option<Bytes>, inline: usize| match value {
+            Some(value) if value.len() > inline => frames.push((key, &[IN_PACK][..], Blob::new(value))),
+            value => writes.push((key, value.map(|value| value_of(&[INLINE], &value)))),
         };
         let (before, last) = (tail.head.revision.0, records.last().map(Digest::of));
         tail.head =
@@ -269,10 +279,10 @@ impl Engine {
                     index.get(&key)?.as_deref().and_then(|value| span_from(value.strip_prefix(&[IN_PACK])?).ok()),
                 );
             }
-            let mut seen = HashSet::new();
+            let mut seen = foldhash::HashSet::with_capacity_and_hasher(blobs.len(), Default::default());
             for blob in blobs.into_iter().filter(|blob| seen.insert(blob.digest)) {
                 if span_of(index, &blob.digest)?.is_none() {
-                    frames.push((key(BLOBS, &[&blob.digest.0]), Vec::new(), blob));
+                    frames.push((key(BLOBS, &[&blob.digest.0]), &[], blob));
                 }
             }
             if !frames.is_empty() {
@@ -288,7 +298,7 @@ impl Engine {
                 }
             }
             if !writes.is_empty() {
-                writes.push((TAIL.into(), Some(two_numbers(Vec::new(), [tail.head.revision.0, tail.pack_end]))));
+                writes.push((TAIL.into(), Some(two_numbers(&[], [tail.head.revision.0, tail.pack_end]))));
                 *slot = None;
                 index.write(writes)?;
                 *slot = Some(tail);
@@ -303,10 +313,10 @@ impl Engine {
         Ok(Appended::Done)
     }
 
-    fn scan(&self, index: &Index, range: Range<Vec<u8>>, most: usize) -> Result<Vec<SideRow>> {
-        let read = |found: Result<(Vec<u8>, Vec<u8>)>| {
+    fn scan(&self, index: &Index, range: Range<Key>, most: usize) -> Result<Vec<SideRow>> {
+        let read = |found: Result<(Key, Value)>| {
             let (key, stored) = found?;
-            self.value(&key, &stored).map(|value| (key, value))
+            self.value(&key, &stored).map(|value| (key.into_vec(), value))
         };
         if is_one_key(&range) {
             return index
@@ -316,7 +326,7 @@ impl Engine {
                 .map(|value| read(Ok((range.start.clone(), value))))
                 .collect();
         }
-        index.scan(range.start, range.end).take(most).map(read).collect()
+        index.scan(range.start, range.end.into_vec()).take(most).map(read).collect()
     }
 
     /// Seeks from key to key, so the cost follows the number of things and not of revisions.
@@ -378,9 +388,11 @@ impl Store for SledStore {
     }
 
     async fn all_rows(&self, after: Option<(Vec<u8>, Revision)>, most: usize) -> Result<Vec<Row>> {
-        let start = after.map_or(vec![ROWS], |(thing, revision)| [row_key(&thing, revision), vec![0]].concat());
-        let found =
-            self.run(move |engine| engine.with_index(|index| engine.scan(index, start..past(&[ROWS]), most))).await?;
+        let start = after
+            .map_or(key(ROWS, &[]), |(thing, revision)| row_key(&thing, revision).into_iter().chain([0]).collect());
+        let found = self
+            .run(move |engine| engine.with_index(|index| engine.scan(index, start..past(&[ROWS]).into(), most)))
+            .await?;
         found
             .into_iter()
             .map(|(key, value)| split_row_key(&key).map(|(key, revision)| Row { key: key.into(), revision, value }))
@@ -397,8 +409,9 @@ impl Store for SledStore {
     }
 
     async fn digests(&self) -> Result<Vec<Digest>> {
-        let all =
-            |index: &Index| index.scan(vec![BLOBS], past(&[BLOBS])).map(|found| digest_from(&found?.0[1..])).collect();
+        let all = |index: &Index| {
+            index.scan(key(BLOBS, &[]), past(&[BLOBS])).map(|found| digest_from(&found?.0[1..])).collect()
+        };
         self.run(move |engine| engine.with_index(all)).await
     }
 

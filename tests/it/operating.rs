@@ -40,6 +40,7 @@ pub fn survey(firm: &Firm) -> Vec<String> {
         "desk show --desk fx",
         "traces list --desk fx",
         "usage --json",
+        "events --json",
         "audit --actor anonymous --skill leak",
         "diff up",
     ];

@@ -32,7 +32,7 @@ fn status_says_who_has_what_and_is_filtered_and_paged() {
     let status = firm.json("status");
     let first = &status["subscribers"][0];
     assert_eq!(
-        json!([first["connected"], first["revision"], first["hidden"][0]["missing"]]),
+        json!([first["connected"], first["acked_revision"], first["hidden"][0]["missing"]]),
         json!([true, 5, ["program no-such-program"]])
     );
     let installed =

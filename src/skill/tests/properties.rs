@@ -85,3 +85,26 @@ proptest! {
         prop_assert_eq!(normalise(&normalise(&text)), normalise(&text));
     }
 }
+
+#[test]
+fn a_change_of_the_instructions_alone_reads_as_the_whole_file_would() {
+    use crate::skill::{Blob, FileInfo, Sources, body_alone, read};
+    let (mut rng, mut passed) = (fastrand::Rng::with_seed(1), 0);
+    let pieces = ["---\n", "...\n", "\n", " \n", "\r\n", "tags: [a]\n", "Note: b\n", "# c\n", "```\n", " ---\n", "d"];
+    let mut some = || (0..rng.usize(0..4)).map(|_| pieces[rng.usize(..pieces.len())]).collect::<String>();
+    let whole = |text: &str| {
+        let files = vec![FileInfo::of("SKILL.md", &Blob::new(text.to_owned()), false)];
+        read(Sources { markdown: Some(text.as_bytes()), files, ..Sources::default() })
+    };
+    for _ in 0..3000 {
+        let start = format!("---\nname: a\ndescription: D\n{}", some());
+        let [before, after] = [(); 2].map(|()| format!("{start}{}---\n{}", some(), some()));
+        let Ok(old) = whole(&before) else { continue };
+        if let Some(body) = body_alone(&old.skill, before.as_bytes(), after.as_bytes()) {
+            let new = whole(&after).unwrap().skill;
+            assert_eq!(old.skill.with_body(new.files.clone(), &body).unwrap(), new, "{before:?} to {after:?}");
+            passed += 1;
+        }
+    }
+    assert!(passed > 100, "{passed}");
+}

@@ -4,16 +4,21 @@
 //! before, the length of the rest and that rest, then its value's length plus one and its value.
 //! A length of zero stands for a removal.
 
+use bytes::BufMut;
 use prost::{decode_length_delimiter, encode_length_delimiter};
+use smallvec::SmallVec;
 
 use super::super::damaged;
 use crate::error::Result;
 
+/// Nearly all keys and values are short enough to need no allocation, and to be compared where they lie.
+pub(super) type Key = SmallVec<[u8; 39]>;
+pub(super) type Value = SmallVec<[u8; 23]>;
 /// A key and its value, or `None` to remove it.
-pub(super) type Entry = (Vec<u8>, Option<Vec<u8>>);
+pub(super) type Entry = (Key, Option<Value>);
 
-pub(super) fn put_number(bytes: &mut Vec<u8>, number: usize) {
-    // A vector has room for anything.
+pub(super) fn put_number(bytes: &mut impl BufMut, number: usize) {
+    // Every caller has room.
     let _ = encode_length_delimiter(number, bytes);
 }
 
@@ -80,7 +85,7 @@ pub(super) fn decode<'a>(block: &'a [u8], from: &'a [u8]) -> impl Iterator<Item 
     let mut next = move || {
         while reader.advance()? {
             if reader.key.as_slice() >= from {
-                return Ok(Some((reader.key.clone(), reader.value.map(Vec::from))));
+                return Ok(Some((Key::from_slice(&reader.key), reader.value.map(Value::from_slice))));
             }
         }
         Ok(None)

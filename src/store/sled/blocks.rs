@@ -57,7 +57,7 @@ impl Blocks {
                 match writes.next_if(|(key, _)| comes_first(key)) {
                     Some((key, value)) => {
                         value.iter().for_each(|value| merged.push(key, Some(value)));
-                        if has_old && old.key == *key {
+                        if has_old && old.key == key[..] {
                             has_old = old.advance()?;
                         }
                     }
@@ -138,7 +138,7 @@ mod tests {
     use super::*;
 
     fn writes(keys: std::ops::Range<u8>, value: Option<u8>) -> Writes {
-        keys.map(|key| (vec![key], value.map(|value| vec![value; 100]))).collect()
+        keys.map(|key| (vec![key].into(), value.map(|value| vec![value; 100].into()))).collect()
     }
 
     #[test]

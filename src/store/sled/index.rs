@@ -16,7 +16,7 @@ use itertools::Itertools;
 use parking_lot::{Mutex, RwLock};
 
 use super::super::{past, unavailable};
-use super::block::{self, Entry};
+use super::block::{self, Entry, Key, Value};
 use super::blocks::Blocks;
 use super::filter::{Filter, PREFIXES};
 use super::notes::Notes;
@@ -27,7 +27,7 @@ const FOLD_BYTES: u64 = if cfg!(any(test, debug_assertions)) { 32 << 10 } else {
 /// How many entries a scan takes under one hold of the lock.
 const STEP: usize = 16;
 
-pub(super) type Writes = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
+pub(super) type Writes = BTreeMap<Key, Option<Value>>;
 
 /// Lock order: `writing`, then `recent` or `filter`.
 pub(super) struct Index {
@@ -96,7 +96,7 @@ impl Index {
         self.filter.read().rules_out(key)
     }
 
-    pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+    pub fn get(&self, key: &[u8]) -> Result<Option<Value>> {
         if self.rules_out(key) {
             return Ok(None);
         }
@@ -105,15 +105,15 @@ impl Index {
             return Ok(value.clone());
         }
         let first = block::decode(&self.blocks.find(key)?.1, key).next().transpose()?;
-        Ok(first.filter(|(found, _)| found == key).and_then(|(_, value)| value))
+        Ok(first.filter(|(found, _)| found[..] == *key).and_then(|(_, value)| value))
     }
 
     /// The entries from one key to before another, in order. Writes go on while it is read.
-    pub fn scan(&self, from: Vec<u8>, end: Vec<u8>) -> impl Iterator<Item = Result<(Vec<u8>, Vec<u8>)>> {
-        let (mut from, mut ready) = (from, VecDeque::new());
+    pub fn scan(&self, from: Key, end: Vec<u8>) -> impl Iterator<Item = Result<(Key, Value)>> {
+        let (mut from, mut ready) = (from.into_vec(), VecDeque::<Entry>::new());
         let mut next = move || loop {
             match ready.pop_front() {
-                Some((key, Some(value))) if key < end => return Ok(Some((key, value))),
+                Some((key, Some(value))) if key[..] < end[..] => return Ok(Some((key, value))),
                 Some(_) => {}
                 None if from >= end => return Ok(None),
                 None => ready = self.step(&mut from, &end)?,
@@ -161,6 +161,7 @@ impl Index {
 
         writes.sort_by(|a, b| a.0.cmp(&b.0));
         let mut note = block::Writer::default();
+        note.bytes.reserve(writes.len() * size_of::<Key>());
         writes.iter().for_each(|(key, value)| note.push(key, value.as_deref()));
         notes.add(note.bytes).map_err(unavailable)?;
         let mut filter = self.filter.write();
@@ -191,7 +192,7 @@ impl Index {
             PREFIXES.into_iter().flat_map(|prefix| self.scan(from.as_slice().max(prefix).into(), past(prefix)));
         let mut keys: Vec<_> = ranges.map_ok(|(key, _)| key).take(most + 1).try_collect()?;
         let mut filter = self.filter.write();
-        filter.unread = if keys.len() > most { keys.pop() } else { None };
+        filter.unread = if keys.len() > most { keys.pop().map(Key::into_vec) } else { None };
         keys.iter().for_each(|key| filter.add(key));
         Ok(())
     }
@@ -228,15 +229,22 @@ mod tests {
                 model.remove(&key);
                 model.extend(value.map(|value| (key, value)));
             }
-            index.write(writes).unwrap();
+            index.write(writes.into_iter().map(|(key, value)| (key.into(), value.map(Value::from))).collect()).unwrap();
             if round % 67 == 0 {
                 drop(index);
                 index = folder.open_index().unwrap();
             }
             let (from, end) = if round % 20 == 0 { (vec![], END.into()) } else { (key(&mut rng), key(&mut rng)) };
             let expected = model.clone().into_iter().filter(|(key, _)| (&from..&end).contains(&key));
-            assert!(index.scan(from.clone(), end.clone()).map(Result::unwrap).eq(expected), "round {round}");
-            assert_eq!(index.get(&from).unwrap().as_ref(), model.get(&from));
+            assert!(
+                index
+                    .scan(from.clone().into(), end.clone())
+                    .map(Result::unwrap)
+                    .map(|(key, value)| (key.to_vec(), value.to_vec()))
+                    .eq(expected),
+                "round {round}"
+            );
+            assert_eq!(index.get(&from).unwrap().map(Value::into_vec).as_ref(), model.get(&from));
         }
         assert!(index.blocks.count() > 10 && index.writing.lock().0.bytes() < 4 * FOLD_BYTES);
     }
