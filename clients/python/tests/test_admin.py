@@ -28,7 +28,7 @@ def test_an_overlay_is_set_and_removed(admin):
     examples = (skilldesk.Example("in", "out"),)
     admin.update_overlay(FX, "hedge", note="Careful.", examples=examples)
     assert typed(admin.overlays(FX)) == (
-        skilldesk.ScopeOverlay(FX, "hedge", Overlay(note="Careful.", examples=examples)),
+        skilldesk.ScopeOverlay(scope=FX, name="hedge", overlay=Overlay(note="Careful.", examples=examples)),
     )
     admin.update_overlay(FX, "hedge", note=None, examples=None)
     assert admin.overlays(FX, "hedge") == ()

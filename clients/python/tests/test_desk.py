@@ -23,7 +23,7 @@ def test_a_catalog_lists_usable_and_hidden_skills(desk):
 def test_host_facts_stand_in_for_this_machine(server):
     host = skilldesk.HostFacts(programs={"curl"}, variables=["VENUE_STATUS_URL"])
     entry = typed(skilldesk.Client(server.url, host=host).desk("fx").catalog()).get("venue-status")
-    assert skilldesk.Need("program", ("curl",)) in entry.manifest.needs
+    assert skilldesk.Need(kind="program", any_of=("curl",)) in entry.manifest.needs
 
 
 def test_skills_are_loaded_searched_and_explained(desk, workspace):

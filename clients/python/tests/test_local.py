@@ -102,8 +102,12 @@ def test_a_hosts_tool_is_offered_once_a_skill_that_names_it_is_loaded():
     entry = local.add(Draft("quote", "Quotes.", "Ask.", fields={"tools": ["price", "absent"]}))
     turn = local.turn()
     assert toolbox.call(turn, "price", {"symbol": "EUR"}).is_error
-    assert toolbox.call(turn, "load_skill", '{"name": "quote"}') == ToolResult(turn.load("quote").render(), False)
-    assert typed(toolbox.specs(turn))[-1] == skilldesk.ToolSpec("price", "The last price.", {"type": "object"}, False)
+    assert toolbox.call(turn, "load_skill", '{"name": "quote"}') == ToolResult(
+        text=turn.load("quote").render(), is_error=False
+    )
+    assert typed(toolbox.specs(turn))[-1] == skilldesk.ToolSpec(
+        name="price", description="The last price.", input_schema={"type": "object"}, read_only=False
+    )
     toolbox.reset()
     assert names(toolbox.specs(turn)) == BUILTINS
     tools = toolbox.tools_of(turn, entry)
@@ -126,12 +130,12 @@ def test_a_tools_output_becomes_text_in_the_callers_context(call, form):
 
 
 def test_a_tools_exception_becomes_an_error_result(call, form):
-    assert call(form(lambda: {}["EUR"])) == ToolResult("KeyError: 'EUR'", True)
+    assert call(form(lambda: {}["EUR"])) == ToolResult(text="KeyError: 'EUR'", is_error=True)
     assert "unexpected keyword argument 'lots'" in call(form(lambda: ""), lots=1).text
 
 
 def test_a_tool_may_call_skilldesk(call, form):
-    assert call(form(lambda: skilldesk.Local().catalog().revision)) == ToolResult("0", False)
+    assert call(form(lambda: skilldesk.Local().catalog().revision)) == ToolResult(text="0", is_error=False)
 
 
 def test_a_keyboard_interrupt_in_a_tool_is_not_swallowed(call, form):

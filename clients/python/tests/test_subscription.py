@@ -49,7 +49,9 @@ def test_a_manual_ack_confirms_a_revocation(desk, admin):
         skills.ack(next(updates))
         revision = admin.revoke("hedge", reason="wrong").revision
         update = next(updates)
-        assert typed(admin.confirmations(revision, timeout=0.05)).unconfirmed == (skilldesk.Awaited("fx", "one", True),)
+        assert typed(admin.confirmations(revision, timeout=0.05)).unconfirmed == (
+            skilldesk.Awaited(desk="fx", id="one", connected=True),
+        )
         skills.ack(update)
         assert admin.confirmations(revision, timeout=PATIENCE, on_confirmed=(told := []).append).confirmed_count == 1
         assert [one.id for one in told] == ["one"]

@@ -263,7 +263,9 @@ class Admin(BaseAdmin, Blocking):
         until: datetime | None = None,
     ) -> Events:
         """Follows the events that reach the coordinator from now on."""
-        return Events(wait(self._follow_events(desk=desk, skill=skill, run_id=run_id, kind=kind, since=since, until=until)))
+        return Events(
+            wait(self._follow_events(desk=desk, skill=skill, run_id=run_id, kind=kind, since=since, until=until))
+        )
 
 
 class AsyncAdmin(BaseAdmin, Async):
@@ -283,7 +285,9 @@ class AsyncAdmin(BaseAdmin, Async):
 
         async def follow() -> AsyncEvents:
             return AsyncEvents(
-                await finish(self._follow_events(desk=desk, skill=skill, run_id=run_id, kind=kind, since=since, until=until))
+                await finish(
+                    self._follow_events(desk=desk, skill=skill, run_id=run_id, kind=kind, since=since, until=until)
+                )
             )
 
         return Opening(follow())

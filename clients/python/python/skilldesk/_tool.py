@@ -42,7 +42,8 @@ class Tool:
         if description is None:
             description = inspect.getdoc(function) or ""
         self.function = function
-        self.spec = ToolSpec(name, description, dict(input_schema or {"type": "object"}), read_only)
+        schema = dict(input_schema or {"type": "object"})
+        self.spec = ToolSpec(name=name, description=description, input_schema=schema, read_only=read_only)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Calls the function as it is, so that `@Tool` leaves it usable."""
