@@ -1,12 +1,14 @@
-//! A large fleet: its size, a revocation, a storm of reconnects, one desk among many, and memory over time.
+//! A large fleet: its size, a revocation, a storm of reconnects, one desk among many, memory over time, the console.
 //!
-//!     cargo bench --bench fleet [-- streams|storm|alone|churn]
+//!     cargo bench --bench fleet [-- streams|storm|alone|churn|console]
 
 #![allow(clippy::unwrap_used)]
 
 mod common;
 mod load;
 
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -97,6 +99,34 @@ async fn churn() {
     println!("MiB after each 20,000 writes, with desks coming and going: {levels:?}");
 }
 
+/// Every desk has a subscriber, which has dropped and lags behind the skills that were added since.
+async fn console() {
+    let ours = Ours::start(FLEET).await;
+    drop(Watchers::open(&ours, 100, FLEET).await);
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let mut bench = std::mem::replace(&mut *ours.bench.lock(), common::Bench::new());
+    bench.terminate();
+    bench.generate(FLEET);
+    bench.flags = vec!["--console".into(), address.to_string()];
+    bench.restart().await;
+    let pages = "/fleet /fleet?page=50 /skills /skills?q=risk /skills?q=nowhere /skills/s7 /skills/s7/history \
+        /skills/s7/usage /skills/s7/desks /skills/s7/revoke /desks /desks/d7 /desks/d7?at=10000 \
+        /desks/d7/hidden /review /audit /audit?desk=d7";
+    for path in pages.split(' ') {
+        let fetch = |_| {
+            let (began, mut page) = (Instant::now(), String::new());
+            let mut socket = TcpStream::connect(address).unwrap();
+            socket.write_all(format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes()).unwrap();
+            socket.read_to_string(&mut page).unwrap();
+            assert!(page.starts_with("HTTP/1.0 200"), "{path}: {page}");
+            millis(began.elapsed())
+        };
+        let times: Vec<_> = (0..5).map(fetch).collect();
+        let [median, worst] = [50, 100].map(|percent| percentile(&times, percent));
+        println!("{path}: {median:.0} ms, and {worst:.0} ms at worst");
+    }
+}
+
 #[tokio::main]
 async fn main() {
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
@@ -110,6 +140,9 @@ async fn main() {
     }
     if wants("churn") {
         churn().await;
+    }
+    if wants("console") {
+        console().await;
     }
     if wants("streams") {
         many_streams().await;
