@@ -21,7 +21,7 @@ use std::sync::{Arc, LazyLock};
 
 pub use access::{Role, TokenInfo};
 pub use activity::{Event, EventKind, EventPage, EventQuery, RunOutcome, RunPart, SkillUsage, UsageCounts, UsageQuery};
-pub(crate) use diff::{Change, CommonStep, changes};
+pub(crate) use diff::{Change, CommonStep, changes, differ};
 pub use entry::{Entry, Hidden, HiddenReason, LoadedSkill, Tier};
 pub(crate) use entry::{Resolved, not_found};
 pub use explain::{Candidate, Explanation, Rule, Standing};

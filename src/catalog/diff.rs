@@ -29,6 +29,13 @@ pub(crate) fn changes<'a>(old: &'a View, new: &'a View) -> impl Iterator<Item = 
     })
 }
 
+/// Whether [`changes`] has any. That lists all that may have changed before its first, and this seldom has to.
+pub(crate) fn differ(old: &View, new: &View) -> bool {
+    let (mut before, mut after) = (Resolver::new(old), Resolver::new(new));
+    old.shared.differences(&new.shared).any(|name| before.resolve(name) != after.resolve(name))
+        || changes(old, new).next().is_some()
+}
+
 /// The steps between two views for every desk that has no rules or pins, and nothing of its own that they touch.
 pub(crate) struct CommonStep {
     touched: BTreeSet<SkillName>,

@@ -289,6 +289,7 @@ fn any_view_resolves_as_the_model_does_and_any_difference_is_exact() {
                 let mut held = whole(old);
                 fold(&mut held, changes(old, &firm.0));
                 assert_eq!(held, whole(&firm.0), "seed {seed}");
+                assert_eq!(differ(old, &firm.0), whole(old) != held, "seed {seed}");
                 let common = CommonStep::key(old, &firm.0).and_then(|_| CommonStep::between(old, &firm.0, 100));
                 if let Some((_, steps)) = common.filter(|(step, _)| step.suits(&firm.0)) {
                     assert_eq!(steps, changes(old, &firm.0).collect_vec(), "seed {seed}");

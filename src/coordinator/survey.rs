@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::Coordinator;
 use crate::catalog::{
     DeskSummary, Overlay, Revision, Scope, ScopeOverlay, Settings, SetupPlan, Status, Subscriber, SubscriberPage,
-    SubscriberQuery, changes,
+    SubscriberQuery, differ,
 };
 use crate::error::{Error, Reason, Result};
 use crate::skill::{DeskName, SkillName, Warning, code};
@@ -119,8 +119,10 @@ impl Coordinator {
     }
 
     async fn has_changed(&self, state: &State, desk: &DeskName, since: Revision) -> Result<bool> {
+        // Asked for thousands of desks in a row, it may never wait for the store.
+        tokio::task::consume_budget().await;
         Ok(state.revoked.revision > since
-            || changes(&self.journal.view_at(state, desk, since).await?, &state.view(desk)).next().is_some())
+            || differ(&self.journal.view_at(state, desk, since).await?, &state.view(desk)))
     }
 
     pub fn status(&self, actor: &Actor) -> Result<Status> {

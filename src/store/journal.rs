@@ -28,6 +28,8 @@ pub(crate) struct Journal {
     hashes: Cache<Revision, Digest>,
     /// Past shared layers, by the revision that made each. After a restart, every desk asks for the same few.
     layers: Cache<Revision, Arc<SharedLayer>>,
+    /// For a past revision, the one that made its shared layer. Each dropped subscriber asks, at each listing.
+    marks: Cache<Revision, Option<Revision>>,
     pub(super) forks: AtomicU64,
 }
 
@@ -136,6 +138,7 @@ impl Journal {
             blobs: Cache::with_weighter(512, BLOB_CACHE_BYTES, ByLength),
             hashes: Cache::new(1024),
             layers: Cache::new(16),
+            marks: Cache::new(1024),
             forks: AtomicU64::new(0),
         }
     }
@@ -238,24 +241,28 @@ impl Journal {
         if now.shared.revision <= revision {
             return Ok(Arc::clone(&now.shared));
         }
-        let Some(mark) = self.store.rows(key::SHARED_MARK.into(), revision).await?.pop() else {
+        let find = async {
+            let found = self.store.rows(key::SHARED_MARK.into(), revision).await;
+            found.map(|mut rows| rows.pop().map(|row| row.revision))
+        };
+        let Some(mark) = self.marks.get_or_insert_async(&revision, find).await? else {
             return Ok(Arc::default());
         };
         let undo = async {
-            let then = self.store.rows(key::SHARED.into(), mark.revision).await?;
+            let then = self.store.rows(key::SHARED.into(), mark).await?;
             let then: HashMap<_, _> = then.into_iter().map(|row| (row.key, row.value)).collect();
             let newest = self.store.rows(key::SHARED.into(), now.head.revision).await?;
-            let undone = newest.iter().filter(|row| row.revision > mark.revision).map(|row| match then.get(&row.key) {
-                Some(value) => Ok((mark.revision, decode(value)?)),
-                None => Ok((mark.revision, row_codec::shared_removal(decode(&row.value)?))),
+            let undone = newest.iter().filter(|row| row.revision > mark).map(|row| match then.get(&row.key) {
+                Some(value) => Ok((mark, decode(value)?)),
+                None => Ok((mark, row_codec::shared_removal(decode(&row.value)?))),
             });
             let undone = undone.collect::<Result<_>>()?;
             let mut past = State { shared: Arc::clone(&now.shared), ..State::default() };
             self.edits(now, undone).await?.into_iter().for_each(|(revision, edit)| past.apply(revision, edit));
-            Arc::make_mut(&mut past.shared).revision = mark.revision;
+            Arc::make_mut(&mut past.shared).revision = mark;
             Ok(past.shared)
         };
-        self.layers.get_or_insert_async(&mark.revision, undo).await
+        self.layers.get_or_insert_async(&mark, undo).await
     }
 
     /// `now` says what has been purged, and has the layer that frozen ones are made from.
@@ -285,6 +292,7 @@ impl Journal {
     pub(super) fn forget(&self) {
         self.blobs.clear();
         self.layers.clear();
+        self.marks.clear();
         self.hashes.clear();
     }
 
