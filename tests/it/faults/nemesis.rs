@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use skilldesk::Client;
 use tokio::sync::watch;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::cluster::{Backup, Cluster, Store};
@@ -52,6 +53,8 @@ pub struct Nemesis {
     cluster: Cluster,
     recorder: Recorder,
     gate: Gate,
+    /// The writers, the watchers and the editor.
+    clients: JoinSet<()>,
     /// One for each client.
     links: Vec<Link>,
     /// By the name of each watcher that can be stalled.
@@ -80,6 +83,11 @@ impl Nemesis {
             let _stopped = nemesis.gate.write().await;
             let mut history = nemesis.recorder.lock().clone();
             nemesis.cluster.end_era(&mut nemesis.rng).await;
+            // They end before their folder does, and one that panicked fails the round.
+            nemesis.clients.abort_all();
+            while let Some(end) = nemesis.clients.join_next().await {
+                end.unwrap_or_else(|error| assert!(error.is_cancelled(), "a client failed: {error}"));
+            }
             let ended = nemesis.recorder.lock();
             (history.eras, history.surprises) = (ended.eras.clone(), ended.surprises.clone());
             history
@@ -91,21 +99,23 @@ impl Nemesis {
         let mut cluster = Cluster::new(store, recorder.clone(), &mut rng).await;
         let editor = Editor::new(cluster.auditor.dir.path(), &cluster.auditor.installed(), recorder.clone());
         cluster.start();
-        let (links, stalls, backups) = Default::default();
-        let mut nemesis = Self { store, rng, cluster, recorder, gate, links, stalls, backups, database_is_down: false };
+        let (clients, links, stalls, backups) = Default::default();
+        let mut nemesis =
+            Self { store, rng, cluster, recorder, gate, clients, links, stalls, backups, database_is_down: false };
         for desk in DESKS {
             let issued = nemesis.cluster.replicas[0].json(&format!("token create --role desk --desk {desk}"));
             let [id, token] = ["id", "token"].map(|key| issued[key].as_str().unwrap());
             nemesis.start_writer(desk, Some(desk), &format!("token:{id}"), token).await;
-            tokio::spawn(nemesis.watcher(desk, "client", token).await.subscribe());
+            let watcher = nemesis.watcher(desk, "client", token).await;
+            nemesis.clients.spawn(watcher.subscribe());
             let (watcher, (stall, stalled)) = (nemesis.watcher(desk, "grpc", token).await, watch::channel(false));
             nemesis.stalls.push((watcher.name.clone(), stall));
-            tokio::spawn(watcher.follow_by_hand(stalled));
+            nemesis.clients.spawn(watcher.follow_by_hand(stalled));
         }
         for name in ["risk", "ops"] {
             nemesis.start_writer(name, None, "admin-token-file", &nemesis.cluster.auditor.token.clone()).await;
         }
-        tokio::spawn(editor.run(nemesis.rng.fork(), nemesis.gate.clone()));
+        nemesis.clients.spawn(editor.run(nemesis.rng.fork(), nemesis.gate.clone()));
         nemesis
     }
 
@@ -117,7 +127,8 @@ impl Nemesis {
     async fn start_writer(&mut self, name: &str, desk: Option<&'static str>, actor: &str, token: &str) {
         let client = Client::builder(self.new_url().await).token(token).timeout(TIMEOUT).build().unwrap();
         let (rng, recorder, gate) = (self.rng.fork(), self.recorder.clone(), self.gate.clone());
-        tokio::spawn(Writer { name: name.into(), desk, actor: actor.into(), client, rng, recorder, gate }.run());
+        let writer = Writer { name: name.into(), desk, actor: actor.into(), client, rng, recorder, gate };
+        self.clients.spawn(writer.run());
     }
 
     async fn watcher(&mut self, desk: &'static str, kind: &str, token: &str) -> Watcher {
