@@ -11,6 +11,7 @@ mod layer;
 mod log;
 mod report;
 mod resolve;
+mod revocation;
 mod scope;
 mod selector;
 mod setup;
@@ -23,10 +24,10 @@ pub use access::{Role, TokenInfo};
 pub use activity::{Event, EventKind, EventPage, EventQuery, RunOutcome, RunPart, SkillUsage, UsageCounts, UsageQuery};
 pub(crate) use diff::{Change, CommonStep, changes, differ};
 pub use entry::{Entry, Hidden, HiddenReason, LoadedSkill, Tier};
-pub(crate) use entry::{Resolved, not_found};
+pub(crate) use entry::{Resolved, did_you_mean, not_found};
 pub use explain::{Candidate, Explanation, Rule, Standing};
 pub use holds::Hold;
-pub(crate) use holds::{Freeze, Pin, Revocations};
+pub(crate) use holds::{Freeze, Pin};
 pub use inventory::{Inventory, InventorySkill, Package};
 pub(crate) use layer::{Place, SharedLayer, SharedSkill, Source, joined};
 pub use log::{
@@ -35,6 +36,7 @@ pub use log::{
 };
 pub use report::{DeskSummary, Outcome, OwnEntry, ScopeOverlay, Subscriber, Written};
 pub(crate) use resolve::Resolver;
+pub(crate) use revocation::Revocations;
 pub use scope::{DeskState, FieldChange, Overlay, OverlayChange, Scope, Settings, SettingsChange};
 pub(crate) use scope::{OwnSkill, Proposed, ScopeData};
 pub use selector::Selector;

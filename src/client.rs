@@ -249,6 +249,9 @@ pub struct WriteOptions {
     /// For a change to a desk's own skill, or its promotion: refuse it unless this is the skill's content digest.
     /// Any other write that has it is refused.
     pub expect: Option<Digest>,
+    /// Goes ahead with an admin's write that would be refused as a likely mistake, such as the
+    /// revocation of a name that no skill has. Such a refusal says that it can be forced.
+    pub force: bool,
 }
 
 impl WriteOptions {
@@ -264,6 +267,12 @@ impl WriteOptions {
         self
     }
 
+    /// Sets [`Self::force`](#structfield.force).
+    pub fn force(mut self, force: bool) -> Self {
+        self.force = force;
+        self
+    }
+
     /// A write that can check `expect` has taken it out by now.
     fn to_wire(&self) -> Result<pb::WriteOptions> {
         if self.expect.is_some() {
@@ -273,6 +282,7 @@ impl WriteOptions {
         Ok(pb::WriteOptions {
             reason: self.reason.clone(),
             request_id: request_id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
+            force: self.force,
         })
     }
 }

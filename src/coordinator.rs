@@ -55,6 +55,8 @@ pub(crate) struct Write {
     pub reason: String,
     /// The caller's id for the request, and a digest of the request itself.
     pub request: Option<(String, Digest)>,
+    /// See [`Context::force`](crate::state::Context::force).
+    pub force: bool,
     pub command: Command,
     /// The head when its blobs began to be staged or looked up. A purge since may have erased them.
     pub prepared: Revision,

@@ -33,6 +33,13 @@ impl Error {
         self
     }
 
+    /// Marks a refusal as one that `--force` overrides, and says what that would do.
+    pub(crate) fn unless_forced(mut self, effect: &str) -> Self {
+        let stop = if self.message.ends_with('?') { "" } else { ";" };
+        self.message = format!("{}{stop} --force {effect}", self.message);
+        self.with("forceable", true)
+    }
+
     /// What went wrong, for a program.
     pub fn reason(&self) -> Reason {
         self.reason
@@ -119,6 +126,8 @@ reasons! {
     DeskRetired = "DESK_RETIRED",
     /// No token has that id.
     TokenNotFound = "TOKEN_NOT_FOUND",
+    /// No desk has joined the group, and it has no settings.
+    GroupNotFound = "GROUP_NOT_FOUND",
     /// The server has authentication off, so it issues no tokens.
     AuthenticationOff = "AUTHENTICATION_OFF",
     /// No proposal that the caller may read has that id.

@@ -55,10 +55,10 @@ fn fingerprint(request: &impl Message) -> Digest {
 
 impl Call {
     fn write(self, request: Digest, options: Option<pb::WriteOptions>, command: Command) -> Write {
-        let pb::WriteOptions { reason, request_id } = options.unwrap_or_default();
+        let pb::WriteOptions { reason, request_id, force } = options.unwrap_or_default();
         // Requests of different kinds can have the same bytes.
         let request = given(request_id).map(|id| (id, Hasher::new(command.action()).digest(&request).finish()));
-        Write { actor: self.actor, reason, request, command, prepared: self.began }
+        Write { actor: self.actor, reason, request, force, command, prepared: self.began }
     }
 }
 

@@ -8,6 +8,7 @@ mod control;
 mod own;
 mod position;
 mod review;
+mod revocation;
 mod scopes;
 mod upload;
 
@@ -21,6 +22,7 @@ pub(crate) use command::{Blobs, Command, Context, Decision, Quota};
 pub(crate) use control::{Control, Purge, Purges, Target};
 pub(crate) use own::{OwnCommand, OwnWrite};
 pub(crate) use position::{Claim, Position};
+pub(crate) use revocation::Revoke;
 pub(crate) use upload::{Owner, Removal, Upload, Uploaded, abridged};
 
 use crate::catalog::{

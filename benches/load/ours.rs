@@ -28,7 +28,11 @@ pub struct Ours {
 }
 
 fn options() -> Option<pb::WriteOptions> {
-    Some(pb::WriteOptions { reason: "measuring".into(), request_id: format!("{:032x}", fastrand::u128(..)) })
+    Some(pb::WriteOptions {
+        reason: "measuring".into(),
+        request_id: format!("{:032x}", fastrand::u128(..)),
+        force: false,
+    })
 }
 
 /// A SKILL.md of just the change's size, nearly all of which is in its entry.

@@ -120,7 +120,7 @@ impl View {
             Explanation { name: name.clone(), entry, hidden, candidates: self.candidates(name), rules: Vec::new() };
         if let Some(winner) = self.winner(name) {
             self.explain_settings(winner, &mut why);
-        } else if let names @ [_, ..] = &nearest(name, self.unhidden_names())[..] {
+        } else if let names @ [_, ..] = &nearest(name.as_str(), self.unhidden_names().map(SkillName::as_str))[..] {
             why.note("nearest", format!("the nearest names are {}", names.join(", ")));
         }
         for (index, scope) in self.scopes().into_iter().enumerate() {

@@ -1,12 +1,11 @@
-//! What overrides the newest shared layer: pins, freezes and revocations.
+//! What overrides the newest shared layer: pins and freezes.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use itertools::Itertools;
 
 use super::{Explanation, Revision, Scope, SharedLayer, SharedSkill, View};
-use crate::skill::{Digest, Skill, SkillName};
+use crate::skill::{Digest, SkillName};
 
 /// One shared skill, held as it was at a revision.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,22 +28,6 @@ impl PartialEq for Freeze {
 }
 
 impl Eq for Freeze {}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Revocations {
-    /// The last revision that changed them.
-    pub revision: Revision,
-    /// For each name, the content digests that are revoked. `None` stands for all. No set is empty.
-    pub by_name: BTreeMap<SkillName, BTreeSet<Option<Digest>>>,
-}
-
-impl Revocations {
-    pub fn covers(&self, skill: &Skill) -> bool {
-        self.by_name
-            .get(skill.name())
-            .is_some_and(|revoked| revoked.contains(&None) || revoked.contains(&Some(skill.content_digest)))
-    }
-}
 
 /// A pin, a freeze or a revocation that is in force.
 #[derive(Clone, Debug, PartialEq, Eq)]

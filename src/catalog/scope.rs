@@ -48,6 +48,8 @@ pub struct Settings {
     pub state: Option<DeskState>,
     /// Whether a write to a desk's own skills becomes a proposal. The narrowest scope's wins.
     pub review: Option<bool>,
+    /// The fingerprints of the test keys and tokens that skills may contain. Only the firm has this.
+    pub allowed_secrets: Option<Vec<String>>,
 }
 
 /// What the firm has said of a desk.
@@ -76,7 +78,8 @@ pub struct Overlay {
 impl Settings {
     /// These settings, with `other`'s fields for those that are unset.
     pub(crate) fn or(self, other: &Self) -> Self {
-        let Self { group, allow, deny, capabilities, tools, declared_desks_only, state, review } = other.clone();
+        let Self { group, allow, deny, capabilities, tools, declared_desks_only, state, review, allowed_secrets } =
+            other.clone();
         Self {
             group: self.group.or(group),
             allow: self.allow.or(allow),
@@ -86,6 +89,7 @@ impl Settings {
             declared_desks_only: self.declared_desks_only.or(declared_desks_only),
             state: self.state.or(state),
             review: self.review.or(review),
+            allowed_secrets: self.allowed_secrets.or(allowed_secrets),
         }
     }
 }
@@ -161,6 +165,8 @@ pub struct SettingsChange {
     pub state: FieldChange<DeskState>,
     /// See [`Settings::review`].
     pub review: FieldChange<bool>,
+    /// See [`Settings::allowed_secrets`].
+    pub allowed_secrets: FieldChange<Vec<String>>,
 }
 
 impl SettingsChange {
@@ -175,6 +181,7 @@ impl SettingsChange {
             declared_desks_only: self.declared_desks_only.applied_to(&old.declared_desks_only),
             state: self.state.applied_to(&old.state),
             review: self.review.applied_to(&old.review),
+            allowed_secrets: self.allowed_secrets.applied_to(&old.allowed_secrets),
         }
     }
 }
@@ -207,6 +214,8 @@ impl OverlayChange {
 pub(crate) struct OwnSkill {
     pub skill: Arc<Skill>,
     pub archived: bool,
+    /// Whether a reviewer approved this version.
+    pub reviewed: bool,
 }
 
 /// A proposal with the skill as it was, if the desk had it, and as it would be.

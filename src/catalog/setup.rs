@@ -12,8 +12,18 @@ use crate::skill::node::{Node, same_key};
 use crate::skill::{Fault, SkillName, fields, text, toml_file, yaml};
 
 const TOP_KEYS: [&str; 3] = ["firm", "groups", "desks"];
-const SCOPE_KEYS: [&str; 9] =
-    ["review", "group", "allow", "deny", "capabilities", "tools", "overlays", "declared-desks-only", "state"];
+const SCOPE_KEYS: [&str; 10] = [
+    "review",
+    "group",
+    "allow",
+    "deny",
+    "capabilities",
+    "tools",
+    "overlays",
+    "declared-desks-only",
+    "state",
+    "allowed-secrets",
+];
 const OVERLAY_KEYS: [&str; 3] = ["description", "note", "examples"];
 
 /// A firm's settings and overlays, as [`Admin::apply`](crate::Admin::apply) takes them.
@@ -149,7 +159,9 @@ impl Setup {
             match key {
                 "group" if !matches!(scope, Scope::Desk(_)) => return Err(at.fault("only a desk can join a group")),
                 "state" if !matches!(scope, Scope::Desk(_)) => return Err(at.fault("only a desk has a state")),
-                "declared-desks-only" if scope != Scope::Firm => return Err(at.fault("only the firm has this")),
+                "declared-desks-only" | "allowed-secrets" if scope != Scope::Firm => {
+                    return Err(at.fault("only the firm has this"));
+                }
                 "declared-desks-only" => settings.declared_desks_only = at.read(fields::flag)?,
                 "review" => settings.review = at.read(fields::flag)?,
                 "state" => settings.state = at.read(desk_state)?,
@@ -157,6 +169,7 @@ impl Setup {
                 "allow" => settings.allow = at.read(selectors)?,
                 "deny" => settings.deny = at.read(selectors)?,
                 "capabilities" => settings.capabilities = at.read(fields::list)?,
+                "allowed-secrets" => settings.allowed_secrets = at.read(fields::list)?,
                 "tools" => settings.tools = at.read(fields::list)?,
                 _ => at.children()?.iter().try_for_each(|at| self.read_overlay(&scope, at))?,
             }

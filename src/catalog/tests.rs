@@ -80,7 +80,7 @@ impl Firm {
 
     fn own(&mut self, draft: Draft, archived: bool) -> &mut Self {
         let skill = read(&draft).0;
-        self.scope(2).own.insert(skill.name().clone(), OwnSkill { skill, archived });
+        self.scope(2).own.insert(skill.name().clone(), OwnSkill { skill, archived, reviewed: false });
         self
     }
 

@@ -115,7 +115,8 @@ pub(super) struct Write {
 
 impl Write {
     async fn run(self, write: impl AsyncFnOnce(Desk, &str, WriteOptions) -> crate::Result<Written>) -> Done {
-        let options = WriteOptions { reason: self.reason, request_id: self.request_id, expect: self.expect };
+        let options =
+            WriteOptions { reason: self.reason, request_id: self.request_id, expect: self.expect, force: false };
         output::written(&write(self.target.desk()?, &self.name, options).await?, self.target.common.json)
     }
 }

@@ -164,7 +164,7 @@ pub(super) struct Why {
 
 impl From<Why> for WriteOptions {
     fn from(Why { reason, request_id }: Why) -> Self {
-        Self { reason: reason.unwrap_or_default(), request_id, expect: None }
+        Self { reason: reason.unwrap_or_default(), request_id, ..Self::default() }
     }
 }
 

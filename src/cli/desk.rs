@@ -64,6 +64,9 @@ pub(super) struct Set {
     /// Whether an agent's writes become proposals
     #[arg(long, value_name = "on|off", group = "fields", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
     review: Option<bool>,
+    /// The fingerprints of the test keys and tokens that skills may contain, for the firm
+    #[arg(long, value_name = "FINGERPRINTS", value_delimiter = ',', group = "fields")]
+    allowed_secrets: Option<Vec<String>>,
     /// Declares the desk, or brings a retired one back
     #[arg(long, group = "fields")]
     declare: bool,
@@ -71,7 +74,7 @@ pub(super) struct Set {
     #[arg(long, value_name = "on|off", group = "fields", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
     declared_desks_only: Option<bool>,
     /// Makes a field inherited again
-    #[arg(long, value_name = "FIELD", value_delimiter = ',', group = "fields", value_parser = ["allow", "deny", "capabilities", "tools", "group", "review", "declared-desks-only"])]
+    #[arg(long, value_name = "FIELD", value_delimiter = ',', group = "fields", value_parser = ["allow", "deny", "capabilities", "tools", "group", "review", "declared-desks-only", "allowed-secrets"])]
     unset: Vec<String>,
     #[command(flatten)]
     scope: ForScope,
@@ -91,6 +94,7 @@ impl Desk {
                 tools,
                 join,
                 review,
+                allowed_secrets,
                 declare,
                 declared_desks_only,
                 unset,
@@ -106,6 +110,7 @@ impl Desk {
                     tools: change("tools", items(tools)?, &unset)?,
                     declared_desks_only: change("declared-desks-only", declared_desks_only, &unset)?,
                     review: change("review", review, &unset)?,
+                    allowed_secrets: change("allowed-secrets", items(allowed_secrets)?, &unset)?,
                     state: change("state", declare.then_some(DeskState::Declared), &unset)?,
                 };
                 output::written(

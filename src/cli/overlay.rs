@@ -7,6 +7,7 @@ use serde_json::json;
 use super::args::{Common, ForScope, Why, change};
 use super::output::{self, Done};
 use crate::catalog::{FieldChange, OverlayChange, ScopeOverlay};
+use crate::client::WriteOptions;
 use crate::show;
 use crate::skill::Example;
 
@@ -31,6 +32,9 @@ pub(super) enum Overlay {
         /// Takes a field out of the overlay
         #[arg(long, value_name = "FIELD", value_delimiter = ',', group = "fields", value_parser = ["description", "note", "examples"])]
         unset: Vec<String>,
+        /// Even if no skill has this name yet
+        #[arg(long)]
+        force: bool,
         #[command(flatten)]
         scope: ForScope,
         #[command(flatten)]
@@ -68,7 +72,7 @@ impl Overlay {
             Self::Show { name, scope, common } => {
                 return show(&common.client()?.admin().overlays(&scope.scope()?, name.as_deref()).await?, common.json);
             }
-            Self::Set { name, description, note, example, unset, scope, why, common } => {
+            Self::Set { name, description, note, example, unset, force, scope, why, common } => {
                 let examples = example
                     .map(|texts| texts.into_iter().tuples().map(|(input, output)| Example { input, output }).collect());
                 let change = OverlayChange {
@@ -76,7 +80,7 @@ impl Overlay {
                     note: change("note", note, &unset)?,
                     examples: change("examples", examples, &unset)?,
                 };
-                (name, change, scope, why, common)
+                (name, change, scope, WriteOptions::from(why).force(force), common)
             }
             Self::Clear { name, scope, why, common } => {
                 let change = OverlayChange {
@@ -84,7 +88,7 @@ impl Overlay {
                     note: FieldChange::Unset,
                     examples: FieldChange::Unset,
                 };
-                (name, change, scope, why, common)
+                (name, change, scope, why.into(), common)
             }
         };
         output::written(

@@ -200,7 +200,10 @@ impl Local {
         shared.found.iter().for_each(|found| layer.insert(Arc::clone(&found.shared)));
         in_code.values().for_each(|skill| layer.insert(Arc::clone(&skill.shared)));
         let own = |Found { shared, .. }: &Found| {
-            (shared.skill.name().clone(), OwnSkill { skill: Arc::clone(&shared.skill), archived: false })
+            (
+                shared.skill.name().clone(),
+                OwnSkill { skill: Arc::clone(&shared.skill), archived: false, reviewed: false },
+            )
         };
         let desk = ScopeData { own: agent.found.iter().map(own).collect(), ..self.scope.clone() };
         Ok(Look {

@@ -284,8 +284,10 @@ impl Importer {
         self.coordinator.notice(code::COMMIT_SUPERSEDED, superseded.map(waits));
         let changed = edits.len();
         let command = Command::Scan { edits, commits: scan.commits, epoch: epoch.filter(|_| is_shared) };
-        let written =
-            self.coordinator.write(Write { actor, reason, request: None, command, prepared: based_on }).await?;
+        let written = self
+            .coordinator
+            .write(Write { actor, reason, request: None, force: false, command, prepared: based_on })
+            .await?;
         // A file that could not be read may be readable next time, with no change to its listing.
         self.settled =
             scan.failed.is_empty() && !scan.skipped.iter().any(|skipped| skipped.skip.reason == SkipReason::Unreadable);

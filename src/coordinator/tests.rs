@@ -54,6 +54,7 @@ impl Rig {
                 actor: Actor::Anonymous,
                 reason: "because".into(),
                 request: None,
+                force: false,
                 command,
                 prepared: self.coordinator.state().head.revision,
             })
@@ -89,7 +90,10 @@ impl Rig {
             16 => {
                 let digest =
                     self.coordinator.state().shared.winner(&name(skill)).map(|shared| shared.skill.content_digest);
-                Command::Control(Control::Revoke { name: name(skill), digest: digest.filter(|_| rng.bool()) })
+                Command::Control(Control::Revoke(crate::state::Revoke {
+                    name: name(skill),
+                    digest: digest.filter(|_| rng.bool()),
+                }))
             }
             17 => Command::Control(Control::Reinstate { name: name(skill), digest: None, force: true }),
             18 => settings(SettingsChange { review: FieldChange::Set(rng.bool()), ..SettingsChange::default() }),
@@ -267,6 +271,7 @@ async fn durable_a_request_id_applies_once_within_a_group_and_across_a_restart()
         actor: Actor::Anonymous,
         reason: "r".into(),
         request: Some(("id".into(), Digest::of(request))),
+        force: false,
         command: own("fx", "roll", patch("!", "x!")),
         prepared: Revision(0),
     };
@@ -290,7 +295,14 @@ async fn durable_writes_that_come_during_a_sync_see_its_blobs_and_request_ids() 
             tokio::task::yield_now().await;
         }
         let (request, command) = (Some(((turns / 2).to_string(), Digest::of(""))), own("fx", "roll", patch("!", "x!")));
-        let write = Write { actor: Actor::Anonymous, reason: "r".into(), request, command, prepared: Revision(0) };
+        let write = Write {
+            actor: Actor::Anonymous,
+            reason: "r".into(),
+            request,
+            force: false,
+            command,
+            prepared: Revision(0),
+        };
         rig.coordinator.write(write).await.unwrap()
     };
     let answers = join_all((1..=300).map(write)).await;

@@ -85,7 +85,8 @@ impl Coordinator {
         Ok((
             secret,
             info,
-            self.write(Write { actor, reason, request: None, command, prepared: Default::default() }).await?,
+            self.write(Write { actor, reason, request: None, force: false, command, prepared: Default::default() })
+                .await?,
         ))
     }
 

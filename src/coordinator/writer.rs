@@ -270,6 +270,7 @@ impl Writer {
         let context = Context {
             actor: &write.actor,
             reason: &write.reason,
+            force: write.force,
             time: pending.time,
             quota: self.quota,
             blobs: &blobs,

@@ -260,7 +260,10 @@ impl ControlService for Edge {
 
     async fn revoke_skill(&self, request: Request<pb::RevokeSkillRequest>) -> Answer<pb::RevokeSkillResponse> {
         let read = |pb::RevokeSkillRequest { name, content_digest, options }| {
-            Ok((options, Control::Revoke { name: name.parse()?, digest: optional(content_digest)? }))
+            Ok((
+                options,
+                Control::Revoke(crate::state::Revoke { name: name.parse()?, digest: optional(content_digest)? }),
+            ))
         };
         answer(async { Ok(pb::RevokeSkillResponse { result: self.control(request, read).await? }) }).await
     }

@@ -32,6 +32,7 @@ fn code(reason: Reason) -> Code {
         | Reason::FileNotFound
         | Reason::DeskUndeclared
         | Reason::TokenNotFound
+        | Reason::GroupNotFound
         | Reason::ProposalNotFound => Code::NotFound,
         Reason::SkillExists => Code::AlreadyExists,
         Reason::DigestMismatch | Reason::Overtaken | Reason::SubscriberReplaced => Code::Aborted,

@@ -63,6 +63,8 @@ pub(crate) struct Quota {
 pub(crate) struct Context<'a> {
     pub actor: &'a Actor,
     pub reason: &'a str,
+    /// Whether to go ahead with what would be refused as a likely mistake.
+    pub force: bool,
     pub time: jiff::Timestamp,
     pub quota: Quota,
     pub blobs: &'a Blobs,
@@ -160,9 +162,9 @@ impl Command {
         match self {
             Self::Own(command) => command.decide(state, context),
             Self::Settings { scope, change } => scopes::settings(state, scope, change),
-            Self::Overlay { scope, name, change } => scopes::overlay(state, scope, name, change),
+            Self::Overlay { scope, name, change } => scopes::overlay(state, scope, name, change, context.force),
             Self::Upload(upload) => upload.decide(state, context.quota),
-            Self::Control(control) => control.decide(state),
+            Self::Control(control) => control.decide(state, context),
             Self::Decide { desk, id, approve } => review::decide(state, context, desk, *id, *approve),
             Self::Purge(Target { desk, name }) => {
                 context.purge.as_ref().map(|purge| control::purge(state, context, purge)).ok_or_else(|| {

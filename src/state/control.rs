@@ -6,7 +6,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::upload::surprises;
-use super::{Context, Decision, Edit, State, review};
+use super::{Context, Decision, Edit, Revoke, State, review, revocation};
 use crate::catalog::{Freeze, Hold, OwnSkill, Pin, Place, Revision, Scope, SharedSkill, Source, Verdict, not_found};
 use crate::error::{Error, Reason, Result};
 use crate::skill::{DeskName, Digest, SkillName};
@@ -73,10 +73,7 @@ pub(crate) enum Control {
         scope: Scope,
         frozen: bool,
     },
-    Revoke {
-        name: SkillName,
-        digest: Option<Digest>,
-    },
+    Revoke(Revoke),
     Reinstate {
         name: SkillName,
         digest: Option<Digest>,
@@ -94,13 +91,13 @@ impl Control {
             Self::Pin { .. } => "unpin",
             Self::Freeze { frozen: true, .. } => "freeze",
             Self::Freeze { .. } => "thaw",
-            Self::Revoke { .. } => "revoke",
+            Self::Revoke(_) => "revoke",
             Self::Reinstate { .. } => "reinstate",
             Self::Resume => "resume",
         }
     }
 
-    pub(super) fn decide(&self, state: &State) -> Result<Decision> {
+    pub(super) fn decide(&self, state: &State, context: &Context<'_>) -> Result<Decision> {
         if let Self::Pin { scope: Scope::Desk(desk), .. } | Self::Freeze { scope: Scope::Desk(desk), .. } = self {
             state.known(desk)?;
         }
@@ -130,8 +127,10 @@ impl Control {
                     Decision::of([Edit::Freeze { scope: scope.clone(), freeze }])
                 }
             }),
-            Self::Revoke { name, digest } => Ok(revoke(state, name, *digest)),
-            Self::Reinstate { name, digest, force } => reinstate(state, name, *digest, *force),
+            Self::Revoke(request) => revocation::revoke(state, request, context.force),
+            Self::Reinstate { name, digest, force } => {
+                revocation::reinstate(state, name, *digest, *force || context.force)
+            }
         }
     }
 }
@@ -154,7 +153,7 @@ fn promote(
     expected: Option<Digest>,
 ) -> Result<Decision> {
     let skills = &state.desk(desk).own;
-    let OwnSkill { skill, archived } = skills.get(name).ok_or_else(|| not_found(name, skills.keys()))?;
+    let own @ OwnSkill { skill, archived, .. } = skills.get(name).ok_or_else(|| not_found(name, skills.keys()))?;
     let installed = || state.shared.candidates(name).iter().filter(|shared| shared.entry.package.is_none());
     if *archived {
         return Err(Error::new(Reason::SkillArchived, format!("{name} is archived; restore it first")));
@@ -175,59 +174,12 @@ fn promote(
     }
     let shared = SharedSkill::new(Place { source: Source::Uploaded, path: name.to_string() }, None, Arc::clone(skill));
     let shared = SharedSkill { origin: format!("desk {desk} at revision {}", state.head.revision).into(), ..shared };
-    let archive = Edit::Own {
-        desk: desk.clone(),
-        name: name.clone(),
-        skill: Some(OwnSkill { skill: Arc::clone(skill), archived: true }),
-    };
+    let archive =
+        Edit::Own { desk: desk.clone(), name: name.clone(), skill: Some(OwnSkill { archived: true, ..own.clone() }) };
     let is_held = state.lineage(&Scope::Desk(desk.clone())).iter().any(|scope| state.scope(scope).freeze.is_some());
     let decision = put_uploaded(state, name, &[Arc::new(shared)], vec![archive]);
     let lacks = is_held || state.with(&decision.edits).view(desk).find(name).is_err();
     Ok(decision.warning(lacks.then(|| format!("desk {desk} does not get the installed {name}; `explain` says why"))))
-}
-
-/// A mistyped name must not pass for a revocation, so one that matches nothing is warned of.
-fn revoke(state: &State, name: &SkillName, digest: Option<Digest>) -> Decision {
-    let own = state.scopes.values().filter_map(|data| Some(data.own.get(name)?.skill.content_digest));
-    let shared = state.shared.candidates(name).iter().chain(state.held_versions(name).map(|(_, shared)| shared));
-    let matches = shared
-        .map(|shared| shared.skill.content_digest)
-        .chain(own)
-        .any(|version| digest.is_none_or(|digest| digest == version));
-    let doubt =
-        (!matches).then(|| format!("no desk has such a version of {name} at present; check the name and the digest"));
-    let is_new = !state.revoked.by_name.get(name).is_some_and(|revoked| revoked.contains(&digest));
-    Decision::of(is_new.then(|| Edit::Revocation { name: name.clone(), digest, revoked: true })).warning(doubt)
-}
-
-fn reinstate(state: &State, name: &SkillName, only: Option<Digest>, force: bool) -> Result<Decision> {
-    let revoked =
-        state.revoked.by_name.get(name).into_iter().flatten().filter(|digest| only.is_none() || **digest == only);
-    let edits =
-        revoked.map(|digest| Edit::Revocation { name: name.clone(), digest: *digest, revoked: false }).collect_vec();
-    if edits.is_empty() {
-        return Err(Error::new(
-            Reason::SkillNotFound,
-            format!("there is no such revocation of {name}; `status` lists them"),
-        ));
-    }
-    let (after, newest) = (state.with(&edits), state.shared.winner(name).map(|shared| shared.skill.content_digest));
-    let returns = |old: &SharedSkill| {
-        Some(old.skill.content_digest) != newest
-            && !old.skill.is_purged()
-            && state.revoked.covers(&old.skill)
-            && !after.revoked.covers(&old.skill)
-    };
-    let holders =
-        state.held_versions(name).filter(|(_, old)| returns(old)).map(|(scope, _)| scope).dedup().take(10).join(", ");
-    if !holders.is_empty() && !force {
-        let message = format!(
-            "a pin or a freeze of {holders} would bring back an older version of {name}; unpin or thaw first, or use --force"
-        );
-        return Err(Error::new(Reason::HeldBack, message));
-    }
-    Ok(Decision::of(edits)
-        .warning((!holders.is_empty()).then(|| format!("an older version of {name} is back for {holders}"))))
 }
 
 /// Removes what is live of the target. Whatever else refers to it is hidden as purged.
@@ -269,7 +221,7 @@ pub(super) fn purge(state: &State, context: &Context<'_>, purge: &Arc<Purge>) ->
 
 impl State {
     /// The versions of a shared skill that pins and freezes hold, each with its scope.
-    fn held_versions<'a>(
+    pub(super) fn held_versions<'a>(
         &'a self,
         name: &'a SkillName,
     ) -> impl Iterator<Item = (&'a Scope, &'a Arc<SharedSkill>)> + Clone {
@@ -288,13 +240,7 @@ impl State {
             name: name.cloned(),
             detail,
         };
-        let mut holds = Vec::new();
-        for (name, digest) in
-            self.revoked.by_name.iter().flat_map(|(name, all)| all.iter().map(move |digest| (name, digest)))
-        {
-            let which = digest.map_or("every version".into(), |digest| format!("version {digest}"));
-            holds.push(hold("revocation", &Scope::Firm, Some(name), format!("{which} of {name} is revoked")));
-        }
+        let mut holds = revocation::holds(self);
         for (scope, data) in &self.scopes {
             holds.extend(
                 data.freeze

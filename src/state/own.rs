@@ -95,7 +95,7 @@ impl OwnCommand {
         let data = state.desk(desk);
         let old = data.own.get(name);
         let mut decision = Decision::default();
-        let live = |skill| OwnSkill { skill, archived: false };
+        let live = |skill| OwnSkill { skill, archived: false, reviewed: false };
         let is_a_proposal = matches!(self.write, OwnWrite::Create { propose: true, .. });
         if is_a_proposal && data.proposals.values().any(|waiting| waiting.info.name == *name) {
             return Ok(decision.warning(Some(format!("a proposal of {name} waits already"))));
@@ -136,7 +136,7 @@ impl OwnCommand {
             }
             OwnWrite::PutFile { path, blob, executable } => revise(path, Some((blob.clone(), *executable)))?,
             OwnWrite::DeleteFile { path } => revise(path, None)?,
-            OwnWrite::Archive => OwnSkill { skill: Arc::clone(&self.existing(state)?.skill), archived: true },
+            OwnWrite::Archive => OwnSkill { archived: true, ..self.existing(state)?.clone() },
             OwnWrite::Rollback(then) => {
                 if !then.archived && old.is_none_or(|old| old.archived) {
                     self.refuse_shared(state, "it can be brought back once that one is gone")?;

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::{Decision, Edit, State};
-use crate::catalog::{DeskState, Overlay, OverlayChange, Scope, Selector, Settings, SettingsChange};
+use crate::catalog::{DeskState, Overlay, OverlayChange, Scope, Selector, Settings, SettingsChange, not_found};
 use crate::error::{Error, Reason, Result, quoted};
 use crate::skill::limits::DESCRIPTION_CHARS;
-use crate::skill::{Skill, SkillName};
+use crate::skill::{Digest, Skill, SkillName};
 
 const LIST_ITEMS: usize = 1000;
 const OVERLAY_BYTES: usize = 64 << 10;
@@ -62,6 +62,9 @@ pub(super) fn check_settings(scope: &Scope, settings: &Settings) -> Result<()> {
     if settings.declared_desks_only.is_some() && *scope != Scope::Firm {
         return Err(Error::invalid(format!("only the firm has declared-desks-only, and this is {scope}")));
     }
+    if let Some(fingerprints) = &settings.allowed_secrets {
+        check_allowed_secrets(scope, fingerprints)?;
+    }
     let granted = [&settings.capabilities, &settings.tools].map(|list| list.as_deref().unwrap_or_default());
     let is_word =
         |name: &&String| (1..=128).contains(&name.len()) && !name.contains(char::is_control) && name.trim() == *name;
@@ -75,6 +78,21 @@ pub(super) fn check_settings(scope: &Scope, settings: &Settings) -> Result<()> {
     if lengths.into_iter().chain(granted.map(<[_]>::len)).any(|length| length > LIST_ITEMS) {
         let message = format!("a list is over the limit of {LIST_ITEMS} items; use globs, tags or packages");
         return Err(Error::new(Reason::TooLarge, message));
+    }
+    Ok(())
+}
+
+fn check_allowed_secrets(scope: &Scope, fingerprints: &[String]) -> Result<()> {
+    if *scope != Scope::Firm {
+        return Err(Error::invalid(format!("only the firm has allowed-secrets, and this is {scope}")));
+    }
+    let is_fingerprint = |text: &String| text.parse::<Digest>().is_ok_and(|digest| digest.to_string() == *text);
+    // What was given may be the secret itself, so it is not repeated.
+    if fingerprints.len() > LIST_ITEMS || !fingerprints.iter().all(is_fingerprint) {
+        return Err(Error::invalid(format!(
+            "allowed-secrets takes up to {LIST_ITEMS} fingerprints, each of 64 lower-case hexadecimal digits; \
+             copy one from the message that refused the secret"
+        )));
     }
     Ok(())
 }
@@ -95,7 +113,13 @@ pub(super) fn picks_any(state: &State, scope: &Scope, item: &Selector) -> bool {
         || own_skills(state, scope).any(|skill| item.picks(&skill.manifest, None))
 }
 
-pub(super) fn overlay(state: &State, scope: &Scope, name: &SkillName, change: &OverlayChange) -> Result<Decision> {
+pub(super) fn overlay(
+    state: &State,
+    scope: &Scope,
+    name: &SkillName,
+    change: &OverlayChange,
+    force: bool,
+) -> Result<Decision> {
     if let Scope::Desk(desk) = scope {
         state.known(desk)?;
     }
@@ -109,6 +133,11 @@ pub(super) fn overlay(state: &State, scope: &Scope, name: &SkillName, change: &O
         && state.shared.winner(name).is_none()
         && !own_skills(state, scope).any(|skill| skill.name() == name)
     {
+        if !force && old.is_none() {
+            let shared = state.shared.all().map(|shared| &shared.skill);
+            let missing = not_found(name, shared.chain(own_skills(state, scope)).map(|skill| skill.name()));
+            return Err(missing.unless_forced("sets the overlay ahead of the skill"));
+        }
         decision.warnings.push(format!("no skill is named {name} at present; the overlay will apply when one is"));
     }
     if overlay.as_ref() != old {

@@ -56,7 +56,13 @@ impl Upload {
                 Owner::Package(package) => (Source::UploadedPackage(normalise(package).into()), Some(package.as_str())),
                 Owner::Desk { desk, .. } if !own.insert((desk, name)) => return Err(twice(name)),
                 Owner::Desk { desk, archived } => {
-                    self.own(&mut scratch, desk, OwnSkill { skill, archived: *archived }, quota, &mut decision)?;
+                    self.own(
+                        &mut scratch,
+                        desk,
+                        OwnSkill { skill, archived: *archived, reviewed: false },
+                        quota,
+                        &mut decision,
+                    )?;
                     continue;
                 }
             };

@@ -73,7 +73,7 @@ impl Decoder<'_> {
     pub fn proposal(&self, row: pb::ProposalRow) -> Result<Arc<Proposed>> {
         let (desk, name) = (parse(&row.desk)?, SkillName::trusted(&row.name));
         let own = |value, archived| {
-            Ok::<_, crate::Error>(OwnSkill { skill: self.skill(Some(&desk), &name, value)?, archived })
+            Ok::<_, crate::Error>(OwnSkill { skill: self.skill(Some(&desk), &name, value)?, archived, reviewed: false })
         };
         let (base, skill) = (
             row.base.map(|base| own(base, row.base_archived)).transpose()?,

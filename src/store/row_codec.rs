@@ -68,6 +68,7 @@ pub(super) fn encode(edit: &Edit, blobs: &mut Vec<Blob>) -> pb::Row {
             name: name.to_string(),
             value: skill.as_ref().map(|own| version(&own.skill, blobs)),
             archived: skill.as_ref().is_some_and(|own| own.archived),
+            reviewed: skill.as_ref().is_some_and(|own| own.reviewed),
         }),
         Edit::Settings { scope, settings } => Thing::Settings(pb::SettingsRow {
             scope: Some(encode_scope(scope)),
@@ -76,6 +77,7 @@ pub(super) fn encode(edit: &Edit, blobs: &mut Vec<Blob>) -> pb::Row {
             deny: encode_texts(&settings.deny),
             capabilities: encode_texts(&settings.capabilities),
             tools: encode_texts(&settings.tools),
+            allowed_secrets: encode_texts(&settings.allowed_secrets),
             declared_desks_only: settings.declared_desks_only,
             review: settings.review,
             state: match settings.state {
@@ -173,7 +175,11 @@ impl Decoder<'_> {
             Thing::Own(row) => {
                 let (desk, name) = (parse(&row.desk)?, SkillName::trusted(&row.name));
                 let skill = row.value.map(|value| self.skill(Some(&desk), &name, value)).transpose()?;
-                Edit::Own { desk, name, skill: skill.map(|skill| OwnSkill { skill, archived: row.archived }) }
+                Edit::Own {
+                    desk,
+                    name,
+                    skill: skill.map(|skill| OwnSkill { skill, archived: row.archived, reviewed: row.reviewed }),
+                }
             }
             Thing::Token(row) => Edit::Token(Arc::new(decode_token(self.text(&row.name), row)?)),
             Thing::Settings(row) => {
@@ -222,6 +228,7 @@ pub(super) fn decode_settings(row: &pb::SettingsRow) -> Result<Settings> {
             pb::DeskState::Retired => Some(DeskState::Retired),
         },
         review: row.review,
+        allowed_secrets: row.allowed_secrets.clone().map(|list| list.items),
     })
 }
 

@@ -65,6 +65,7 @@ impl Pending {
             revision: receipt.position.revision.0,
             hash: receipt.position.hash.0.into(),
             content_digest: receipt.content_digest.map(|digest| digest.0.into()).unwrap_or_default(),
+            warnings: Vec::new(),
         };
         let (key, value) = (receipt_key(self.time, 0, &id.0), Some(stored.encode_to_vec().into()));
         self.batch.side.push(SideWrite { table: Table::Receipts, key, value });

@@ -246,8 +246,15 @@ async fn durable_a_purge_that_was_cut_short_is_finished_at_the_next_start() {
     census.read_to(&journal, Revision(2)).await.unwrap();
     let (purge, quota) =
         (Some(census.purge(&journal, "r").await.unwrap().unwrap().0.into()), Quota { skills: 9, bytes: 9999 });
-    let context =
-        Context { actor: &Actor::Anonymous, reason: "r", time: pending.time, quota, blobs: &Default::default(), purge };
+    let context = Context {
+        actor: &Actor::Anonymous,
+        reason: "r",
+        force: false,
+        time: pending.time,
+        quota,
+        blobs: &Default::default(),
+        purge,
+    };
     let decision = Command::Purge(target).decide(&pending.state, &context).unwrap();
     pending.push(&Provenance { actor: "anonymous", action: "purge", reason: "r" }, decision).unwrap();
     assert_eq!(journal.commit(&mut pending).await.unwrap(), Appended::Done);

@@ -131,7 +131,7 @@ pub(super) async fn hidden(visit: Visit) -> Answer {
 }
 
 fn settings(
-    Settings { group, allow, deny, capabilities, tools, declared_desks_only, state, review }: &Settings,
+    Settings { group, allow, deny, capabilities, tools, declared_desks_only, state, review, allowed_secrets }: &Settings,
 ) -> Markup {
     fn list<T: std::fmt::Display>(items: &Option<Vec<T>>) -> Markup {
         html! { @if let Some(items) = items { @if items.is_empty() { "none" } (items.iter().join(", ")) } }
@@ -144,6 +144,7 @@ fn settings(
         ("Capabilities", list(capabilities)),
         ("Tools", list(tools)),
         ("Review", switch(review)),
+        ("Allowed secrets", list(allowed_secrets)),
         ("Declared desks only", switch(declared_desks_only)),
         ("State", html! { (state.map(show::word).unwrap_or_default()) }),
     ])

@@ -53,8 +53,12 @@ pub(super) async fn form(visit: Visit) -> Answer {
 
 pub(super) async fn revoke(visit: Visit) -> Answer<Response> {
     let name: SkillName = visit.subject()?;
-    let written =
-        visit.write(Command::Control(Control::Revoke { name: name.clone(), digest: visit.value("digest")? })).await?;
+    let written = visit
+        .write(Command::Control(Control::Revoke(crate::state::Revoke {
+            name: name.clone(),
+            digest: visit.value("digest")?,
+        })))
+        .await?;
     let next = link("/fleet/confirmations", [("skill", name.to_string()), ("revision", written.revision.to_string())]);
     Ok(Page::after(&written, &next))
 }

@@ -176,7 +176,7 @@ impl Visit {
             Hasher::new("console").texts(&[&self.path]).texts(&self.fields.values().collect::<Vec<_>>()).finish();
         let request = self.value::<String>("request")?.map(|id| (format!("{id}.{sent:.16}"), sent));
         self.coordinator()
-            .write(Write { actor: self.actor.clone(), reason, request, command, prepared: Revision(0) })
+            .write(Write { actor: self.actor.clone(), reason, request, force: false, command, prepared: Revision(0) })
             .await
     }
 }

@@ -59,7 +59,7 @@ fn parsed<T: FromStr<Err = Error>>(list: Option<pb::TextList>) -> Result<Option<
 
 impl From<Settings> for pb::Settings {
     fn from(
-        Settings { group, allow, deny, capabilities, tools, declared_desks_only, state, review }: Settings,
+        Settings { group, allow, deny, capabilities, tools, declared_desks_only, state, review, allowed_secrets }: Settings,
     ) -> Self {
         Self {
             group: group.map(|group| group.to_string()),
@@ -67,6 +67,7 @@ impl From<Settings> for pb::Settings {
             deny: texts(deny),
             capabilities: texts(capabilities),
             tools: texts(tools),
+            allowed_secrets: texts(allowed_secrets),
             review,
             declared_desks_only,
             state: state.map(|state| pb::DeskState::from(state).into()),
@@ -82,13 +83,16 @@ impl TryFrom<pb::Settings> for Settings {
             .state
             .map(|_| desk_state(settings.state()).ok_or_else(|| Error::invalid("the desk's state is of no known kind")))
             .transpose()?;
-        let pb::Settings { group, allow, deny, capabilities, tools, declared_desks_only, review, .. } = settings;
+        let pb::Settings {
+            group, allow, deny, capabilities, tools, declared_desks_only, review, allowed_secrets, ..
+        } = settings;
         Ok(Self {
             group: group.map(|group| group.parse()).transpose()?,
             allow: parsed(allow)?,
             deny: parsed(deny)?,
             capabilities: capabilities.map(|list| list.items),
             tools: tools.map(|list| list.items),
+            allowed_secrets: allowed_secrets.map(|list| list.items),
             review,
             declared_desks_only,
             state,
@@ -130,7 +134,9 @@ macro_rules! set_and_unset {
     };
 }
 
-set_and_unset!(SettingsChange, Settings: group, allow, deny, capabilities, tools, declared_desks_only, state, review);
+set_and_unset!(
+    SettingsChange, Settings: group, allow, deny, capabilities, tools, declared_desks_only, state, review, allowed_secrets
+);
 set_and_unset!(OverlayChange, Overlay: description, note, examples);
 
 impl From<ScopeOverlay> for pb::ScopeOverlay {
