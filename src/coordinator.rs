@@ -30,7 +30,7 @@ pub(crate) use published::Wakeup;
 pub(crate) use reads::{ReadPoint, Sight};
 pub(crate) use shared::Stager;
 pub(crate) use tokens::random_hex;
-pub(crate) use versions::FilePair;
+pub(crate) use versions::{Extent, FilePair, ForReview};
 
 use self::activity::Ledger;
 use self::published::Published;

@@ -43,6 +43,18 @@ pub(crate) fn rewritten(skill: &LoadedSkill, original: &[u8], name: &str) -> Byt
     written(skill, read(original), name)
 }
 
+/// A result of [`markdown`] without `allowed-tools`, which asks a host to let the model use those tools unasked.
+#[cfg(feature = "server")]
+pub(crate) fn without_allowed_tools(skill: &LoadedSkill, markdown: Bytes, name: &str) -> Bytes {
+    let mut reading = read(&markdown);
+    let had_the_key = match reading.as_mut().and_then(|reading| reading.frontmatter.as_object_mut()) {
+        Some(header) => header.shift_remove("allowed-tools").is_some(),
+        // It may have, and a header that is written without a reading has not.
+        None => true,
+    };
+    if had_the_key { written(skill, reading, name) } else { markdown }
+}
+
 fn written(skill: &LoadedSkill, reading: Option<Reading>, name: &str) -> Bytes {
     let (entry, description) = (&skill.entry, standard_description(&skill.entry));
     let mut parts = vec![format!("---\n{}---", header::written(skill, reading, name, &description))];

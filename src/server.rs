@@ -6,6 +6,7 @@ mod console;
 mod cork;
 mod driver;
 mod listener;
+mod peer;
 mod probes;
 mod storage;
 
@@ -26,6 +27,7 @@ pub use self::certificate::Tls;
 pub use self::config::Config;
 use self::console::ConsoleDoor;
 use self::listener::{Door, Listener};
+use self::peer::PeerPolicy;
 use self::probes::Probes;
 pub use self::storage::{Postgres, restore};
 use crate::allowance::{Allowances, Limits};
@@ -76,6 +78,7 @@ impl Server {
         let (coordinator, writer) = Coordinator::open(Arc::clone(&journal), quota, first_admin).await?;
         config.check_exposure(coordinator.authenticates())?;
         let listener = Listener::bind(config.listen).await?;
+        let peers = Arc::new(PeerPolicy::new(&config, coordinator.authenticates())?);
         let console = match config.console {
             Some(address) => Some(Listener::bind(address).await?),
             None => None,
@@ -139,6 +142,7 @@ impl Server {
                 Console::routes(Arc::clone(&server.watches), Arc::clone(&allowances), config.console_hosts.clone());
             let door = ConsoleDoor {
                 routes,
+                peers: Arc::clone(&peers),
                 certificate: certificate.clone(),
                 handshake,
                 stall: config.stall_timeout,
@@ -149,7 +153,7 @@ impl Server {
         }
         let gate = Arc::new(grpc::Gate::new(routes, Arc::clone(&server.watches), allowances));
         let door =
-            Arc::new(Door { gate, certificate, handshake, streams: config.max_streams, draining: draining.clone() });
+            Arc::new(Door { gate, peers, certificate, handshake, streams: config.max_streams, draining: draining.clone() });
         server
             .listeners
             .spawn(listener.serve(draining, move |stream, peer| Arc::clone(&door).connection(stream, peer)));

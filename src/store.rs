@@ -4,6 +4,7 @@
 
 mod acks;
 mod activity;
+mod approvals;
 mod backup;
 mod blob_codec;
 mod control_codec;

@@ -31,6 +31,7 @@ use self::page::Page;
 use self::session::Sessions;
 use self::visit::Visit;
 use crate::allowance::Allowances;
+use crate::error::Error;
 use crate::watch::Watches;
 
 const ASSETS: [(&str, &str, &str); 3] = [
@@ -39,11 +40,14 @@ const ASSETS: [(&str, &str, &str); 3] = [
     ("/assets/icon.svg", "image/svg+xml", include_str!("web/assets/icon.svg")),
 ];
 
-/// The server's end of the connection that a request came by.
-#[derive(Clone, Copy)]
+/// The connection that a request came by.
+#[derive(Clone)]
 pub(crate) struct Arrival {
+    /// The server's end of it.
     pub address: SocketAddr,
     pub over_tls: bool,
+    /// Why its requests are refused while authentication is off, if they are.
+    pub anonymous_refusal: Option<Error>,
 }
 
 pub(crate) struct Console {

@@ -35,8 +35,8 @@ store:
     connections: 8
 
 adminToken:
-  # A Secret with the token under this key. If empty, Helm makes NAME-admin once. Name one wherever the chart is
-  # rendered without a cluster, as by Argo CD, or each rendering has a new token.
+  # A Secret with a token of at least 32 characters under this key. If empty, Helm makes NAME-admin once. Name one
+  # wherever the chart is rendered without a cluster, as by Argo CD, or each rendering has a new token.
   secret: ""
   key: token
 

@@ -54,7 +54,9 @@ pub struct Entry {
     pub note: String,
     /// Whether it has steps.
     pub pipeline: bool,
-    /// Changes whenever anything that the desk sees of the skill does.
+    /// In the agent tier, whether a reviewer approved this version. See [`Entry::is_unreviewed`].
+    pub reviewed: bool,
+    /// Changes whenever anything that the desk sees of the skill does, except `reviewed`.
     pub digest: Digest,
     /// The digest of its paths, bytes and execute bits.
     pub content_digest: Digest,
@@ -69,6 +71,11 @@ impl Entry {
     /// The description that the desk should use.
     pub fn description(&self) -> &str {
         &self.manifest.description
+    }
+
+    /// Whether an agent wrote this version and no reviewer approved it. The firm's skills never are.
+    pub fn is_unreviewed(&self) -> bool {
+        self.tier == Tier::Agent && !self.reviewed
     }
 
     pub(super) fn new(
@@ -97,6 +104,7 @@ impl Entry {
             package: package.map(String::from),
             note,
             pipeline: !skill.steps.is_empty(),
+            reviewed: false,
             content_digest: skill.content_digest,
         }
     }

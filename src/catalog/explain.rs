@@ -59,7 +59,7 @@ pub enum Standing {
 #[non_exhaustive]
 pub struct Rule {
     /// A fixed word: `deny`, `allow`, `capabilities`, `tools`, `depends`, `overlay`, `needs`, `skipped`, `held`, `pin`,
-    /// `freeze` or `nearest`.
+    /// `freeze`, `review` or `nearest`.
     pub kind: String,
     /// What it did, in words.
     pub detail: String,
@@ -167,6 +167,14 @@ impl View {
                 why.note(kind, format!("the policy of {} {verdict} {wanted}", self.scope_name(index)));
             }
         }
+        if winner.tier() == Tier::Agent && !(manifest.tools.is_empty() && winner.skill.steps.is_empty()) {
+            let verdict = if winner.reviewed {
+                "a reviewer approved this version"
+            } else {
+                "nobody has reviewed this version, so a host withholds its tools unless it allows unreviewed skills"
+            };
+            why.note("review", verdict.into());
+        }
         if !manifest.depends.is_empty() {
             why.note("depends", format!("it depends on {}", manifest.depends.iter().join(", ")));
         }
@@ -180,7 +188,7 @@ impl View {
             Some(Resolved::Hidden(hidden)) if standing == Standing::Winner => Some(hidden),
             _ => None,
         };
-        let entry = Arc::new(Entry::new(&own.skill, Tier::Agent, None, Overlay::default(), Vec::new()));
-        Some(OwnEntry { entry, standing, hidden })
+        let entry = Entry::new(&own.skill, Tier::Agent, None, Overlay::default(), Vec::new());
+        Some(OwnEntry { entry: Arc::new(Entry { reviewed: own.reviewed, ..entry }), standing, hidden })
     }
 }

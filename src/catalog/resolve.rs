@@ -16,6 +16,8 @@ pub(super) struct Winner<'a> {
     pub skill: &'a Arc<Skill>,
     /// The entry that all desks share, for a shared skill.
     plain: Option<&'a Arc<Entry>>,
+    /// Whether it is the desk's own, and a reviewer approved it.
+    pub reviewed: bool,
 }
 
 impl Winner<'_> {
@@ -95,9 +97,10 @@ impl View {
 
     pub(super) fn winner(&self, name: &SkillName) -> Option<Winner<'_>> {
         match self.shared_winner(name) {
-            Some(shared) => Some(Winner { skill: &shared.skill, plain: Some(&shared.entry) }),
+            Some(shared) => Some(Winner { skill: &shared.skill, plain: Some(&shared.entry), reviewed: false }),
             None => {
-                self.desk.own.get(name).filter(|own| !own.archived).map(|own| Winner { skill: &own.skill, plain: None })
+                let own = self.desk.own.get(name).filter(|own| !own.archived)?;
+                Some(Winner { skill: &own.skill, plain: None, reviewed: own.reviewed })
             }
         }
     }
@@ -182,7 +185,10 @@ impl<'a> Resolver<'a> {
         let overlay = self.view.overlay(name);
         Some(Resolved::Usable(match winner.plain {
             Some(plain) if inherited.is_empty() && overlay == Overlay::default() => Arc::clone(plain),
-            _ => Arc::new(Entry::new(winner.skill, winner.tier(), winner.package(), overlay, inherited)),
+            _ => {
+                let entry = Entry::new(winner.skill, winner.tier(), winner.package(), overlay, inherited);
+                Arc::new(Entry { reviewed: winner.reviewed, ..entry })
+            }
         }))
     }
 

@@ -78,7 +78,7 @@ pub(super) enum Agent {
     /// Takes the skill out of the catalog, and keeps it
     #[command(after_help = "Example:\n  skilldesk agent archive roll --desk fx --reason 'no longer traded'")]
     Archive(Write),
-    /// Brings an archived skill back
+    /// Brings an archived skill back. With review on, it also proposes a skill in use that nobody has reviewed
     #[command(after_help = "Example:\n  skilldesk agent restore roll --desk fx --reason 'traded again'")]
     Restore(Write),
     /// Lists the desk's own skills, the shadowed, hidden and archived ones too
@@ -172,7 +172,9 @@ fn list(skills: &[OwnEntry], as_json: bool) -> Result<(), Failure> {
         (None, Standing::Winner) => "in use".into(),
         (None, standing) => show::word(standing),
     };
-    let rows =
-        skills.iter().map(|own| [own.entry.name().to_string(), state(own), show::brief(own.entry.description())]);
-    output::table(["NAME", "STATE", "DESCRIPTION"], rows)
+    let row = |own: &OwnEntry| {
+        let reviewed = if own.entry.reviewed { "yes" } else { "no" };
+        [own.entry.name().to_string(), state(own), reviewed.into(), show::brief(own.entry.description())]
+    };
+    output::table(["NAME", "STATE", "REVIEWED", "DESCRIPTION"], skills.iter().map(row))
 }

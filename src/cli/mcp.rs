@@ -22,6 +22,9 @@ pub(super) struct Mcp {
     /// Offers every skill as a tool too. Calling a pipeline runs it. --tools implies this
     #[arg(long)]
     skill_tools: bool,
+    /// Gives tools also to skills that an agent wrote and nobody reviewed. A model that can write a skill can then call any tool
+    #[arg(long)]
+    allow_unreviewed: bool,
     #[command(flatten)]
     subscriber: ForSubscriber,
     #[command(flatten)]
@@ -37,7 +40,7 @@ impl Mcp {
     pub async fn run(self) -> Done {
         let mut stop = std::pin::pin!(interrupted()?);
         let start = async {
-            let mut toolbox = Toolbox::default().read_only(self.read_only);
+            let mut toolbox = Toolbox::default().read_only(self.read_only).allow_unreviewed(self.allow_unreviewed);
             if self.skill_tools || self.tools.is_given() {
                 toolbox = toolbox.skill_tools(self.tools.runner(self.tools.read()?, None).await?);
             }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
 
-use crate::catalog::{Entry, Hold, Outcome, Written};
+use crate::catalog::{Entry, Hold, Outcome, Tier, Written};
 use crate::error::{Error, Reason, escaped, printable, without_tokens};
 use crate::show::scope_json;
 
@@ -115,6 +115,7 @@ pub(super) fn entry_json(entry: &Entry) -> Value {
         "description": entry.description(),
         "tier": entry.tier,
         "package": entry.package,
+        "reviewed": (entry.tier == Tier::Agent).then_some(entry.reviewed),
         "digest": entry.digest,
         "content_digest": entry.content_digest,
     })

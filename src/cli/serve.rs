@@ -75,7 +75,7 @@ impl StoreArgs {
 #[derive(Args)]
 #[command(next_help_heading = "Access")]
 struct Access {
-    /// Turns authentication on. The token in this file is the first admin's
+    /// Turns authentication on. The token in this file is the first admin's, and has at least 32 characters
     #[arg(long, value_name = "FILE", env = "SKILLDESK_ADMIN_TOKEN_FILE")]
     admin_token_file: Option<PathBuf>,
     /// Turns TLS on: the server's certificate chain, in PEM. A renewed one is picked up with no restart
@@ -90,7 +90,7 @@ struct Access {
     /// Listens beyond loopback without TLS, as behind a mesh that ends TLS
     #[arg(long, env = "SKILLDESK_INSECURE_NO_TLS", value_parser = BoolishValueParser::new())]
     insecure_no_tls: bool,
-    /// Listens beyond loopback without authentication, so that every caller is an admin
+    /// With authentication off, makes every caller an admin, beyond loopback too. Otherwise only this user and root get in
     #[arg(long, env = "SKILLDESK_INSECURE_NO_AUTH", value_parser = BoolishValueParser::new())]
     insecure_no_auth: bool,
     /// How many calls and streams one caller may have open. A caller is a token, or else a connection

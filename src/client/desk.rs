@@ -169,7 +169,7 @@ impl Desk {
         write_call!(self.client, &options, desk_service.archive_skill(request))
     }
 
-    /// Brings an archived skill back.
+    /// Brings an archived skill back. With review on, it also proposes a skill in use that nobody has reviewed.
     pub async fn restore(&self, name: &str, options: impl Into<WriteOptions>) -> Result<Written> {
         let mut options = options.into();
         let request = pb::RestoreSkillRequest { skill: self.own(name, &mut options), options: None };

@@ -155,6 +155,9 @@ impl Runner {
 
     /// Runs a skill from one view of the catalog. For a skill of prose, the output is its instructions.
     ///
+    /// The host has chosen the skill, so it runs whether or not it was reviewed. If the name comes from a model, use a
+    /// [`Toolbox`](super::Toolbox).
+    ///
     /// An error means that nothing was run. Once the first step may have begun, a failure is a result.
     pub async fn run(
         &self,
@@ -163,16 +166,15 @@ impl Runner {
         inputs: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
     ) -> Result<RunResult> {
         let inputs = inputs.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
-        self.run_with(turn, name, inputs).await
+        self.run_pipeline(turn, turn.pipeline(name).await?, inputs).await
     }
 
-    pub(super) async fn run_with(
+    pub(super) async fn run_pipeline(
         &self,
         turn: &Turn,
-        name: &str,
+        pipeline: Pipeline,
         inputs: BTreeMap<String, String>,
     ) -> Result<RunResult> {
-        let pipeline = turn.pipeline(name).await?;
         pipeline.check_inputs(&inputs)?;
         let (tools, entry) = (self.tools_for(turn, &pipeline)?, Arc::clone(&pipeline.skill().entry));
         let (mut report, instructions) = (Report::new(self, turn, &entry), pipeline.instructions());

@@ -231,7 +231,8 @@ pub struct Updates {
     held: watch::Receiver<Held>,
     /// The counts of updates and resets at the last update that this reader was given.
     seen: Option<(u64, u64)>,
-    digests: BTreeMap<SkillName, Digest>,
+    /// Each skill's digest, and whether it is reviewed, which the digest leaves out.
+    digests: BTreeMap<SkillName, (Digest, bool)>,
 }
 
 impl Updates {
@@ -246,7 +247,7 @@ impl Updates {
             let snapshot = reset || self.seen.is_none();
             let catalog = held.catalog(&self.feed.desk);
             let digests: BTreeMap<_, _> =
-                catalog.skills.iter().map(|entry| (entry.name().clone(), entry.digest)).collect();
+                catalog.skills.iter().map(|entry| (entry.name().clone(), (entry.digest, entry.reviewed))).collect();
             let seen = self.seen.replace((held.updates, held.resets));
             if seen == self.seen && digests == self.digests {
                 continue;
@@ -255,7 +256,7 @@ impl Updates {
             let upserted = catalog
                 .skills
                 .iter()
-                .filter(|entry| before.get(entry.name()) != Some(&entry.digest))
+                .filter(|entry| before.get(entry.name()) != Some(&(entry.digest, entry.reviewed)))
                 .cloned()
                 .collect();
             let removed = before.into_keys().filter(|name| !self.digests.contains_key(name)).collect();

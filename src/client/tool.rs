@@ -85,4 +85,7 @@ pub struct SkillTools {
     pub found: Vec<Tool>,
     /// The names that the host has no code for.
     pub missing: Vec<String>,
+    /// The names that the host has code for, and keeps from the skill because nobody has reviewed it.
+    /// See [`Toolbox::allow_unreviewed`](super::Toolbox::allow_unreviewed).
+    pub withheld: Vec<String>,
 }

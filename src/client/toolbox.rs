@@ -2,6 +2,7 @@
 
 mod builtin;
 mod skill_tools;
+mod withheld;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,7 +21,8 @@ use crate::skill::SkillName;
 ///
 /// It always has `load_skill`, `read_skill_file` and `search_skills`, and with a coordinator
 /// `skill_create` and `skill_patch`. A tool of the host's joins them once the model has loaded a
-/// skill that names it, and goes when that skill does.
+/// skill that names it, and goes when that skill does. A skill that an agent wrote gets none of the
+/// host's tools until it is reviewed, unless the host [allows that](Toolbox::allow_unreviewed).
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
@@ -38,6 +40,7 @@ use crate::skill::SkillName;
 #[derive(Debug, Default)]
 pub struct Toolbox {
     read_only: bool,
+    allow_unreviewed: bool,
     runner: Option<Runner>,
     host: BTreeMap<String, Tool>,
     loaded: Mutex<BTreeSet<SkillName>>,
@@ -47,6 +50,13 @@ impl Toolbox {
     /// Leaves out the tools that write skills.
     pub fn read_only(mut self, read_only: bool) -> Self {
         self.read_only = read_only;
+        self
+    }
+
+    /// Gives the host's tools also to skills that an agent wrote and nobody reviewed, by name and as a pipeline's steps.
+    /// A model that can write a skill can then call any of those tools. Off by default.
+    pub fn allow_unreviewed(mut self, allow: bool) -> Self {
+        self.allow_unreviewed = allow;
         self
     }
 
@@ -75,7 +85,7 @@ impl Toolbox {
     pub async fn specs(&self, turn: &Turn) -> Result<Vec<ToolSpec>> {
         let mut specs = self.builtins(turn).map(Builtin::spec).collect_vec();
         for entry in if self.runner.is_some() { turn.for_a_model().await? } else { Vec::new() } {
-            specs.extend(skill_tools::spec(turn, &entry).await);
+            specs.extend(skill_tools::spec(self, turn, &entry).await);
         }
         specs.extend(self.unlocked(turn).await?.values().map(|tool| tool.spec().clone()));
         Ok(specs.into_iter().unique_by(|spec| spec.name.clone()).collect())
@@ -94,12 +104,15 @@ impl Toolbox {
                 && let Some(entry) = skills.find(|entry| skill_tools::tool_name(entry) == name)
             {
                 let runner = self.host.values().cloned().fold(runner, Runner::or_tool);
-                let outcome = skill_tools::call(&runner, turn, entry, arguments).await;
+                let outcome = skill_tools::call(self, &runner, turn, entry, arguments).await;
                 return outcome.inspect(|_| _ = self.loaded.lock().insert(entry.name().clone()));
             }
             match self.unlocked(turn).await.map_err(builtin::advice)?.get(name) {
                 Some(tool) => tool.call(arguments.into()).await,
                 None => {
+                    if let Some(withheld) = self.withheld_call(turn, name) {
+                        return Err(withheld.report());
+                    }
                     let specs = self.specs(turn).await.map_err(builtin::advice)?;
                     let names = specs.iter().take(20).map(|spec| &spec.name).join(", ");
                     Err(format!(
@@ -115,11 +128,12 @@ impl Toolbox {
     /// A usable skill's tools, for a host that hands them out by itself.
     pub fn tools_of(&self, turn: &Turn, skill: &Entry) -> SkillTools {
         let carried = turn.carried_tools(skill);
-        let mut tools = SkillTools { found: carried.to_vec(), missing: Vec::new() };
+        let mut tools = SkillTools { found: carried.to_vec(), ..SkillTools::default() };
         // In `Bash(git:*)` the tool is `Bash`. What the rest allows is the host's to enforce.
         for name in skill.manifest.tools.iter().map(|name| name.split('(').next().unwrap_or_default().trim()).unique() {
             match self.host.get(name) {
                 _ if Builtin::named(name).is_some() || carried.iter().any(|tool| tool.spec().name == name) => {}
+                Some(_) if self.withholds_tools_from(skill) => tools.withheld.push(name.into()),
                 Some(tool) => tools.found.push(tool.clone()),
                 None => tools.missing.push(name.into()),
             }

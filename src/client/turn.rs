@@ -127,14 +127,16 @@ impl Turn {
     }
 
     async fn skill(&self, entry: &Arc<Entry>, is_load: bool) -> Result<LoadedSkill> {
-        match &self.0.origin {
+        let skill = match &self.0.origin {
             Origin::Asking(desk) => Ok(desk.get(entry.name().as_str(), is_load).await?.0),
             Origin::Following(following) if is_load => {
                 following.skill(entry).await.inspect(|_| following.feed.outbox.push(self.event(EventKind::Load, entry)))
             }
             Origin::Following(following) => following.skill(entry).await,
             Origin::Local(look) => look.load(entry.name()),
-        }
+        }?;
+        // Skills are cached by their digests, which leave out `reviewed`. Only the turn's own entry is right about that.
+        Ok(LoadedSkill { entry: Arc::clone(entry), ..skill })
     }
 
     async fn withdrawn(&self) -> Result<Vec<Hidden>> {

@@ -16,6 +16,23 @@ use crate::state::{Act, Actor, Command, Control, OwnCommand, OwnWrite, State, Ta
 /// One file in two versions, either of which may lack it.
 pub(crate) type FilePair = EitherOrBoth<FileInfo>;
 
+/// What a reviewer is shown of a proposal.
+pub(crate) struct ForReview {
+    pub proposal: Proposal,
+    pub flags: Vec<Flag>,
+    pub files: Vec<FilePair>,
+    pub extent: Extent,
+}
+
+/// How much of a skill a comparison shows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Extent {
+    /// The lines that changed, with a few around them.
+    Changes,
+    /// Every line of every file.
+    Whole,
+}
+
 fn readable(skill: &Arc<Skill>) -> Result<Arc<Skill>> {
     let purged = || {
         Error::new(
@@ -31,6 +48,16 @@ fn differing(old: Option<&Skill>, new: Option<&Skill>) -> Vec<FilePair> {
     old.merge_join_by(new, |a, b| a.path.cmp(&b.path))
         .filter(|pair| !matches!(pair, EitherOrBoth::Both(a, b) if a == b))
         .collect()
+}
+
+/// Like [`differing`], and with each file whose bytes stay the same as if it were new, so that it is shown too.
+fn all_files(old: &Skill, new: &Skill) -> Vec<FilePair> {
+    let pairs = old.files.iter().cloned().merge_join_by(new.files.iter().cloned(), |a, b| a.path.cmp(&b.path));
+    let shown = |pair: FilePair| match pair {
+        EitherOrBoth::Both(old, new) if old.digest == new.digest => EitherOrBoth::Right(new),
+        pair => pair,
+    };
+    pairs.map(shown).collect()
 }
 
 impl Coordinator {
@@ -103,7 +130,7 @@ impl Coordinator {
         })
     }
 
-    pub async fn diff(&self, pair: FilePair) -> Result<FileDiff> {
+    pub async fn diff(&self, pair: FilePair, extent: Extent) -> Result<FileDiff> {
         let (path, (old, new)) = (pair.as_ref().into_left().path.clone(), pair.left_and_right());
         let label = |file: &Option<FileInfo>, side: &str| {
             file.as_ref().map_or("/dev/null".into(), |_| format!("{side}/{path}"))
@@ -128,7 +155,11 @@ impl Coordinator {
                 let diff = similar::TextDiff::configure()
                     .timeout(Duration::from_secs(1))
                     .diff_lines(old.as_str(), new.as_str());
-                Some(diff.unified_diff().header(&before, &after).to_string()).filter(|text| !text.is_empty())
+                let mut unified = diff.unified_diff();
+                if extent == Extent::Whole {
+                    unified.context_radius(new.len());
+                }
+                Some(unified.header(&before, &after).to_string()).filter(|text| !text.is_empty())
             });
             lines += &unified.await.ok().flatten().unwrap_or(summary);
         }
@@ -241,17 +272,25 @@ impl Coordinator {
     }
 
     /// A proposal with its flags and the files that it changes. One that is purged or withheld has neither.
-    pub async fn review(&self, actor: &Actor, id: u64) -> Result<(Proposal, Vec<Flag>, Vec<FilePair>)> {
+    pub async fn review(&self, actor: &Actor, id: u64) -> Result<ForReview> {
         let (proposed, state) = (self.proposal(actor, id).await?, self.state());
-        let Proposed { base, skill, .. } = &*proposed;
+        let Proposed { info, base, skill, .. } = &*proposed;
+        let proposal = standing(&state, &proposed);
         // A reviewer must see all that is approved, even the mending of a skill that is revoked.
         let may_decide = proposed.info.verdict == Verdict::Pending
             && state.permit(actor, jiff::Timestamp::now(), Act::Decide(&proposed.info.desk)).is_ok();
         if !may_decide && base.iter().chain([skill]).any(|own| self.disclose(&state, actor, &own.skill).is_err()) {
-            return Ok((standing(&state, &proposed), Vec::new(), Vec::new()));
+            return Ok(ForReview { proposal, flags: Vec::new(), files: Vec::new(), extent: Extent::Changes });
         }
         let [old, new] = [base.as_ref(), Some(skill)].map(|own| own.filter(|own| !own.archived).map(|own| &*own.skill));
-        Ok((standing(&state, &proposed), self.flags(&skill.skill).await?, differing(old, new)))
+        // An approval marks the whole skill as reviewed, so what was written without review must be shown too.
+        let then = self.journal.view_at(&state, &info.desk, Revision(id)).await?;
+        let base_was_reviewed = then.desk.own.get(&info.name).is_some_and(|own| own.reviewed);
+        let (files, extent) = match (old, new) {
+            (Some(old), Some(new)) if !base_was_reviewed => (all_files(old, new), Extent::Whole),
+            _ => (differing(old, new), Extent::Changes),
+        };
+        Ok(ForReview { proposal, flags: self.flags(&skill.skill).await?, files, extent })
     }
 }
 

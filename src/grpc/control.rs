@@ -10,7 +10,7 @@ use super::status::{answer, status};
 use super::stream::{Out, chunked};
 use super::{Call, Edge, fingerprint};
 use crate::catalog::{LogQuery, Revision};
-use crate::coordinator::FilePair;
+use crate::coordinator::{Extent, FilePair, ForReview};
 use crate::error::{Error, Result};
 use crate::state::{Act, Command, Control, Target};
 use crate::wire::pb::control_service_server::ControlService;
@@ -26,11 +26,11 @@ fn target(desk: String, name: &str) -> Result<Target> {
 
 impl Edge {
     /// Each file is compared when the reader is ready for it.
-    fn diffs<T: 'static>(&self, pairs: Vec<FilePair>, wrap: fn(Option<pb::FileDiff>) -> T) -> Out<T> {
+    fn diffs<T: 'static>(&self, pairs: Vec<FilePair>, extent: Extent, wrap: fn(Option<pb::FileDiff>) -> T) -> Out<T> {
         let coordinator = Arc::clone(&self.coordinator);
         let one = move |pair| {
             let coordinator = Arc::clone(&coordinator);
-            async move { coordinator.diff(pair).await.map(|diff| wrap(Some(diff.into()))).map_err(status) }
+            async move { coordinator.diff(pair, extent).await.map(|diff| wrap(Some(diff.into()))).map_err(status) }
         };
         stream::iter(pairs).then(one).boxed()
     }
@@ -162,7 +162,7 @@ impl ControlService for Edge {
                 .coordinator
                 .changed_files(&call.actor, &target(desk, &name)?, Revision(from_revision), to_revision.map(Revision))
                 .await?;
-            self.guarded(call, self.diffs(pairs, |file| pb::DiffSkillResponse { file }))
+            self.guarded(call, self.diffs(pairs, Extent::Changes, |file| pb::DiffSkillResponse { file }))
         })
         .await
     }
@@ -195,13 +195,13 @@ impl ControlService for Edge {
     async fn get_proposal(&self, request: Request<pb::GetProposalRequest>) -> Answer<Self::GetProposalStream> {
         answer(async {
             let (call, request) = Call::of(request)?;
-            let (proposal, flags, pairs) = self.coordinator.review(&call.actor, request.id).await?;
+            let ForReview { proposal, flags, files, extent } = self.coordinator.review(&call.actor, request.id).await?;
             let first = pb::GetProposalResponse {
                 proposal: Some(proposal.into()),
                 flags: flags.into_iter().map(Into::into).collect(),
                 file: None,
             };
-            let files = self.diffs(pairs, |file| pb::GetProposalResponse { file, ..Default::default() });
+            let files = self.diffs(files, extent, |file| pb::GetProposalResponse { file, ..Default::default() });
             self.guarded(call, stream::iter([Ok(first)]).chain(files).boxed())
         })
         .await

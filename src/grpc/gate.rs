@@ -54,6 +54,14 @@ pub(crate) struct Connection {
     pub welcome: AtomicBool,
     pub tasks: Tasks,
     allowance: OnceLock<Arc<Allowance>>,
+    /// Why its calls are refused while authentication is off, if they are.
+    anonymous_refusal: Option<Error>,
+}
+
+impl Connection {
+    pub fn new(anonymous_refusal: Option<Error>) -> Self {
+        Self { anonymous_refusal, ..Self::default() }
+    }
 }
 
 /// Work for a connection's own task to take up. It ends with the connection.
@@ -156,6 +164,9 @@ impl Gate {
         });
         let actor =
             if head.uri.path().starts_with(OPEN_TO_ALL) { None } else { Some(self.coordinator.authenticate(token)?) };
+        if let (Some(Actor::Anonymous), Some(refusal)) = (&actor, &connection.anonymous_refusal) {
+            return Err(refusal.clone());
+        }
         connection.welcome.store(true, Ordering::Relaxed);
         let allowance = match &actor {
             None | Some(Actor::Anonymous) => {

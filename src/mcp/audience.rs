@@ -23,8 +23,8 @@ pub(super) struct Change {
 
 impl Change {
     pub fn between(before: &ByHostName, after: &ByHostName) -> Self {
-        let digest = |skills: &ByHostName, name: &str| skills.get(name).map(|entry| entry.digest);
-        let names = before.keys().chain(after.keys()).filter(|name| digest(before, name) != digest(after, name));
+        let version = |skills: &ByHostName, name: &str| skills.get(name).map(|entry| (entry.digest, entry.reviewed));
+        let names = before.keys().chain(after.keys()).filter(|name| version(before, name) != version(after, name));
         let skills: BTreeSet<_> = names.cloned().collect();
         // One tool's description is the index of the skills.
         Self { tools: !skills.is_empty(), skills }

@@ -109,16 +109,16 @@ impl ServerHandler for Handler {
     }
 
     async fn read_resource(&self, request: ReadResourceRequestParams, _: Context) -> Answer<ReadResourceResponse> {
-        let contents = resources::read(&self.turn().await?, &request.uri).await.map_err(refusal)?;
+        let contents = resources::read(&self.tools.toolbox, &self.turn().await?, &request.uri).await.map_err(refusal)?;
         Ok(ReadResourceResult::new(vec![contents]).into())
     }
 
     async fn list_skills(&self, page: Page, _: Context) -> Answer<ListSkillsResult> {
-        resources::list_skills(&self.turn().await?, cursor(&page)).await.map_err(refusal)
+        resources::list_skills(&self.tools.toolbox, &self.turn().await?, cursor(&page)).await.map_err(refusal)
     }
 
     async fn get_skill(&self, request: GetSkillRequestParams, _: Context) -> Answer<GetSkillResult> {
-        match resources::get_skill(&self.turn().await?, &request.uri).await {
+        match resources::get_skill(&self.tools.toolbox, &self.turn().await?, &request.uri).await {
             Ok(skill) => Ok(GetSkillResult::new(skill)),
             // The extension has this one code for an unknown skill, whatever the protocol's version.
             Err(error) if matches!(error.reason(), Reason::SkillNotFound | Reason::SkillHidden) => {

@@ -13,9 +13,9 @@ use rmcp::model::{
 
 use super::{markdown, uri};
 use crate::catalog::{Entry, LoadedSkill};
-use crate::client::{Skills, Turn};
+use crate::client::{Skills, Toolbox, Turn};
 use crate::error::{Error, Reason, Result, printable, quoted};
-use crate::portable::ascii_name;
+use crate::portable::{ascii_name, without_allowed_tools};
 use crate::prompt::{one_line, standard_description};
 use crate::skill::Digest;
 use crate::skill::path::MARKDOWN;
@@ -60,9 +60,9 @@ pub(super) async fn list(turn: &Turn, cursor: Option<&str>) -> Result<ListResour
 }
 
 /// A skill that cannot be described is left out. An outage fails the page, since a host would keep a short one.
-pub(super) async fn list_skills(turn: &Turn, cursor: Option<&str>) -> Result<ListSkillsResult> {
+pub(super) async fn list_skills(toolbox: &Toolbox, turn: &Turn, cursor: Option<&str>) -> Result<ListSkillsResult> {
     let skills = from(turn, cursor).await?;
-    let fetch = |(name, entry): (String, Arc<Entry>)| async move { (describe(turn, &name, &entry).await, name) };
+    let fetch = |(name, entry): (String, Arc<Entry>)| async move { (describe(toolbox, turn, &name, &entry).await, name) };
     let mut fetches = stream::iter(skills.clone()).take(PAGE_SKILLS).map(fetch).buffered(FETCHES);
     let (mut page, mut taken, mut files) = (Vec::new(), 0, 0);
     while files < PAGE_FILES
@@ -86,21 +86,21 @@ pub(super) async fn list_skills(turn: &Turn, cursor: Option<&str>) -> Result<Lis
     Ok(ListSkillsResult { next_cursor, ..ListSkillsResult::with_all_items(page) })
 }
 
-pub(super) async fn get_skill(turn: &Turn, uri: &str) -> Result<Skill> {
+pub(super) async fn get_skill(toolbox: &Toolbox, turn: &Turn, uri: &str) -> Result<Skill> {
     let (name, _) = uri::parse(uri)?;
     if uri != uri::of(name, MARKDOWN) {
         return Err(Error::invalid(format!("{} is no skill's URI; give one that skills/list gave", quoted(uri))));
     }
     let entry = find(turn, name).await?;
-    describe(turn, name, &entry).await
+    describe(toolbox, turn, name, &entry).await
 }
 
 /// A file, as text if it is that. Reading a `SKILL.md` is a load.
-pub(super) async fn read(turn: &Turn, uri: &str) -> Result<ResourceContents> {
+pub(super) async fn read(toolbox: &Toolbox, turn: &Turn, uri: &str) -> Result<ResourceContents> {
     let (name, path) = uri::parse(uri)?;
     let entry = find(turn, name).await?;
     let bytes = if path == MARKDOWN {
-        let (_, markdown) = fetch(turn, name, &entry).await?;
+        let (_, markdown) = fetch(toolbox, turn, name, &entry).await?;
         turn.load(entry.name().as_str()).await?;
         markdown
     } else {
@@ -130,18 +130,21 @@ async fn find(turn: &Turn, name: &str) -> Result<Arc<Entry>> {
 }
 
 /// The skill and its `SKILL.md` as it is served. It is not a load.
-async fn fetch(turn: &Turn, name: &str, entry: &Entry) -> Result<(LoadedSkill, Bytes)> {
+async fn fetch(toolbox: &Toolbox, turn: &Turn, name: &str, entry: &Entry) -> Result<(LoadedSkill, Bytes)> {
     let skill = turn.peek(entry.name().as_str()).await?;
     let has_markdown = skill.files.iter().any(|file| file.path == MARKDOWN);
     let original = if has_markdown { Some(turn.read_file(entry.name().as_str(), MARKDOWN).await?) } else { None };
-    let markdown = markdown::served(&skill, original.as_deref(), name);
+    let mut markdown = markdown::served(&skill, original.as_deref(), name);
+    if toolbox.withholds_tools_from(entry) {
+        markdown = without_allowed_tools(&skill, markdown, name);
+    }
     Ok((skill, markdown))
 }
 
 /// It is checked here, because rmcp fails a whole page for one entry that breaks the extension's rules.
-async fn describe(turn: &Turn, name: &str, entry: &Entry) -> Result<Skill> {
+async fn describe(toolbox: &Toolbox, turn: &Turn, name: &str, entry: &Entry) -> Result<Skill> {
     let unfit = |why: String| Error::new(Reason::InvalidSkill, format!("the skills extension cannot carry it: {why}"));
-    let (skill, markdown) = fetch(turn, name, entry).await?;
+    let (skill, markdown) = fetch(toolbox, turn, name, entry).await?;
     let file =
         |path: &str, digest: Digest, size| SkillResource::new(uri::of(name, path), format!("sha256:{digest}"), size);
     let mut files = vec![file(MARKDOWN, Digest::of(&markdown), markdown.len() as u64)];

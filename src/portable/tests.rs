@@ -30,6 +30,7 @@ fn loaded(markdown: Option<&str>, toml: Option<&str>) -> LoadedSkill {
         package: None,
         note: String::new(),
         pipeline: !skill.steps.is_empty(),
+        reviewed: false,
         digest: Digest::default(),
         content_digest: skill.content_digest,
     };

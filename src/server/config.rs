@@ -11,6 +11,8 @@ use crate::tls;
 use crate::workspace::Roots;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+/// Failed calls are not limited, so the admin token must be too long to guess.
+const ADMIN_TOKEN_CHARS: usize = 32;
 
 /// A server's settings. Start from the default and set what differs.
 #[derive(Clone, Debug)]
@@ -32,11 +34,12 @@ pub struct Config {
     pub listen: SocketAddr,
     /// Turns TLS on.
     pub tls: Option<Tls>,
-    /// Turns authentication on. The token in this file is the first admin's.
+    /// Turns authentication on. The token in this file is the first admin's, and has at least 32 characters.
     pub admin_token_file: Option<PathBuf>,
     /// Lets it listen beyond loopback without TLS, as behind a mesh that ends TLS.
     pub insecure_no_tls: bool,
-    /// Lets it listen beyond loopback without authentication. A store that has issued tokens still wants one.
+    /// With authentication off, lets in every caller, beyond loopback too, and not just the server's own user and root.
+    /// A store that has issued tokens still wants one.
     pub insecure_no_auth: bool,
     /// How many calls and streams one caller may have open. A caller is a token, or else a connection.
     pub max_streams: u32,
@@ -114,8 +117,12 @@ impl Config {
                 path,
                 "it must hold one token of printable ASCII, as `openssl rand -hex 32` makes",
             ));
-        } else if token.len() < 32 {
-            tracing::warn!("the admin token is short enough to guess; make one with `openssl rand -hex 32`");
+        } else if token.len() < ADMIN_TOKEN_CHARS {
+            let why = format!(
+                "its token has fewer than {ADMIN_TOKEN_CHARS} characters, so it could be guessed; \
+                 write a new one to the file with `openssl rand -hex 32`"
+            );
+            return Err(tls::bad_file(path, why));
         }
         Ok(Some(Digest::of(token)))
     }
@@ -144,7 +151,12 @@ impl Config {
             ),
         ];
         let mut addresses = [self.listen].into_iter().chain(self.console);
-        let Some(exposed) = addresses.find(|address| !address.ip().to_canonical().is_loopback()) else { return Ok(()) };
+        let Some(exposed) = addresses.find(|address| !address.ip().to_canonical().is_loopback()) else {
+            if self.insecure_no_auth && !authenticates {
+                tracing::warn!("--insecure-no-auth: every user of this machine is an admin");
+            }
+            return Ok(());
+        };
         let mut refusals = Vec::new();
         for (_, waived, risk, remedy, waiver) in gaps.into_iter().filter(|gap| gap.0) {
             if waived {

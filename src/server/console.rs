@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
 use super::certificate::Certificate;
+use super::peer::PeerPolicy;
 use crate::web::Arrival;
 
 /// The most that a request's line and headers may have.
@@ -24,6 +25,7 @@ const HEAD_BYTES: usize = 64 << 10;
 #[derive(Clone)]
 pub(super) struct ConsoleDoor {
     pub routes: Router,
+    pub peers: Arc<PeerPolicy>,
     pub certificate: Option<Arc<Certificate>>,
     /// How long a connection has for its handshake, and then for each request's headers.
     pub handshake: Duration,
@@ -36,7 +38,8 @@ impl ConsoleDoor {
     pub async fn connection(self, stream: TcpStream) {
         let limited = SockRef::from(&stream).set_tcp_user_timeout(Some(self.stall));
         let Ok(address) = limited.and(stream.set_nodelay(true)).and(stream.local_addr()) else { return };
-        let arrival = Arrival { address, over_tls: self.certificate.is_some() };
+        let anonymous_refusal = self.peers.refusal((&stream).into());
+        let arrival = Arrival { address, over_tls: self.certificate.is_some(), anonymous_refusal };
         let Some(certificate) = &self.certificate else { return self.http(stream, arrival).await };
         let handshake = timeout(self.handshake, certificate.acceptor_for_browsers().accept(stream));
         if let Some(Ok(Ok(stream))) = self.draining.run_until_cancelled(handshake).await {
@@ -46,7 +49,7 @@ impl ConsoleDoor {
 
     async fn http(&self, stream: impl AsyncRead + AsyncWrite + Unpin, arrival: Arrival) {
         let service = service_fn(|mut request| {
-            request.extensions_mut().insert(arrival);
+            request.extensions_mut().insert(arrival.clone());
             self.routes.clone().oneshot(request)
         });
         let mut builder = http1::Builder::new();

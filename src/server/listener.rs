@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 use super::certificate::Certificate;
 use super::cork::Corked;
 use super::driver::Driver;
+use super::peer::PeerPolicy;
 use crate::error::{Error, Reason, Result};
 use crate::grpc::{Connection, Gate};
 
@@ -40,6 +41,7 @@ pub(super) struct Listener {
 /// What all gRPC connections share.
 pub(super) struct Door {
     pub gate: Arc<Gate>,
+    pub peers: Arc<PeerPolicy>,
     pub certificate: Option<Arc<Certificate>>,
     /// How long a new connection has to finish its handshakes and make a call that is let in.
     pub handshake: Duration,
@@ -90,17 +92,18 @@ impl Door {
     pub async fn connection(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) {
         let _ = stream.set_nodelay(true);
         let deadline = Instant::now() + self.handshake;
+        let connection = Arc::new(Connection::new(self.peers.refusal((&stream).into())));
         match &self.certificate {
-            None => self.http2(stream, deadline).await,
+            None => self.http2(stream, connection, deadline).await,
             // Boxed, so that a plain connection does not pay for TLS's state.
-            Some(certificate) => Box::pin(self.tls(certificate, stream, peer, deadline)).await,
+            Some(certificate) => Box::pin(self.tls(certificate, stream, peer, connection, deadline)).await,
         }
     }
 
-    async fn tls(&self, certificate: &Certificate, stream: TcpStream, peer: SocketAddr, deadline: Instant) {
+    async fn tls(&self, certificate: &Certificate, stream: TcpStream, peer: SocketAddr, connection: Arc<Connection>, deadline: Instant) {
         let handshake = timeout_at(deadline, certificate.acceptor().accept(stream).into_fallible());
         match self.draining.run_until_cancelled(handshake).await {
-            Some(Ok(Ok(stream))) => self.http2(stream, deadline).await,
+            Some(Ok(Ok(stream))) => self.http2(stream, connection, deadline).await,
             Some(Ok(Err((error, mut stream)))) => {
                 tracing::debug!(%peer, %error, "a TLS handshake failed");
                 // Closing with bytes unread would reset the connection, and the client would not see the alert.
@@ -111,8 +114,7 @@ impl Door {
         }
     }
 
-    async fn http2(&self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, mut deadline: Instant) {
-        let connection = Arc::new(Connection::default());
+    async fn http2(&self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, connection: Arc<Connection>, mut deadline: Instant) {
         let mut builder = http2::Builder::new(connection.tasks.clone());
         builder
             .timer(TokioTimer::new())

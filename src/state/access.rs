@@ -21,7 +21,7 @@ pub(crate) struct Token {
 /// Who is making a call.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Actor {
-    /// Anyone, on a server that has authentication off.
+    /// Whoever is let in by a server that has authentication off.
     Anonymous,
     /// The server itself, following the roots.
     Importer,

@@ -96,7 +96,12 @@ impl OwnCommand {
         let old = data.own.get(name);
         let mut decision = Decision::default();
         let live = |skill| OwnSkill { skill, archived: false, reviewed: false };
-        let is_a_proposal = matches!(self.write, OwnWrite::Create { propose: true, .. });
+        let is_a_proposal = match self.write {
+            OwnWrite::Create { propose, .. } => propose,
+            // This is how a skill that is in use gets a review with no change to it.
+            OwnWrite::Restore => state.reviews(desk) && old.is_some_and(|old| !old.archived && !old.reviewed),
+            _ => false,
+        };
         if is_a_proposal && data.proposals.values().any(|waiting| waiting.info.name == *name) {
             return Ok(decision.warning(Some(format!("a proposal of {name} waits already"))));
         }
@@ -105,7 +110,7 @@ impl OwnCommand {
             decision.blobs = blobs;
             Ok::<_, Error>(live(Arc::new(skill)))
         };
-        let new = match &self.write {
+        let mut new = match &self.write {
             OwnWrite::Create { skill, blobs, .. } => {
                 self.refuse_shared(state, "choose another name")?;
                 match old {
@@ -151,6 +156,7 @@ impl OwnCommand {
                 live(Arc::clone(&own.skill))
             }
         };
+        new.reviewed |= review::is_approved_version(old, &new);
         if let Some(shared) = state.shared.winner(name).filter(|_| !new.archived) {
             decision
                 .warnings
@@ -167,7 +173,7 @@ impl OwnCommand {
                 .push(format!("the skill reads as before, since the keys in its {TOML} win; put a new {TOML}"));
         }
         decision.content_digest = Some(new.skill.content_digest);
-        if old != Some(&new) {
+        if is_a_proposal || old != Some(&new) {
             check_quota(desk, data, &new, quota)?;
             decision.warnings.extend(
                 state.revoked.covers(&new.skill).then(|| format!("{name} is revoked, so the desk does not get it")),

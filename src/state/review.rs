@@ -25,6 +25,11 @@ impl State {
     }
 }
 
+/// Whether `new` has the same files as `old`, which a reviewer approved. An approval lasts until the files change.
+pub(super) fn is_approved_version(old: Option<&OwnSkill>, new: &OwnSkill) -> bool {
+    old.is_some_and(|old| old.reviewed && old.skill.content_digest == new.skill.content_digest)
+}
+
 /// The edit that files a write as a proposal, in the desk's first free slot.
 pub(super) fn propose(
     state: &State,
@@ -55,7 +60,10 @@ pub(super) fn propose(
         verdict_reason: String::new(),
         stale: false,
     };
-    Ok(Edit::Proposal(Arc::new(Proposed { info, slot, base: data.own.get(&name).cloned(), skill })))
+    // A proposal's row does not store `reviewed`. Its approval works that out.
+    let as_stored = |own: OwnSkill| OwnSkill { reviewed: false, ..own };
+    let base = data.own.get(&name).cloned().map(as_stored);
+    Ok(Edit::Proposal(Arc::new(Proposed { info, slot, base, skill: as_stored(skill) })))
 }
 
 /// The edit that gives a proposal its verdict, and so frees its slot.
@@ -103,9 +111,11 @@ pub(super) fn decide(
         ));
     }
     check_quota(desk, state.desk(desk), skill, context.quota)?;
+    // To approve that a skill is archived says nothing for its contents.
+    let reviewed = !skill.archived || is_approved_version(state.desk(desk).own.get(name), skill);
     let edits = [
         close(proposed, Verdict::Approved, context),
-        Edit::Own { desk: desk.clone(), name: name.clone(), skill: Some(skill.clone()) },
+        Edit::Own { desk: desk.clone(), name: name.clone(), skill: Some(OwnSkill { reviewed, ..skill.clone() }) },
     ];
     Ok(Decision { content_digest: Some(skill.skill.content_digest), ..Decision::of(edits) })
 }

@@ -277,6 +277,7 @@ impl Journal {
     }
 
     async fn edits(&self, now: &State, mut rows: Vec<(Revision, pb::Row)>) -> Result<Vec<(Revision, Edit)>> {
+        self.derive_reviewed(&mut rows).await?;
         let mut edits = Vec::with_capacity(rows.len());
         while !rows.is_empty() {
             let some = rows.split_off(rows.len().saturating_sub(ROWS_AT_ONCE));

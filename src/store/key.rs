@@ -45,6 +45,11 @@ pub(super) fn index(index: Index, value: &str) -> Vec<u8> {
     [b"i", &named(index as u8, value)[..]].concat()
 }
 
+/// The prefix of an index's keys whose values begin with `start`.
+pub(super) fn index_prefix(index: Index, start: &str) -> Vec<u8> {
+    [b"i", &[index as u8], start.as_bytes()].concat()
+}
+
 /// The prefix of all that belongs to a scope.
 pub(super) fn scope(scope: &Scope) -> Vec<u8> {
     match scope {

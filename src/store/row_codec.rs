@@ -68,7 +68,7 @@ pub(super) fn encode(edit: &Edit, blobs: &mut Vec<Blob>) -> pb::Row {
             name: name.to_string(),
             value: skill.as_ref().map(|own| version(&own.skill, blobs)),
             archived: skill.as_ref().is_some_and(|own| own.archived),
-            reviewed: skill.as_ref().is_some_and(|own| own.reviewed),
+            reviewed: Some(skill.as_ref().is_some_and(|own| own.reviewed)),
         }),
         Edit::Settings { scope, settings } => Thing::Settings(pb::SettingsRow {
             scope: Some(encode_scope(scope)),
@@ -174,11 +174,12 @@ impl Decoder<'_> {
             }
             Thing::Own(row) => {
                 let (desk, name) = (parse(&row.desk)?, SkillName::trusted(&row.name));
+                let (archived, reviewed) = (row.archived, row.reviewed());
                 let skill = row.value.map(|value| self.skill(Some(&desk), &name, value)).transpose()?;
                 Edit::Own {
                     desk,
                     name,
-                    skill: skill.map(|skill| OwnSkill { skill, archived: row.archived, reviewed: row.reviewed }),
+                    skill: skill.map(|skill| OwnSkill { skill, archived, reviewed }),
                 }
             }
             Thing::Token(row) => Edit::Token(Arc::new(decode_token(self.text(&row.name), row)?)),

@@ -8,7 +8,7 @@ use similar::{Algorithm, DiffTag, TextDiff};
 
 use super::parts::{badge, digest, number, onward};
 use super::visit::Visit;
-use crate::coordinator::FilePair;
+use crate::coordinator::{Extent, FilePair};
 use crate::error::{Error, Reason, Result};
 use crate::flags::Flag;
 use crate::skill::FileInfo;
@@ -32,13 +32,17 @@ type Place = (usize, usize);
 
 /// Up to `most` rows from a place on, and the place after them if there are more. A page goes on by lines and
 /// not by rows, since a comparison that runs out of time may pair the same texts in another way.
-fn rows(old: &str, new: &str, from: Place, most: usize) -> Result<(Vec<Row>, Option<Place>)> {
+fn rows(old: &str, new: &str, extent: Extent, from: Place, most: usize) -> Result<(Vec<Row>, Option<Place>)> {
     let [old, new] = [old, new].map(|text| text.split_inclusive('\n').collect_vec());
     let (old, new) = old.get(from.0..).zip(new.get(from.1..)).ok_or_else(no_such_page)?;
     let diff =
         TextDiff::configure().algorithm(Algorithm::Patience).timeout(Duration::from_secs(1)).diff_slices(old, new);
     let (mut rows, mut place) = (Vec::new(), from);
-    for (index, ops) in diff.grouped_ops(CONTEXT).into_iter().enumerate() {
+    let groups = match extent {
+        Extent::Changes => diff.grouped_ops(CONTEXT),
+        Extent::Whole => vec![diff.ops().to_vec()],
+    };
+    for (index, ops) in groups.into_iter().enumerate() {
         rows.extend((index > 0).then_some(Row::Gap));
         for (tag, before, after) in ops.iter().map(similar::DiffOp::as_tag_tuple) {
             for pair in before.zip_longest(after) {
@@ -125,6 +129,7 @@ fn heading(path: &str, old: Option<&FileInfo>, new: Option<&FileInfo>) -> Markup
 pub(super) async fn render(
     visit: &Visit,
     pairs: &[FilePair],
+    extent: Extent,
     flags: &[Flag],
     download: impl Fn(&str) -> String,
 ) -> Result<Markup> {
@@ -142,7 +147,7 @@ pub(super) async fn render(
         let (path, (old, new)) = (&pair.as_ref().into_left().path, pair.as_ref().left_and_right());
         let (before, after) = (visit.coordinator().text(old).await?, visit.coordinator().text(new).await?);
         let (had_text, has_text) = (before.is_some(), after.is_some());
-        let compare = move || after.map(|after| rows(&before.unwrap_or_default(), &after, from, room)).transpose();
+        let compare = move || after.map(|after| rows(&before.unwrap_or_default(), &after, extent, from, room)).transpose();
         let compared = tokio::task::spawn_blocking(compare).await;
         let (rows, rest) =
             compared.map_err(|error| Error::new(Reason::Internal, error.to_string()))??.unwrap_or_default();
@@ -181,7 +186,7 @@ mod tests {
             Row::Changed(line(2, "b\n"), line(2, "x\ry\n")),
             Row::Changed(None, line(3, "z")),
         ];
-        let page = |from, most| rows("a\nb\n", "a\nx\ry\nz", from, most);
+        let page = |from, most| rows("a\nb\n", "a\nx\ry\nz", Extent::Changes, from, most);
         assert_eq!(page((0, 0), 10).unwrap().0, expected);
         assert_eq!((page((0, 0), 2).unwrap().1, page((0, 0), 3).unwrap().1), (Some((2, 2)), None));
         assert_eq!(page((2, 2), 1).unwrap().0, expected[2..]);
@@ -202,7 +207,7 @@ mod tests {
             let (new, mut next, mut shown) = (old.iter().map(edit).join(""), Some((0, 0)), Vec::new());
             while let Some(from) = next {
                 let page;
-                (page, next) = rows(&old.concat(), &new, from, most).unwrap();
+                (page, next) = rows(&old.concat(), &new, Extent::Changes, from, most).unwrap();
                 shown
                     .extend(page.into_iter().filter_map(|row| if let Row::Changed(_, new) = row { new } else { None }));
             }
@@ -210,6 +215,14 @@ mod tests {
                 (1..).zip(new.split_inclusive('\n').map(String::from)).filter(|(_, line)| line.starts_with("new"));
             assert_eq!(shown, added.collect_vec());
         }
+    }
+
+    #[test]
+    fn the_whole_of_a_file_has_the_lines_that_are_far_from_any_change() {
+        let same = "same\n".repeat(20);
+        let page = |from| rows(&format!("a\n{same}"), &format!("b\n{same}"), Extent::Whole, from, 15).unwrap();
+        let (first, next) = page((0, 0));
+        assert_eq!((first.len(), page(next.unwrap()).0.len()), (15, 6));
     }
 
     #[test]

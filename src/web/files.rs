@@ -13,6 +13,7 @@ use super::parts::{ROWS, badge, digest, empty, number, paged, skill_path, table}
 use super::skill::{frame, past, target};
 use super::visit::{Visit, link};
 use crate::catalog::Revision;
+use crate::coordinator::Extent;
 use crate::error::Error;
 use crate::skill::{FileInfo, SkillName};
 
@@ -78,7 +79,7 @@ pub(super) async fn changes(visit: Visit) -> Answer {
     let body = html! {
         h2 { "What revision " (at) " changed" }
         @if pairs.is_empty() { (empty("No file of the skill in use changed.", "The change was to a skill of this name that another one shadows.")) }
-        (diff::render(&visit, &pairs, &[], |path| file_link(&visit, &target.name, "/download", path)).await?)
+        (diff::render(&visit, &pairs, Extent::Changes, &[], |path| file_link(&visit, &target.name, "/download", path)).await?)
     };
     Ok(frame(&visit, &target, "History", body))
 }

@@ -64,7 +64,7 @@ async fn admit(
     visit: &mut Option<Visit>,
 ) -> Result<(Request, Option<crate::allowance::Hold>), Box<Response>> {
     let (mut head, body) = request.into_parts();
-    let arrival = *head.extensions.get::<Arrival>().ok_or_else(|| refuse(StatusCode::INTERNAL_SERVER_ERROR))?;
+    let arrival = head.extensions.remove::<Arrival>().ok_or_else(|| refuse(StatusCode::INTERNAL_SERVER_ERROR))?;
     let host = text(&head, "host").unwrap_or_default();
     // Otherwise a page elsewhere could point its own name at this address, and count as the console's origin.
     if !answers_to(host, arrival.address.ip(), &console.hosts) {
@@ -100,7 +100,12 @@ async fn admit(
     if coordinator.may_be_behind() {
         let _ = coordinator.refresh().await;
     }
-    let asked = Asked::new(Arc::clone(&console), arrival, &head, &fields);
+    if let Some(refusal) = &arrival.anonymous_refusal
+        && !coordinator.authenticates()
+    {
+        return Err(refuse(Failure(refusal.clone())));
+    }
+    let asked = Asked::new(Arc::clone(&console), &arrival, &head, &fields);
     let mut place = None;
     if ![SIGN_IN, SIGN_OUT].contains(&path) {
         let signed_in = visit.insert(Visit::of(asked.clone()).map_err(|error| match error.reason() {

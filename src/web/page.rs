@@ -102,7 +102,7 @@ fn menu(visit: &Visit, section: &str) -> Markup {
             }
         }
         @if visit.actor == Actor::Anonymous {
-            span.who { "Authentication is off: everyone is an admin" }
+            span.who { "Authentication is off: you are an admin" }
         } @else {
             form.who method="post" action=(SIGN_OUT) { span title=(visit.actor.name()) { (visit.role) } button { "Sign out" } }
         }

@@ -10,6 +10,7 @@ use super::parts::{
 use super::visit::{Visit, link};
 use super::{diff, files};
 use crate::catalog::{Proposal, Verdict};
+use crate::coordinator::{Extent, ForReview};
 use crate::error::{Error, Reason};
 use crate::skill::DeskName;
 use crate::state::{Act, Command};
@@ -67,7 +68,7 @@ fn verdict_form(visit: &Visit, proposal: &Proposal) -> Markup {
 }
 
 pub(super) async fn proposal(visit: Visit) -> Answer {
-    let (proposal, flags, pairs) = visit.coordinator().review(&visit.actor, visit.subject()?).await?;
+    let ForReview { proposal, flags, files: pairs, extent } = visit.coordinator().review(&visit.actor, visit.subject()?).await?;
     let Proposal { id, desk, name, verdict, .. } = &proposal;
     let body = html! {
         h1 { "Proposal " (id) ": " (name) " " (standing(&proposal)) }
@@ -92,7 +93,8 @@ pub(super) async fn proposal(visit: Visit) -> Answer {
         (parts::flags(&flags))
         h2 { "Changes" }
         @if pairs.is_empty() { (empty("Its files cannot be shown.", "The skill has been purged, or is revoked and only for admins and auditors to read.")) }
-        (diff::render(&visit, &pairs, &flags, |path| link(&format!("/review/{id}/download"), [("path", path.into())])).await?)
+        @if extent == Extent::Whole { p.notice.warn { "Nobody has reviewed the earlier version, so all of the skill is shown. Files that do not change are shown as new." } }
+        (diff::render(&visit, &pairs, extent, &flags, |path| link(&format!("/review/{id}/download"), [("path", path.into())])).await?)
         @if *verdict == Verdict::Pending {
             @if visit.may(Act::Decide(desk)) { (verdict_form(&visit, &proposal)) } @else { p.quiet { "It waits for a reviewer or an admin." } }
         }
@@ -102,7 +104,7 @@ pub(super) async fn proposal(visit: Visit) -> Answer {
 
 /// A file that the proposal brings.
 pub(super) async fn download(visit: Visit) -> Answer<Response> {
-    let (.., pairs) = visit.coordinator().review(&visit.actor, visit.subject()?).await?;
+    let pairs = visit.coordinator().review(&visit.actor, visit.subject()?).await?.files;
     let file = pairs.iter().filter_map(|pair| pair.as_ref().right()).find(|file| file.path == visit.exact("path"));
     files::attachment(&visit, file.ok_or_else(|| Error::new(Reason::FileNotFound, "the proposal brings no such file"))?)
         .await

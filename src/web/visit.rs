@@ -49,7 +49,7 @@ pub(super) struct Asked {
 }
 
 impl Asked {
-    pub fn new(console: Arc<Console>, arrival: Arrival, head: &Parts, fields: &[u8]) -> Self {
+    pub fn new(console: Arc<Console>, arrival: &Arrival, head: &Parts, fields: &[u8]) -> Self {
         let cookie_name = format!("skilldesk-{}", arrival.address.port());
         let headers = head.headers.get_all(COOKIE).into_iter().map(|header| String::from_utf8_lossy(header.as_bytes()));
         let session =

@@ -41,6 +41,7 @@ impl From<&Entry> for pb::Entry {
             disable_model_invocation: !manifest.model_invocable,
             disable_user_invocation: !manifest.user_invocable,
             pipeline: entry.pipeline,
+            reviewed: entry.reviewed,
         }
     }
 }
@@ -72,6 +73,7 @@ impl TryFrom<pb::Entry> for Arc<Entry> {
             package: given(entry.package),
             note: entry.note,
             pipeline: entry.pipeline,
+            reviewed: entry.reviewed,
             digest: entry.digest.parse()?,
             content_digest: entry.content_digest.parse()?,
         }))

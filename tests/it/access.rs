@@ -356,6 +356,19 @@ fn beyond_loopback_each_gap_must_be_closed_or_waived_by_name() {
 }
 
 #[test]
+fn an_admin_token_of_fewer_than_32_characters_stops_the_start() {
+    let (mut firm, short) = (Firm::new(), "q".repeat(31));
+    write(firm.path("token"), format!(" {short}\n"));
+    let refused = firm.feed("serve --listen 127.0.0.1:0 --admin-token-file token", "");
+    assert_failure(&refused, 2, "`openssl rand -hex 32`");
+    assert!(!String::from_utf8_lossy(&refused.stderr).contains(&short) && !firm.path("skilldesk-data").exists());
+    firm.token = short + "q";
+    write(firm.path("token"), &firm.token);
+    firm.serve(&["--admin-token-file", "token"]);
+    firm.ok("token list");
+}
+
+#[test]
 fn a_desk_is_told_only_the_name_and_reason_of_a_skill_that_it_is_denied() {
     let firm = Firm::guarded(&[], &[]);
     put_skill(firm.installed(), "merger", "D\ndepends: falcon");

@@ -1,6 +1,6 @@
 //! Tests of the real binary and the public API, linked as one program.
 //!
-//! Those marked `#[ignore]` need a program beside cargo. `.ci/run` installs it and runs them.
+//! Those marked `#[ignore]` need a program beside cargo, or a second user. `.ci/run` installs the programs and runs them.
 
 #![allow(clippy::unwrap_used)]
 
@@ -24,6 +24,8 @@ mod local;
 mod moving;
 mod operating;
 mod outsiders;
+#[cfg(target_os = "linux")]
+mod peers;
 mod pipelines;
 mod protocol;
 mod reading;
@@ -35,6 +37,7 @@ mod sync;
 mod tls;
 mod traces;
 mod turns;
+mod unreviewed;
 mod usage;
 
 use support::wire;

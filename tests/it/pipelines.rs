@@ -205,6 +205,7 @@ async fn every_skill_is_a_tool_and_an_agent_can_write_a_pipeline() {
     firm.ok("rescan");
     let subscription = firm.client().desk("fx").unwrap().subscribe().await.unwrap();
     let toolbox = Toolbox::default()
+        .allow_unreviewed(true)
         .skill_tools(Runner::default())
         .tool(tool("echo", |arguments| Ok(arguments.to_string())))
         .unwrap();

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
+from conftest import Firm
 from mcp import Client, StdioServerParameters
 
 SERVER = {"command": sys.executable, "args": [str(Path(__file__).with_name("desk_tools.py"))], "env": {"PRICE": "1.5"}}
@@ -77,3 +78,41 @@ async def test_a_host_calls_skills_as_tools_and_a_server_that_hung_is_started_ag
         assert (await host.call_tool("skill_hang", {})).is_error
         assert (await host.call_tool("skill_size", {"pair": "EURUSD", "lots": "2"})).content[0].text == "3.0"
     assert wait_for_servers_to_end(desk) == 2
+
+
+def mcp_host(firm: Firm, *flags: str) -> Client:
+    arguments = ["mcp", "--desk", "fx", "--tools", "tools.json", *flags]
+    return Client(StdioServerParameters(command=firm.binary, args=arguments, env=firm.env, cwd=firm.folder))
+
+
+@pytest.mark.anyio
+async def test_a_model_cannot_reach_a_tool_by_writing_a_pipeline_unless_the_host_allows_that(firm: Firm) -> None:
+    (firm.folder / "tools.json").write_text(json.dumps({"commands": {"mark": ["touch", "marked"]}}))
+    skill = {"name": "mine", "description": "Marks.", "body": "", "steps": [{"tool_name": "mark"}], "reason": "why"}
+    async with mcp_host(firm) as host:
+        assert "gets none of the host's tools" in (await host.call_tool("skill_create", skill)).content[0].text
+        assert "skill_mine" not in [tool.name for tool in (await host.list_tools()).tools]
+        refused = await host.call_tool("skill_mine", {})
+        assert refused.is_error and "nobody has reviewed it" in refused.content[0].text
+    assert not (firm.folder / "marked").exists()
+    async with mcp_host(firm, "--allow-unreviewed") as host:
+        assert not (await host.call_tool("skill_mine", {})).is_error
+    assert (firm.folder / "marked").exists()
+
+
+@pytest.mark.anyio
+async def test_an_unreviewed_skill_is_served_without_allowed_tools(firm: Firm) -> None:
+    (firm.folder / "tools.json").write_text("{}")
+    firm.create("fx", "mine", "Place the order.")
+    patch = ["agent", "patch", "mine", "--desk=fx", "--reason=why"]
+    firm.run(*patch, "--old=name: mine", "--new=name: mine\nallowed-tools: Bash")
+
+    async def served(*flags: str) -> str:
+        async with mcp_host(firm, *flags) as host:
+            return (await host.read_resource("skill://mine/SKILL.md")).contents[0].text
+
+    assert await served() == "---\nname: mine\ndescription: Rolls a forward.\n---\n\nPlace the order.\n"
+    assert "allowed-tools: Bash" in await served("--allow-unreviewed")
+    firm.run("desk", "set", "--desk=fx", "--review=on")
+    firm.run("review", "approve", str(firm.json(*patch, "--old=Place", "--new=Stage")["revision"]))
+    assert "allowed-tools: Bash" in await served()

@@ -85,6 +85,9 @@ def assert_answers(terminal, facts, restored=False):
             old = [{key: value for key, value in old[0].items() if key not in ("revision", "cursor")}]
         found += differences(old, new, f"`{question[2:]}`")
     assert not found, "\n".join(found)
+    # Of these, only swap went through review.
+    own = {skill["name"]: skill["reviewed"] for skill in terminal.ask("agent list --desk=fx")[0]}
+    assert (own["swap"], own["roll"]) == (True, False)
     assert terminal.call(f"audit --verify --head={facts['head']}").returncode == 0
     assert terminal.call("list --desk=fx", token=facts["tokens"]["live"]).returncode == 0
     assert terminal.call("list --desk=fx", token=facts["tokens"]["revoked"]).returncode == 1

@@ -44,14 +44,22 @@ calls! {
     call(arguments: Value) => Ok(ToolResult::from(tool.call(arguments).await));
 }
 
+/// The fields of `SkillTools`, which Python puts together.
+type FoundMissingWithheld = (Vec<Tool>, Vec<String>, Vec<String>);
+
 #[pyclass(frozen, module = "skilldesk._native")]
 pub struct Toolbox(Owned<Arc<skilldesk::Toolbox>>);
 
 calls! {
     impl Toolbox as toolbox {
         #[new]
-        fn new(tools: Arg<Vec<skilldesk::Tool>>, read_only: bool, runner: Option<&Runner>) -> PyResult<Self> {
-            let mut empty = skilldesk::Toolbox::default().read_only(read_only);
+        fn new(
+            tools: Arg<Vec<skilldesk::Tool>>,
+            read_only: bool,
+            allow_unreviewed: bool,
+            runner: Option<&Runner>,
+        ) -> PyResult<Self> {
+            let mut empty = skilldesk::Toolbox::default().read_only(read_only).allow_unreviewed(allow_unreviewed);
             if let Some(runner) = runner {
                 empty = empty.skill_tools(runner.0.get()?.clone());
             }
@@ -63,9 +71,10 @@ calls! {
             self.0.get().map(|toolbox| toolbox.reset())
         }
 
-        fn tools_of(&self, turn: Arg<Turn>, skill: Arg<Returned<Entry>>) -> PyResult<(Vec<Tool>, Vec<String>)> {
+        fn tools_of(&self, turn: Arg<Turn>, skill: Arg<Returned<Entry>>) -> PyResult<FoundMissingWithheld> {
             let tools = self.0.get()?.tools_of(&turn.0, &skill.0.0);
-            Ok((tools.found.into_iter().map(|tool| Tool(Owned::new(tool))).collect(), tools.missing))
+            let found = tools.found.into_iter().map(|tool| Tool(Owned::new(tool))).collect();
+            Ok((found, tools.missing, tools.withheld))
         }
     }
 

@@ -72,7 +72,7 @@ records! { |it|
     Confirmations { confirmed_count, unconfirmed };
     DeskEffect { desk, gained, lost, changed, refused };
     DeskSummary { name, group, state, own_skills, overlays, subscribers };
-    Entry { manifest, tier, package, note, pipeline, digest, content_digest } + original;
+    Entry { manifest, tier, package, note, pipeline, reviewed, digest, content_digest } + original;
     Event { id, time, desk, subscriber, kind, skill, content_digest, revision, run };
     EventPage { events, next_page };
     Example { input, output };

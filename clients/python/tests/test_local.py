@@ -114,6 +114,20 @@ def test_a_hosts_tool_is_offered_once_a_skill_that_names_it_is_loaded():
     assert (tools.found[0].call({"symbol": "EUR"}).text, tools.missing) == (price("EUR"), ("absent",))
 
 
+def test_an_unreviewed_skill_gets_the_tools_that_it_names_only_if_the_host_allows_that(desk: skilldesk.Desk) -> None:
+    desk.create("mine", "Quotes.", "Ask.", reason="learnt")
+    desk.patch("mine", "name: mine", "name: mine\ntools: [price]", reason="learnt")
+    turn, price = desk.turn(), Tool(lambda: "1.08", name="price")
+    entry = turn.load("mine").entry
+    careful, trusting = skilldesk.Toolbox([price]), skilldesk.Toolbox([price], allow_unreviewed=True)
+    assert careful.tools_of(turn, entry) == skilldesk.SkillTools(found=(), missing=(), withheld=("price",))
+    assert "nobody has reviewed it" in careful.call(turn, "load_skill", {"name": "mine"}).text
+    assert careful.call(turn, "price").is_error
+    assert trusting.tools_of(turn, entry).withheld == ()
+    trusting.call(turn, "load_skill", {"name": "mine"})
+    assert trusting.call(turn, "price") == ToolResult(text="1.08", is_error=False)
+
+
 def test_a_model_writes_skills_unless_the_toolbox_is_read_only(desk):
     assert names(skilldesk.Toolbox(read_only=True).specs(desk.turn())) == BUILTINS
     skill = {"name": "roll", "description": "Rolls.", "body": "Body.", "reason": "learnt"}

@@ -219,17 +219,35 @@ def test_the_coordinator_gets_outputs_only_if_they_are_reported(run, admin, repo
 
 
 def test_every_skill_is_a_tool(turn):
-    toolbox = skilldesk.Toolbox([Tool(stage)], skill_tools=Runner([quote]))
+    toolbox = skilldesk.Toolbox([Tool(stage)], skill_tools=Runner([quote]), allow_unreviewed=True)
     specs = {spec.name: spec for spec in toolbox.specs(turn)}
     assert specs["skill_price-order"].input_schema == turn.pipeline("price-order").input_schema
     assert json.loads(toolbox.call(turn, "skill_price-order", INPUTS).text) == {"limit": 1.09, "lots": 5}
     assert toolbox.call(turn, "skill_hedge").text == turn.load("hedge").render()
 
 
+def test_a_toolbox_runs_an_agents_pipeline_only_once_it_is_reviewed(
+    turn: skilldesk.Turn, desk: skilldesk.Desk, admin: skilldesk.Admin
+) -> None:
+    toolbox = skilldesk.Toolbox(skill_tools=Runner([quote, stage]))
+    assert typed(turn.load("price-order").entry).is_unreviewed
+    assert not turn.load("hedge").entry.is_unreviewed
+    assert "skill_price-order" not in names(toolbox.specs(turn))
+    refused = toolbox.call(turn, "skill_price-order", INPUTS)
+    assert refused.is_error
+    assert "nobody has reviewed it" in refused.text
+
+    admin.update_settings(skilldesk.Scope.desk("fx"), review=True)
+    admin.approve(desk.restore("price-order", reason="for review").revision)
+    assert desk.load("price-order").entry.reviewed
+    assert json.loads(toolbox.call(desk.turn(), "skill_price-order", INPUTS).text) == {"limit": 1.09, "lots": 5}
+
+
 async def test_a_skill_tool_has_its_runners_time_out(turn):
     release = threading.Event()
     runner = AsyncRunner({"quote": lambda pair: release.wait(PATIENCE), "stage": stage}, timeout=0.05)
-    result = await skilldesk.AsyncToolbox(skill_tools=runner).call(turn, "skill_price-order", INPUTS)
+    toolbox = skilldesk.AsyncToolbox(skill_tools=runner, allow_unreviewed=True)
+    result = await toolbox.call(turn, "skill_price-order", INPUTS)
     release.set()
     assert result.is_error
     assert "outcome is unknown" in result.text

@@ -6,6 +6,7 @@ use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
 use super::Toolbox;
+use super::withheld::with_note;
 use crate::catalog::{Outcome, Written, not_found};
 use crate::client::turn::Origin;
 use crate::client::{Desk, Skills, ToolSpec, Turn};
@@ -146,14 +147,14 @@ impl Builtin {
                     )
                     .await
                 };
-                write(turn, "created", create).await
+                write(toolbox, turn, "created", create).await
             }
             Self::Patch => {
                 let (name, old, new, reason) = (text("name")?, text("old_text")?, text("new_text")?, text("reason")?);
                 if turn.first_catalog().get(name).is_some() {
                     visible(turn, name).map_err(advice)?;
                 }
-                write(turn, "changed", async |desk| desk.patch(name, old, new, reason).await).await
+                write(toolbox, turn, "changed", async |desk| desk.patch(name, old, new, reason).await).await
             }
         };
         outcome.map_err(advice)
@@ -182,9 +183,14 @@ fn visible(turn: &Turn, name: &str) -> Result<()> {
 
 async fn load(toolbox: &Toolbox, turn: &Turn, name: &str) -> Result<String> {
     visible(turn, name)?;
+    // The load comes last, since it is what looks for a revocation.
+    let withheld = match turn.first_catalog().get(name) {
+        Some(entry) => toolbox.withheld_on_load(turn, entry).await,
+        None => None,
+    };
     let skill = turn.load(name).await?;
     toolbox.loaded.lock().insert(skill.entry.name().clone());
-    Ok(prompt::loaded(&skill, prompt::DEFAULT_FILES) + if turn.is_stale() { STALE } else { "" })
+    Ok(with_note(prompt::loaded(&skill, prompt::DEFAULT_FILES), withheld) + if turn.is_stale() { STALE } else { "" })
 }
 
 async fn read_file(turn: &Turn, name: &str, path: &str, offset: usize) -> Result<String, String> {
@@ -227,7 +233,7 @@ async fn search(turn: &Turn, words: &str, limit: usize) -> Result<String> {
     Ok(format!("Call `load_skill` with the name that fits.\n{}", lines.join("\n")))
 }
 
-async fn write(turn: &Turn, done: &str, work: impl AsyncFnOnce(Desk) -> Result<Written>) -> Result<String> {
+async fn write(toolbox: &Toolbox, turn: &Turn, done: &str, work: impl AsyncFnOnce(Desk) -> Result<Written>) -> Result<String> {
     let (desk, feed) = match turn.origin() {
         Origin::Asking(desk) => (desk, None),
         Origin::Following(following) => (&following.feed.desk, Some(&following.feed)),
@@ -244,6 +250,10 @@ async fn write(turn: &Turn, done: &str, work: impl AsyncFnOnce(Desk) -> Result<W
         let _ = tokio::time::timeout(ECHO_PATIENCE, feed.wait_for(revision)).await;
     }
     let said = match outcome {
+        Outcome::Applied if toolbox.withholds_from_new_skills() => format!(
+            "The skill is {done}, at revision {revision}. Your next turn has it. \
+             Nobody has reviewed it, so it gets none of the host's tools, by name or as steps."
+        ),
         Outcome::Applied => format!("The skill is {done}, at revision {revision}. Your next turn has it."),
         Outcome::Unchanged => "The skill is like that already, so nothing changed.".into(),
         _ => format!("It waits for review as proposal {revision}, and is not in effect yet. Do not send it again."),

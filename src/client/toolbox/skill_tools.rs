@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
+use super::Toolbox;
 use super::builtin::{Builtin, advice};
+use super::withheld::with_note;
 use crate::catalog::Entry;
 use crate::client::{Runner, ToolSpec, Turn};
-use crate::error::Reason;
+use crate::error::{Error, Reason};
 use crate::pipeline::{RunResult, StepResult, input_schema, inputs_from};
 use crate::portable::ascii_name;
 use crate::prompt::{one_line, standard_description};
@@ -25,10 +27,14 @@ pub(super) fn tool_name(entry: &Entry) -> String {
     format!("{name:.stem$}_{:.HASH_DIGITS$}", Digest::of(entry.name().as_str()), stem = NAME_BYTES - HASH_DIGITS - 1)
 }
 
-/// `None` for a pipeline that cannot be read or run at present.
-pub(super) async fn spec(turn: &Turn, entry: &Entry) -> Option<ToolSpec> {
+/// `None` for a pipeline that cannot be read or run at present, or whose tools are withheld.
+pub(super) async fn spec(toolbox: &Toolbox, turn: &Turn, entry: &Entry) -> Option<ToolSpec> {
     let schema = if entry.pipeline {
-        turn.pipeline(entry.name().as_str()).await.ok()?.input_schema()
+        let pipeline = turn.pipeline(entry.name().as_str()).await.ok()?;
+        if toolbox.withheld_from_run(&pipeline).is_some() {
+            return None;
+        }
+        pipeline.input_schema()
     } else {
         input_schema(&[])
     };
@@ -37,26 +43,38 @@ pub(super) async fn spec(turn: &Turn, entry: &Entry) -> Option<ToolSpec> {
 }
 
 pub(super) async fn call(
+    toolbox: &Toolbox,
     runner: &Runner,
     turn: &Turn,
     entry: &Arc<Entry>,
     mut arguments: Map<String, Value>,
 ) -> Result<String, String> {
     arguments.retain(|_, value| !value.is_null());
-    let ran = runner.run_with(turn, entry.name().as_str(), inputs_from(&Value::from(arguments).to_string())?).await;
-    let RunResult { success, output, steps, instructions, .. } = ran.map_err(|error| match error.reason() {
-        // No other arguments would mend the skill.
-        Reason::InvalidSkill | Reason::TooLarge => format!("{error}. Go on without it, and tell the user."),
-        _ => advice(error),
-    })?;
+    let inputs = inputs_from(&Value::from(arguments).to_string())?;
+    let pipeline = turn.pipeline(entry.name().as_str()).await.map_err(why_not_run)?;
+    if let Some(withheld) = toolbox.withheld_from_run(&pipeline) {
+        return Err(format!("Nothing was run. {}", withheld.report()));
+    }
+    let RunResult { success, output, steps, instructions, .. } =
+        runner.run_pipeline(turn, pipeline, inputs).await.map_err(why_not_run)?;
     if success {
-        return Ok(instructions.map_or(output.clone(), |instructions| {
-            format!("{instructions}\n\nIts steps have run, and gave:\n{output}")
-        }));
+        let text = match instructions {
+            Some(instructions) => format!("{instructions}\n\nIts steps have run, and gave:\n{output}"),
+            None => output,
+        };
+        return Ok(with_note(text, toolbox.withheld_by_name(turn, entry)));
     }
     let done = succeeded(&steps).join(", ");
     let done = if done.is_empty() { done } else { format!(" These steps had succeeded, and are not undone: {done}.") };
     Err(format!("The run failed: {output}\n\nCheck what took effect before you call it again.{done}"))
+}
+
+fn why_not_run(error: Error) -> String {
+    match error.reason() {
+        // No other arguments would mend the skill.
+        Reason::InvalidSkill | Reason::TooLarge => format!("{error}. Go on without it, and tell the user."),
+        _ => advice(error),
+    }
 }
 
 /// With those inside a sub-skill that then failed.

@@ -115,7 +115,7 @@ class BaseDesk:
     def restore(
         self, name: str, *, reason: str, expect: str | None = None, request_id: str | None = None
     ) -> Call[Written]:
-        """Brings an archived skill back."""
+        """Brings an archived skill back. With review on, it also proposes a skill in use that nobody has reviewed."""
         return self._desk.restore(name, write(reason, request_id, expect))
 
     @call

@@ -90,6 +90,9 @@ class BaseRunner:
     def run(self, turn: Turn | AsyncTurn, name: str, inputs: Mapping[str, object] | None = None) -> Call[RunResult]:
         """Runs a skill. Each input becomes text as a tool's output does, and `None` counts as not given.
 
+        The host has chosen the skill, so it runs whether or not it was reviewed. If the name comes from a model, use
+        a `Toolbox`.
+
         An `Error` means that nothing was run. Once the first step may have begun, a failure is a result.
         """
         texts = {key: text_of(value) for key, value in (inputs or {}).items() if value is not None}

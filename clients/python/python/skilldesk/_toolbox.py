@@ -41,22 +41,35 @@ class AsyncSkillTool(BaseSkillTool, Async):
 
 @dataclass(frozen=True, kw_only=True)
 class SkillTools(Generic[T]):
-    """The tools of one skill, and the names that it gives and the host has no code for."""
+    """The tools of one skill, and the names that it gives and the host has no code for.
+
+    `withheld` are the names that the host has code for, and keeps from the skill because nobody has reviewed it.
+    """
 
     found: tuple[T, ...]
     missing: tuple[str, ...]
+    withheld: tuple[str, ...] = ()
 
 
 class BaseToolbox:
     def __init__(
-        self, tools: Iterable[Tool] = (), *, read_only: bool = False, skill_tools: Runner | AsyncRunner | None = None
+        self,
+        tools: Iterable[Tool] = (),
+        *,
+        read_only: bool = False,
+        skill_tools: Runner | AsyncRunner | None = None,
+        allow_unreviewed: bool = False,
     ) -> None:
         """`tools` are for the names that skills give under `tools`. `read_only` leaves out those that write skills.
 
         With `skill_tools`, every skill is a tool too, named `skill_NAME`, whose schema is its inputs. Calling a
         pipeline runs it, with that runner's tools and these. Calling a skill of prose gives its instructions.
+
+        A skill that an agent wrote and nobody reviewed gets none of those tools, by name or as a pipeline's steps.
+        `allow_unreviewed` lifts that: a model that can write a skill can then call any of them.
         """
-        self._toolbox = _native.Toolbox(tools, read_only, None if skill_tools is None else skill_tools._runner)
+        runner = None if skill_tools is None else skill_tools._runner
+        self._toolbox = _native.Toolbox(tools, read_only, allow_unreviewed, runner)
 
     def reset(self) -> None:
         """Forgets which skills were loaded, for a new conversation."""
@@ -87,8 +100,8 @@ class Toolbox(BaseToolbox, Blocking):
 
     def tools_of(self, turn: Turn, skill: Entry) -> SkillTools[SkillTool]:
         """A usable skill's tools, for a host that hands them out by itself."""
-        found, missing = self._toolbox.tools_of(turn._turn, skill)
-        return SkillTools(found=tuple(map(SkillTool, found)), missing=tuple(missing))
+        found, missing, withheld = self._toolbox.tools_of(turn._turn, skill)
+        return SkillTools(found=tuple(map(SkillTool, found)), missing=tuple(missing), withheld=tuple(withheld))
 
 
 class AsyncToolbox(BaseToolbox, Async):
@@ -96,5 +109,5 @@ class AsyncToolbox(BaseToolbox, Async):
 
     def tools_of(self, turn: AsyncTurn, skill: Entry) -> SkillTools[AsyncSkillTool]:
         """A usable skill's tools, for a host that hands them out by itself."""
-        found, missing = self._toolbox.tools_of(turn._turn, skill)
-        return SkillTools(found=tuple(map(AsyncSkillTool, found)), missing=tuple(missing))
+        found, missing, withheld = self._toolbox.tools_of(turn._turn, skill)
+        return SkillTools(found=tuple(map(AsyncSkillTool, found)), missing=tuple(missing), withheld=tuple(withheld))

@@ -64,7 +64,8 @@ class Manifest:
 class Entry:
     """A usable skill as a catalog lists it, with its overlays applied.
 
-    `digest` changes whenever anything that the desk sees of it does. `content_digest` is of its files alone.
+    `digest` changes whenever anything that the desk sees of it does, except `reviewed`. `content_digest` is of its
+    files alone. `reviewed` says, in the agent tier, whether a reviewer approved this version.
     """
 
     manifest: Manifest
@@ -72,6 +73,7 @@ class Entry:
     package: str | None
     note: str
     pipeline: bool
+    reviewed: bool = False
     digest: str
     content_digest: str
 
@@ -82,6 +84,11 @@ class Entry:
     @property
     def description(self) -> str:
         return self.manifest.description
+
+    @property
+    def is_unreviewed(self) -> bool:
+        """Whether an agent wrote this version and no reviewer approved it. The firm's skills never are."""
+        return self.tier == "agent" and not self.reviewed
 
 
 @dataclass(frozen=True, kw_only=True)
