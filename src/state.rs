@@ -5,6 +5,7 @@ mod access;
 mod apply;
 mod command;
 mod control;
+mod holds;
 mod own;
 mod position;
 mod review;
@@ -15,6 +16,7 @@ mod upload;
 use std::sync::{Arc, LazyLock};
 
 use imbl::OrdMap;
+use itertools::Itertools;
 
 pub(crate) use access::{Act, Actor, Token, no_token, on_hold, unknown_token};
 pub(crate) use apply::{Apply, effect};
@@ -27,8 +29,9 @@ pub(crate) use upload::{Owner, Removal, Upload, Uploaded, abridged};
 
 use crate::catalog::{
     Freeze, Overlay, OwnSkill, Pin, Place, Proposed, Revision, Revocations, Scope, ScopeData, Settings, SharedLayer,
-    SharedSkill, Verdict, View,
+    SharedSkill, Verdict, View, did_you_mean,
 };
+use crate::error::{Error, Reason, Result};
 use crate::skill::{DeskName, Digest, GroupName, SkillName};
 
 /// Everything that is true at one revision. A clone shares all its parts.
@@ -109,6 +112,34 @@ impl State {
             [Some(&desk), group.as_ref(), Some(&firm)].into_iter().flatten().find_map(|scope| scope.freeze.as_ref());
         let shared = Arc::clone(freeze.map_or(&self.shared, |freeze| &freeze.layer));
         View { shared, revoked: Arc::clone(&self.revoked), shows_purged: false, firm, group, desk }
+    }
+
+    /// What a desk sees. For a group or the firm, what a desk in it with nothing of its own would see.
+    fn view_for(&self, scope: &Scope) -> View {
+        let group = match scope {
+            Scope::Desk(desk) => return self.view(desk),
+            Scope::Group(group) => Some(group.clone()),
+            Scope::Firm => None,
+        };
+        let settings = Arc::new(Settings { group, ..Settings::default() });
+        self.view_of(Arc::new(ScopeData { settings, ..ScopeData::default() }))
+    }
+
+    /// Refuses a scope whose name may be mistyped, since what is set for it would apply to nothing.
+    fn known_scope(&self, scope: &Scope) -> Result<()> {
+        match scope {
+            Scope::Desk(desk) => self.known(desk),
+            Scope::Group(group) if !self.has_group(group) => {
+                let groups = self.scopes.iter().filter_map(|(scope, data)| match scope {
+                    Scope::Group(group) if !data.is_bare() => Some(group),
+                    _ => data.settings.group.as_ref(),
+                });
+                let nearest = did_you_mean(group.as_str(), groups.map(GroupName::as_str).unique());
+                let message = format!("no group is named {group}: it has no desks and no settings{nearest}");
+                Err(Error::new(Reason::GroupNotFound, message))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Whether a group has any settings, overlays or desks.

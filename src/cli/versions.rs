@@ -57,6 +57,9 @@ pub(super) enum Versions {
         /// The revision
         #[arg(long, value_name = "REVISION")]
         to: u64,
+        /// Goes ahead though it changes the skill for a frozen desk
+        #[arg(long)]
+        force: bool,
         #[command(flatten)]
         scoped: Scoped,
     },
@@ -65,10 +68,13 @@ pub(super) enum Versions {
     Unpin {
         /// The skill
         name: String,
+        /// Goes ahead though it changes the skill for a frozen desk
+        #[arg(long)]
+        force: bool,
         #[command(flatten)]
         scoped: Scoped,
     },
-    /// Holds all shared skills as they are now, for a scope. A revocation still gets through
+    /// Holds all shared skills as a scope has them now. A revocation still gets through
     #[command(after_help = "Example:\n  skilldesk freeze --firm --reason 'year end'")]
     Freeze(Scoped),
     /// Ends a scope's freeze
@@ -88,15 +94,16 @@ pub(super) struct Scoped {
 
 impl Versions {
     pub async fn run(self) -> Done {
-        let pin = async |name: &str, to, Scoped { scope, why, common }| {
-            output::written(&common.client()?.admin().update_pin(&scope.scope()?, name, to, why).await?, common.json)
+        let pin = async |name: &str, to, force, Scoped { scope, why, common }| {
+            let options = WriteOptions::from(why).force(force);
+            output::written(&common.client()?.admin().update_pin(&scope.scope()?, name, to, options).await?, common.json)
         };
         let freeze = async |frozen, Scoped { scope, why, common }| {
             output::written(&common.client()?.admin().update_freeze(&scope.scope()?, frozen, why).await?, common.json)
         };
         match self {
-            Self::Pin { name, to, scoped } => pin(&name, Some(Revision(to)), scoped).await,
-            Self::Unpin { name, scoped } => pin(&name, None, scoped).await,
+            Self::Pin { name, to, force, scoped } => pin(&name, Some(Revision(to)), force, scoped).await,
+            Self::Unpin { name, force, scoped } => pin(&name, None, force, scoped).await,
             Self::Freeze(scoped) => freeze(true, scoped).await,
             Self::Thaw(scoped) => freeze(false, scoped).await,
             Self::Rollback { name, to, whose, why, common } => {

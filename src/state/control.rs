@@ -1,4 +1,5 @@
-//! Decides what admins do to versions: rollbacks, promotions, pins, freezes, revocations and purges.
+//! Decides what admins do to versions: rollbacks, promotions and purges. Holds and revocations go on to
+//! their own modules.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,8 +7,8 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::upload::surprises;
-use super::{Context, Decision, Edit, Revoke, State, review, revocation};
-use crate::catalog::{Freeze, Hold, OwnSkill, Pin, Place, Revision, Scope, SharedSkill, Source, Verdict, not_found};
+use super::{Context, Decision, Edit, Revoke, State, holds, review, revocation};
+use crate::catalog::{Freeze, OwnSkill, Pin, Place, Revision, Scope, SharedSkill, Source, Verdict, not_found};
 use crate::error::{Error, Reason, Result};
 use crate::skill::{DeskName, Digest, SkillName};
 
@@ -98,35 +99,14 @@ impl Control {
     }
 
     pub(super) fn decide(&self, state: &State, context: &Context<'_>) -> Result<Decision> {
-        if let Self::Pin { scope: Scope::Desk(desk), .. } | Self::Freeze { scope: Scope::Desk(desk), .. } = self {
-            state.known(desk)?;
-        }
         match self {
             Self::Resume => Ok(Decision::of(state.on_hold.then_some(Edit::Hold(false)))
                 .warning((!state.on_hold).then(|| "the store is not on hold".into()))),
             Self::Rollback { name, skills } => Ok(put_uploaded(state, name, skills, Vec::new())),
             Self::Promote { desk, name, replace, expected } => promote(state, desk, name, *replace, *expected),
-            Self::Pin { scope, name, pin } if state.scope(scope).pins.get(name) == pin.as_ref() => {
-                Ok(Decision::default().warning(pin.is_none().then(|| format!("{scope} has no pin of {name}"))))
-            }
-            Self::Pin { scope, name, pin } => {
-                let is_revoked = pin.as_ref().is_some_and(|pin| state.revoked.covers(&pin.skill.skill));
-                let edit = Edit::Pin { scope: scope.clone(), name: name.clone(), pin: pin.clone() };
-                Ok(Decision::of([edit])
-                    .warning(is_revoked.then(|| format!("that version of {name} is revoked, and stays hidden"))))
-            }
-            Self::Freeze { scope, frozen } => Ok(match (&state.scope(scope).freeze, frozen) {
-                (Some(freeze), true) => Decision::default().warning(Some(format!(
-                    "{scope} stays frozen at revision {}; thaw it first to move on",
-                    freeze.revision
-                ))),
-                (None, false) => Decision::default().warning(Some(format!("{scope} has no freeze of its own"))),
-                _ => {
-                    let freeze =
-                        frozen.then(|| Freeze { revision: state.head.revision, layer: Arc::clone(&state.shared) });
-                    Decision::of([Edit::Freeze { scope: scope.clone(), freeze }])
-                }
-            }),
+            Self::Pin { scope, name, pin } => holds::pin(state, scope, name, pin.as_ref(), context.force),
+            Self::Freeze { scope, frozen: true } => holds::freeze(state, scope),
+            Self::Freeze { scope, frozen: false } => holds::thaw(state, scope),
             Self::Revoke(request) => revocation::revoke(state, request, context.force),
             Self::Reinstate { name, digest, force } => {
                 revocation::reinstate(state, name, *digest, *force || context.force)
@@ -220,42 +200,6 @@ pub(super) fn purge(state: &State, context: &Context<'_>, purge: &Arc<Purge>) ->
 }
 
 impl State {
-    /// The versions of a shared skill that pins and freezes hold, each with its scope.
-    pub(super) fn held_versions<'a>(
-        &'a self,
-        name: &'a SkillName,
-    ) -> impl Iterator<Item = (&'a Scope, &'a Arc<SharedSkill>)> + Clone {
-        let held = self.scopes.iter().flat_map(|(scope, data)| {
-            let frozen = data.freeze.as_ref().and_then(|freeze| freeze.layer.winner(name));
-            data.pins.get(name).map(|pin| &pin.skill).into_iter().chain(frozen).map(move |shared| (scope, shared))
-        });
-        held.collect_vec().into_iter()
-    }
-
-    /// Every revocation, freeze and pin that is in force.
-    pub fn holds(&self) -> Vec<Hold> {
-        let hold = |kind: &str, scope: &Scope, name: Option<&SkillName>, detail| Hold {
-            kind: kind.into(),
-            scope: scope.clone(),
-            name: name.cloned(),
-            detail,
-        };
-        let mut holds = revocation::holds(self);
-        for (scope, data) in &self.scopes {
-            holds.extend(
-                data.freeze
-                    .iter()
-                    .map(|freeze| hold("freeze", scope, None, freeze.in_words(&scope.to_string(), &self.shared))),
-            );
-            holds.extend(
-                data.pins
-                    .iter()
-                    .map(|(name, pin)| hold("pin", scope, Some(name), pin.in_words(&scope.to_string(), &self.shared))),
-            );
-        }
-        holds
-    }
-
     pub(super) fn apply_purge(&mut self, revision: Revision, Purge { target, on_disk, .. }: &Purge) {
         let purges = Arc::make_mut(&mut self.purges);
         purges.revision = purges.revision.max(revision);

@@ -120,9 +120,7 @@ pub(super) fn overlay(
     change: &OverlayChange,
     force: bool,
 ) -> Result<Decision> {
-    if let Scope::Desk(desk) = scope {
-        state.known(desk)?;
-    }
+    state.known_scope(scope)?;
     let old = state.scope(scope).overlays.get(name);
     let overlay = tidy_overlay(change.applied_to(old.map_or(&Overlay::default(), |old| old)))?;
     let mut decision = Decision::default();
