@@ -12,6 +12,7 @@ mod prompts;
 mod published;
 mod reads;
 mod replica;
+mod revocation;
 mod shared;
 mod survey;
 mod tokens;

@@ -29,10 +29,10 @@ pub(crate) use upload::{Owner, Removal, Upload, Uploaded, abridged};
 
 use crate::catalog::{
     Freeze, Overlay, OwnSkill, Pin, Place, Proposed, Revision, Revocations, Scope, ScopeData, Settings, SharedLayer,
-    SharedSkill, Verdict, View, did_you_mean,
+    SharedSkill, Substance, Verdict, View, did_you_mean,
 };
 use crate::error::{Error, Reason, Result};
-use crate::skill::{DeskName, Digest, GroupName, SkillName};
+use crate::skill::{DeskName, Digest, GroupName, Skill, SkillName};
 
 /// Everything that is true at one revision. A clone shares all its parts.
 #[derive(Clone, Debug, Default)]
@@ -63,7 +63,7 @@ pub(crate) enum Edit {
     Token(Arc<Token>),
     Pin { scope: Scope, name: SkillName, pin: Option<Pin> },
     Freeze { scope: Scope, freeze: Option<Freeze> },
-    Revocation { name: SkillName, digest: Option<Digest>, revoked: bool },
+    Revocation { name: SkillName, digest: Option<Digest>, revoked: Option<Arc<Substance>> },
     Proposal(Arc<Proposed>),
     Purge(Arc<Purge>),
     Hold(bool),
@@ -76,6 +76,17 @@ impl Edit {
 
     pub fn remove_shared(skill: &SharedSkill) -> Self {
         Self::Shared { name: skill.skill.name().clone(), place: skill.place.clone(), skill: None }
+    }
+
+    /// The version of a skill that this edit brings.
+    pub fn version(&self) -> Option<&Arc<Skill>> {
+        match self {
+            Self::Shared { skill, .. } => skill.as_ref().map(|shared| &shared.skill),
+            Self::Own { skill, .. } => skill.as_ref().map(|own| &own.skill),
+            Self::Pin { pin, .. } => pin.as_ref().map(|pin| &pin.skill.skill),
+            Self::Proposal(proposed) => Some(&proposed.skill.skill),
+            _ => None,
+        }
     }
 
     /// The desks whose streams must look again after this edit.
@@ -115,7 +126,7 @@ impl State {
     }
 
     /// What a desk sees. For a group or the firm, what a desk in it with nothing of its own would see.
-    fn view_for(&self, scope: &Scope) -> View {
+    fn view_in(&self, scope: &Scope) -> View {
         let group = match scope {
             Scope::Desk(desk) => return self.view(desk),
             Scope::Group(group) => Some(group.clone()),
@@ -174,11 +185,7 @@ impl State {
                 set(&mut self.touch(reach, revision).proposals, slot, waits.then_some(proposed));
             }
             Edit::Revocation { name, digest, revoked } => {
-                let all = Arc::make_mut(&mut self.revoked);
-                let others = all.by_name.remove(&name).into_iter().flatten().filter(|other| *other != digest);
-                let digests: std::collections::BTreeSet<_> = others.chain(revoked.then_some(digest)).collect();
-                all.revision = all.revision.max(revision);
-                set(&mut all.by_name, name, Some(digests).filter(|digests| !digests.is_empty()));
+                Arc::make_mut(&mut self.revoked).set(revision, name, digest, revoked);
             }
             Edit::Hold(held) => self.on_hold = held,
             Edit::Purge(purge) => self.apply_purge(revision, &purge),

@@ -243,6 +243,16 @@ pub(crate) fn did_you_mean<'a>(name: &str, names: impl Iterator<Item = &'a str>)
     if nearest.is_empty() { String::new() } else { format!("; did you mean {nearest}?") }
 }
 
+/// A list for a message: the first twenty items, and how many more there are.
+pub(crate) fn a_few(items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    let mut items = items.into_iter();
+    let first = items.by_ref().take(20).join(", ");
+    match items.count() {
+        0 => first,
+        more => format!("{first} and {more} more"),
+    }
+}
+
 pub(super) fn nearest<'a>(name: &str, names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
     let likeness = |other: &'a str| (strsim::jaro_winkler(name, other), other);
     let near = names

@@ -67,11 +67,7 @@ impl Freeze {
 
     pub fn in_words(&self, scope: &str, newest: &SharedLayer) -> String {
         let names = self.holds_back(newest).collect_vec();
-        let behind = match names.len() {
-            0 => "nothing".into(),
-            1..=20 => format!("changes to {}", names.iter().join(", ")),
-            count => format!("changes to {} and {} more", names[..20].iter().join(", "), count - 20),
-        };
+        let behind = if names.is_empty() { "nothing".into() } else { format!("changes to {}", super::a_few(names)) };
         format!("{scope} is frozen at revision {}, which holds back {behind}", self.revision)
     }
 }

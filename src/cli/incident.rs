@@ -10,6 +10,7 @@ use serde_json::json;
 use super::args::{Common, Why, duration};
 use super::output::{self, Done, Failure};
 use crate::catalog::Awaited;
+use crate::client::WriteOptions;
 use crate::show;
 use crate::skill::{DeskName, Digest};
 
@@ -20,9 +21,12 @@ pub(super) enum Incident {
     Revoke {
         /// The skill
         name: String,
-        /// Only the version with this content digest
-        #[arg(long, value_name = "CONTENT_DIGEST")]
+        /// Only the version with this digest or content digest
+        #[arg(long)]
         digest: Option<Digest>,
+        /// Blocks a name or a content digest that no skill has had yet
+        #[arg(long)]
+        force: bool,
         /// Waits until every subscriber has confirmed, or exits 1 and names those that have not [default: 30s]
         #[arg(long, value_name = "TIME", num_args = 0..=1, require_equals = true, default_missing_value = "30", value_parser = duration)]
         wait: Option<Duration>,
@@ -36,8 +40,8 @@ pub(super) enum Incident {
     Reinstate {
         /// The skill
         name: String,
-        /// Only the revocation of this content digest
-        #[arg(long, value_name = "CONTENT_DIGEST")]
+        /// Only the revocation of the version with this digest or content digest
+        #[arg(long)]
         digest: Option<Digest>,
         /// Even if a pin or a freeze brings back an older version
         #[arg(long)]
@@ -75,9 +79,9 @@ impl Incident {
             Self::Reinstate { name, digest, force, why, common } => {
                 output::written(&common.client()?.admin().reinstate(&name, digest, force, why).await?, common.json)
             }
-            Self::Revoke { name, digest, wait, why, common } => {
+            Self::Revoke { name, digest, force, wait, why, common } => {
                 let admin = common.client()?.admin();
-                let written = admin.revoke(&name, digest, why).await?;
+                let written = admin.revoke(&name, digest, WriteOptions::from(why).force(force)).await?;
                 let Some(patience) = wait else { return output::written(&written, common.json) };
                 output::tell(&format!(
                     "{name} is revoked as of revision {}; waiting for confirmations",

@@ -217,19 +217,19 @@ impl Writer {
         for (Job { write, census, .. }, id) in jobs.iter_mut().zip(ids) {
             let request = write.request.as_ref().map(|(_, request)| *request).unwrap_or_default();
             let decided = match id.and_then(|id| receipts.get(&id).or_else(|| earlier_receipts.get(&id))) {
-                Some(receipt) if receipt.request == request => Ok((*receipt, Vec::new())),
+                Some(receipt) if receipt.request == request => Ok(receipt.clone()),
                 Some(_) => Err(Error::new(
                     Reason::RequestIdReused,
                     "this request id was used for another request; use a new one",
                 )),
-                None => self.decide(write, census.as_deref_mut(), request, pending).await.inspect(|(receipt, _)| {
+                None => self.decide(write, census.as_deref_mut(), request, pending).await.inspect(|receipt| {
                     if let Some(id) = id {
                         pending.file_receipt(&id, receipt);
-                        receipts.insert(id, *receipt);
+                        receipts.insert(id, receipt.clone());
                     }
                 }),
             };
-            answers.push(decided.map(|(receipt, warnings)| written(write, receipt, warnings)));
+            answers.push(decided.map(|receipt| written(write, receipt)));
         }
         Ok(())
     }
@@ -240,7 +240,7 @@ impl Writer {
         census: Option<&mut Census>,
         request: Digest,
         pending: &mut Pending,
-    ) -> Result<(Receipt, Vec<String>)> {
+    ) -> Result<Receipt> {
         pending.state.permit(&write.actor, pending.time, write.command.act())?;
         if epoch_of(write).is_some_and(|epoch| Some(epoch) == self.superseded) {
             return Err(Error::new(Reason::Overtaken, "another replica has taken over importing the roots"));
@@ -296,7 +296,7 @@ impl Writer {
         if let Some(purge) = purged {
             pending.erase(&purge);
         }
-        Ok((Receipt { request, outcome, position: pending.state.head, content_digest }, warnings))
+        Ok(Receipt { request, outcome, position: pending.state.head, content_digest, warnings })
     }
 }
 
@@ -311,12 +311,12 @@ fn receipt_id(write: &Write) -> Option<Digest> {
     Some(Hasher::new("skilldesk request 1").texts(&[&write.actor.name(), desk, id]).finish())
 }
 
-fn written(write: &Write, receipt: Receipt, warnings: Vec<String>) -> Written {
+fn written(write: &Write, receipt: Receipt) -> Written {
     Written {
         outcome: receipt.outcome,
         revision: receipt.position.revision,
         cursor: write.command.desk().map(|desk| receipt.position.cursor(desk)),
         content_digest: receipt.content_digest,
-        warnings,
+        warnings: receipt.warnings,
     }
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::{Decision, Edit, State, abridged, revocation};
-use crate::catalog::{Freeze, Hold, Pin, Scope, SharedSkill};
+use super::{Decision, Edit, State, revocation};
+use crate::catalog::{Freeze, Hold, Pin, Scope, SharedSkill, a_few};
 use crate::error::{Error, Reason, Result};
 use crate::skill::SkillName;
 
@@ -31,7 +31,7 @@ pub(super) fn pin(state: &State, scope: &Scope, name: &SkillName, pin: Option<&P
 /// inside `changed`. A frozen group with no desks yet is named itself. Empty if there are none.
 fn moved_though_frozen(before: &State, after: &State, changed: &Scope, name: &SkillName) -> String {
     let version = |state: &State, scope: &Scope| {
-        state.view_for(scope).shared_winner(name).map(|shared| shared.skill.content_digest)
+        state.view_in(scope).shared_winner(name).map(|shared| shared.skill.content_digest)
     };
     let is_moved = |scope: &&Scope| {
         let mut inside = before.lineage(scope).into_iter().skip_while(|wider| wider != changed).skip(1);
@@ -39,7 +39,7 @@ fn moved_though_frozen(before: &State, after: &State, changed: &Scope, name: &Sk
     };
     let moved = before.scopes.keys().filter(is_moved);
     let (desks, groups): (Vec<_>, Vec<_>) = moved.partition(|scope| matches!(scope, Scope::Desk(_)));
-    abridged(if desks.is_empty() { groups } else { desks })
+    a_few(if desks.is_empty() { groups } else { desks })
 }
 
 /// A freeze keeps what its desks have now. Inside a wider freeze, that is what the wider one holds.

@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use super::pb::row::Thing;
 use super::row_codec::{Decoder, decode_scope, decode_source, encode_scope, encode_shared, keep, parse, version};
 use super::{damaged, digest_from, pb};
-use crate::catalog::{OwnSkill, Pin, Proposal, Proposed, Revision, Scope, Touch, Verdict, joined};
+use crate::catalog::{OwnSkill, Pin, Proposal, Proposed, Revision, Scope, Substance, Touch, Verdict, joined};
 use crate::error::Result;
-use crate::skill::{Blob, SkillName};
+use crate::skill::{Blob, Digest, SkillName};
 use crate::state::{Edit, Purge, Target};
 
 pub(super) fn encode_pin(scope: &Scope, name: &SkillName, pin: Option<&Pin>, blobs: &mut Vec<Blob>) -> pb::PinRow {
@@ -19,6 +19,31 @@ pub(super) fn encode_pin(scope: &Scope, name: &SkillName, pin: Option<&Pin>, blo
         revision: pin.map_or(0, |pin| pin.revision.0),
         skill: pin.map(|pin| encode_shared(name, &pin.skill.place, Some(&pin.skill), blobs)),
     }
+}
+
+pub(super) fn encode_revocation(
+    name: &SkillName,
+    digest: Option<Digest>,
+    revoked: Option<&Substance>,
+) -> pb::RevocationRow {
+    let bytes = |digest: &Digest| digest.0.into();
+    pb::RevocationRow {
+        name: name.to_string(),
+        content_digest: digest.as_ref().map(bytes).unwrap_or_default(),
+        revoked: revoked.is_some(),
+        instructions: revoked.iter().flat_map(|substance| &substance.instructions).map(bytes).collect(),
+        files: revoked.iter().flat_map(|substance| &substance.files).map(bytes).collect(),
+    }
+}
+
+pub(super) fn decode_revocation(row: &pb::RevocationRow) -> Result<Edit> {
+    let digests = |all: &[Vec<u8>]| all.iter().map(|digest| digest_from(digest)).collect::<Result<_>>();
+    let substance = Substance { instructions: digests(&row.instructions)?, files: digests(&row.files)? };
+    Ok(Edit::Revocation {
+        name: SkillName::trusted(&row.name),
+        digest: digest_from(&row.content_digest).ok(),
+        revoked: row.revoked.then(|| Arc::new(substance)),
+    })
 }
 
 pub(super) fn encode_proposal(

@@ -55,11 +55,9 @@ pub(super) fn encode(edit: &Edit, blobs: &mut Vec<Blob>) -> pb::Row {
             scope: Some(encode_scope(scope)),
             revision: freeze.as_ref().map(|freeze| freeze.revision.0),
         }),
-        Edit::Revocation { name, digest, revoked } => Thing::Revocation(pb::RevocationRow {
-            name: name.to_string(),
-            content_digest: digest.map(|digest| digest.0.into()).unwrap_or_default(),
-            revoked: *revoked,
-        }),
+        Edit::Revocation { name, digest, revoked } => {
+            Thing::Revocation(control_codec::encode_revocation(name, *digest, revoked.as_deref()))
+        }
         Edit::Proposal(proposed) => Thing::Proposal(control_codec::encode_proposal(proposed, blobs)),
         Edit::Hold(held) => Thing::Hold(pb::HoldRow { held: *held }),
         Edit::Purge(purge) => Thing::Purge(control_codec::encode_purge(purge)),
@@ -200,11 +198,7 @@ impl Decoder<'_> {
                 scope: decode_scope(row.scope)?,
                 freeze: row.revision.map(|at| Freeze { revision: Revision(at), layer: Arc::default() }),
             },
-            Thing::Revocation(row) => Edit::Revocation {
-                name: SkillName::trusted(&row.name),
-                digest: digest_from(&row.content_digest).ok(),
-                revoked: row.revoked,
-            },
+            Thing::Revocation(row) => control_codec::decode_revocation(&row)?,
             Thing::Hold(row) => Edit::Hold(row.held),
             Thing::Proposal(row) => Edit::Proposal(self.proposal(row)?),
             Thing::Purge(row) => Edit::Purge(Arc::new(control_codec::decode_purge(&row)?)),

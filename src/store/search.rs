@@ -12,8 +12,8 @@ use super::row_codec::{Decoder, PURGED, wanted};
 use super::{Journal, control_codec, damaged, decode, digest_from, pb};
 use crate::catalog::{LogEntry, LogQuery, Proposed, Revision, Scope};
 use crate::error::Result;
-use crate::skill::DeskName;
-use crate::state::State;
+use crate::skill::{DeskName, SkillName};
+use crate::state::{Edit, State};
 
 impl Journal {
     pub(super) async fn record(&self, revision: Revision) -> Result<pb::Record> {
@@ -96,7 +96,7 @@ impl Journal {
     /// Like [`Self::candidates`], for the things that have the name itself, in these scopes.
     pub async fn named(
         &self,
-        name: &crate::skill::SkillName,
+        name: &SkillName,
         scopes: &[Scope],
         range: RangeInclusive<Revision>,
         most: usize,
@@ -110,6 +110,23 @@ impl Journal {
             }
         }
         self.store.revisions(prefixes, range, most).await
+    }
+
+    /// Every edit of a skill, an overlay, a pin or a proposal that has this name, oldest first.
+    pub async fn edits_of(&self, now: &State, name: &SkillName) -> Result<Vec<Edit>> {
+        let [shared, _] = key::shared_name(name);
+        let prefixes = vec![shared, key::index(Index::Name, name.as_str())];
+        let revisions = self.store.revisions(prefixes, Revision(1)..=now.head.revision, u32::MAX as usize).await?;
+        let mut edits = Vec::new();
+        for written in revisions.into_iter().rev() {
+            let mut rows = self.record(written).await?.rows;
+            rows.retain(|row| !matches!(row.thing, Some(Thing::Purge(_))));
+            rows.retain(|row| control_codec::touch(row).is_ok_and(|touch| touch.name.as_ref() == Some(name)));
+            let blobs = self.blobs(rows.iter().flat_map(wanted).collect()).await?;
+            let decoder = Decoder { blobs: &blobs, purges: &now.purges, written };
+            edits.extend(rows.into_iter().map(|row| decoder.edit(row)).collect::<Result<Vec<_>>>()?);
+        }
+        Ok(edits)
     }
 
     async fn proposals_in(&self, now: &State, revision: Revision) -> Result<Vec<Arc<Proposed>>> {

@@ -6,10 +6,11 @@ use std::ops::Range;
 use jiff::Timestamp;
 use prost::Message;
 
+use super::row_codec::keep;
 use super::{Journal, Pending, SideWrite, Table, decode, digest_from, pb};
 use crate::catalog::{Outcome, Revision};
 use crate::error::Result;
-use crate::skill::{Digest, SkillName};
+use crate::skill::{Blob, Digest, SkillName};
 use crate::state::Position;
 
 pub(super) const DAY_SECONDS: i64 = 24 * 60 * 60;
@@ -17,13 +18,14 @@ pub(super) const DAY_SECONDS: i64 = 24 * 60 * 60;
 pub(super) const SWEEP_ROWS: usize = 2000;
 
 /// How a request was answered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Receipt {
     /// A digest of the request, to tell a retry from another request with the same id.
     pub request: Digest,
     pub outcome: Outcome,
     pub position: Position,
     pub content_digest: Option<Digest>,
+    pub warnings: Vec<String>,
 }
 
 /// Receipts are filed by day and looked for in today's and yesterday's, so each lasts at least a day.
@@ -39,6 +41,15 @@ pub(super) fn only(key: Vec<u8>) -> Range<Vec<u8>> {
 /// The blob that a row of [`Table::Texts`] stands for.
 fn text_of(key: &[u8]) -> Option<Digest> {
     key.last_chunk().copied().map(Digest)
+}
+
+/// The blob that goes when a row does.
+fn own_blob(table: Table, key: &[u8], value: &[u8]) -> Option<Digest> {
+    match table {
+        Table::Texts => text_of(key),
+        Table::Receipts => digest_from(&decode::<pb::Receipt>(value).ok()?.warnings).ok(),
+        _ => None,
+    }
 }
 
 /// A key may begin with a number of 8 bytes, such as an inverted time, that has every bit set.
@@ -58,6 +69,12 @@ pub(super) fn seal(head: Position) -> SideWrite {
 impl Pending {
     /// Files a receipt under the digest of its actor and id, to commit with the change.
     pub fn file_receipt(&mut self, id: &Digest, receipt: &Receipt) {
+        // Warnings may quote a skill, so they are a blob, which a purge can erase. With the id in it, no other
+        // receipt shares it.
+        let warnings = (!receipt.warnings.is_empty()).then(|| {
+            let items = [id.to_string()].into_iter().chain(receipt.warnings.iter().cloned()).collect();
+            keep(&mut self.batch.blobs, Blob::new(pb::Texts { items }.encode_to_vec()))
+        });
         let stored = pb::Receipt {
             request: receipt.request.0.into(),
             applied: receipt.outcome == Outcome::Applied,
@@ -65,7 +82,7 @@ impl Pending {
             revision: receipt.position.revision.0,
             hash: receipt.position.hash.0.into(),
             content_digest: receipt.content_digest.map(|digest| digest.0.into()).unwrap_or_default(),
-            warnings: Vec::new(),
+            warnings: warnings.unwrap_or_default(),
         };
         let (key, value) = (receipt_key(self.time, 0, &id.0), Some(stored.encode_to_vec().into()));
         self.batch.side.push(SideWrite { table: Table::Receipts, key, value });
@@ -80,7 +97,8 @@ impl Journal {
         }
         let ranges = ids.iter().flat_map(|id| [0, 1].map(|days_before| only(receipt_key(now, days_before, &id.0))));
         let rows = self.store.side_rows(Table::Receipts, ranges.collect(), 1).await?;
-        let read = |(key, value): (Vec<u8>, bytes::Bytes)| {
+        let mut receipts = Vec::new();
+        for (key, value) in rows.into_iter().flatten() {
             let stored: pb::Receipt = decode(&value)?;
             let receipt = Receipt {
                 request: digest_from(&stored.request)?,
@@ -91,10 +109,19 @@ impl Journal {
                 },
                 position: Position { revision: Revision(stored.revision), hash: digest_from(&stored.hash)? },
                 content_digest: digest_from(&stored.content_digest).ok(),
+                warnings: self.warnings_of(&stored).await?,
             };
-            Ok((digest_from(&key[size_of::<i64>()..])?, receipt))
-        };
-        rows.into_iter().flatten().map(read).collect()
+            receipts.push((digest_from(&key[size_of::<i64>()..])?, receipt));
+        }
+        Ok(receipts)
+    }
+
+    async fn warnings_of(&self, receipt: &pb::Receipt) -> Result<Vec<String>> {
+        let Ok(digest) = digest_from(&receipt.warnings) else { return Ok(Vec::new()) };
+        Ok(match self.blobs(vec![digest]).await?.remove(&digest) {
+            Some(bytes) => decode::<pb::Texts>(&bytes)?.items.into_iter().skip(1).collect(),
+            None => vec!["the first answer had warnings, which a purge has erased since".into()],
+        })
     }
 
     pub(super) async fn sealed_head(&self) -> Result<Option<Position>> {
@@ -152,8 +179,9 @@ impl Journal {
             &self.store.side_rows(table, vec![range.clone()], SWEEP_ROWS).await?.concat()[..]
         {
             range.start = only(last.clone()).end;
-            if table == Table::Texts {
-                self.store.erase(old.iter().filter_map(|(key, _)| text_of(key)).collect()).await?;
+            let blobs: Vec<_> = old.iter().filter_map(|(key, value)| own_blob(table, key, value)).collect();
+            if !blobs.is_empty() {
+                self.store.erase(blobs).await?;
             }
             let gone = old.iter().flat_map(|(key, _)| leads_to(key).into_iter().chain([(table, key.clone())]));
             let gone = gone.map(|(table, key)| SideWrite { table, key, value: None }).collect();

@@ -24,7 +24,7 @@ pub(super) async fn form(visit: Visit) -> Answer {
         (&target.name, visit.coordinator().version(&visit.actor, &target, visit.moment()?).await.ok());
     let revoked = state.revoked.by_name.get(name);
     let body = html! {
-        @if revoked.is_none_or(|versions| !versions.contains(&None)) {
+        @if revoked.is_none_or(|versions| !versions.contains_key(&None)) {
             form.card method="post" action=(skill_path(name, "/revoke")) {
                 h2 { "Revoke " (name) }
                 p { "Every desk loses it at once, with the skills that depend on it, whatever is pinned or frozen. It can be reinstated." }

@@ -46,7 +46,7 @@ pub(super) fn frame(visit: &Visit, Target { desk, name }: &Target, tab: &str, bo
         .by_name
         .get(name)
         .filter(|_| visit.may(Act::ReadFleet))
-        .map(|all| all.contains(&None));
+        .map(|all| all.contains_key(&None));
     let body = html! {
         h1 {
             (name)
