@@ -2,6 +2,7 @@
 
 mod access;
 mod activity;
+mod copy;
 mod diff;
 mod entry;
 mod explain;
@@ -22,21 +23,22 @@ use std::sync::{Arc, LazyLock};
 
 pub use access::{Role, TokenInfo};
 pub use activity::{Event, EventKind, EventPage, EventQuery, RunOutcome, RunPart, SkillUsage, UsageCounts, UsageQuery};
+pub use copy::{Awaited, Confirmations, CopyKind, Revocation, WriteOff};
 pub(crate) use diff::{Change, CommonStep, changes, differ};
 pub use entry::{Entry, Hidden, HiddenReason, LoadedSkill, Tier};
-pub(crate) use entry::{Resolved, did_you_mean, not_found};
+pub(crate) use entry::{Resolved, a_few, did_you_mean, not_found};
 pub use explain::{Candidate, Explanation, Rule, Standing};
 pub use holds::Hold;
 pub(crate) use holds::{Freeze, Pin};
 pub use inventory::{Inventory, InventorySkill, Package};
 pub(crate) use layer::{Place, SharedLayer, SharedSkill, Source, joined};
 pub use log::{
-    Awaited, Confirmation, Confirmations, FileDiff, LogEntry, LogPage, LogQuery, Moment, Proposal, Touch, Verdict,
+    Confirmation, FileDiff, LogEntry, LogPage, LogQuery, Moment, Proposal, Touch, Verdict,
     Verification,
 };
 pub use report::{DeskSummary, Outcome, OwnEntry, ScopeOverlay, Subscriber, Written};
 pub(crate) use resolve::Resolver;
-pub(crate) use revocation::Revocations;
+pub(crate) use revocation::{Revocations, Revoked, Substance};
 pub use scope::{DeskState, FieldChange, Overlay, OverlayChange, Scope, Settings, SettingsChange};
 pub(crate) use scope::{OwnSkill, Proposed, ScopeData};
 pub use selector::Selector;

@@ -139,7 +139,12 @@ impl Coordinator {
 
     /// Answers once the change is durable and published. Dropping the future does not stop the write.
     pub async fn write(&self, write: Write) -> Result<Written> {
-        self.submit(write, None).await
+        match write.command {
+            Command::Control(Control::Revoke(_) | Control::Reinstate { .. }) => {
+                Box::pin(self.write_revocation(write)).await
+            }
+            _ => self.submit(write, None).await,
+        }
     }
 
     /// Like [`Self::write`], for a purge. The log is read here, so that other writes go on meanwhile.

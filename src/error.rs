@@ -128,6 +128,8 @@ reasons! {
     TokenNotFound = "TOKEN_NOT_FOUND",
     /// No desk has joined the group, and it has no settings.
     GroupNotFound = "GROUP_NOT_FOUND",
+    /// The desk has as many caches, folders and subscriptions as the server tracks.
+    TooManyCopies = "TOO_MANY_COPIES",
     /// The server has authentication off, so it issues no tokens.
     AuthenticationOff = "AUTHENTICATION_OFF",
     /// No proposal that the caller may read has that id.

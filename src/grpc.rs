@@ -9,6 +9,7 @@ mod status;
 mod stream;
 mod upload;
 mod watch;
+mod watch_request;
 
 use std::sync::Arc;
 

@@ -69,7 +69,7 @@ mod watch;
 mod web;
 
 pub use catalog::{
-    Awaited, Candidate, Confirmation, Confirmations, Cursor, DeskEffect, DeskState, DeskSummary, Entry, Event,
+    Awaited, Candidate, Confirmation, Confirmations, CopyKind, Cursor, Revocation, WriteOff, DeskEffect, DeskState, DeskSummary, Entry, Event,
     EventKind, EventPage, EventQuery, Explanation, FieldChange, FileDiff, Hidden, HiddenReason, Hold, Inventory,
     InventorySkill, LoadedSkill, LogEntry, LogPage, LogQuery, Moment, Outcome, Overlay, OverlayChange, OwnEntry,
     Package, Proposal, Revision, Role, RootStatus, Rule, RunOutcome, RunPart, Scope, ScopeOverlay, Selector, Settings,

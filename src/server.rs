@@ -33,7 +33,7 @@ pub use self::storage::{Postgres, restore};
 use crate::allowance::{Allowances, Limits};
 use crate::coordinator::{Coordinator, Importer, ImporterConfig};
 use crate::error::{Error, Reason, Result};
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, Terms};
 use crate::grpc;
 use crate::state::Quota;
 use crate::watch::{Steps, Watches};
@@ -98,9 +98,15 @@ impl Server {
             workers.spawn(Arc::clone(&coordinator).keep_lease());
             workers.spawn(Importer::start(Arc::clone(&coordinator), following).await?.run());
         }
-        let fleet = Fleet::open(journal, config.subscriber_linger, config.retention).await?;
-        let holder = Arc::clone(&coordinator);
-        workers.spawn(Arc::clone(&fleet).run(move || holder.state().on_hold));
+        let terms = Terms {
+            linger: config.subscriber_linger,
+            retention: config.retention,
+            isolation: config.isolation_timeout,
+            max_copies: config.max_copies,
+        };
+        let fleet = Fleet::open(Arc::clone(&coordinator), journal, terms).await?;
+        workers.spawn(Arc::clone(&fleet).run());
+        workers.spawn(Arc::clone(&fleet).say_running());
         workers.spawn(Arc::clone(&fleet).sweep());
         let watches = Arc::new(Watches {
             coordinator,
@@ -109,7 +115,6 @@ impl Server {
             gate: Semaphore::new(config.first_syncs),
             heartbeat: config.heartbeat,
             stall: config.stall_timeout,
-            isolation: config.isolation_timeout,
             draining: CancellationToken::new(),
         });
         let (health, health_service) = tonic_health::server::health_reporter();

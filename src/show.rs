@@ -65,3 +65,12 @@ pub(crate) fn event_json(event: &Event) -> Value {
     });
     merged(common, run.unwrap_or_default())
 }
+
+/// Whether a copy is there, in a word.
+pub(crate) fn presence(copy: &crate::catalog::Awaited) -> &'static str {
+    match (copy.connected, copy.stopped) {
+        (true, _) => "connected",
+        (false, true) => "stopped",
+        (false, false) => "dropped",
+    }
+}

@@ -47,7 +47,7 @@ pub(crate) struct State {
     pub purges: Arc<Purges>,
     /// By id. None is ever removed.
     pub tokens: OrdMap<String, Arc<Token>>,
-    /// Set from a restore until an admin resumes the store.
+    /// Set from a restore, or a failover that lost revisions, until an admin resumes the store.
     pub on_hold: bool,
     /// How often this process has found the log to be another than the one that it was following.
     pub forks: u64,
@@ -67,6 +67,8 @@ pub(crate) enum Edit {
     Proposal(Arc<Proposed>),
     Purge(Arc<Purge>),
     Hold(bool),
+    /// A copy that is no longer waited for. It changes no state, and is there for the log.
+    WriteOff { desk: DeskName, id: String },
 }
 
 impl Edit {
@@ -95,7 +97,7 @@ impl Edit {
             Self::Shared { .. } | Self::Revocation { .. } | Self::Purge(_) | Self::Hold(_) => Scope::Firm,
             Self::Proposal(proposed) => Scope::Desk(proposed.info.desk.clone()),
             Self::Pin { scope, .. } | Self::Freeze { scope, .. } => scope.clone(),
-            Self::Own { desk, .. } => Scope::Desk(desk.clone()),
+            Self::Own { desk, .. } | Self::WriteOff { desk, .. } => Scope::Desk(desk.clone()),
             Self::Settings { scope, .. } | Self::Overlay { scope, .. } => scope.clone(),
             Self::Token(token) => token.info.role.desk().cloned().map_or(Scope::Firm, Scope::Desk),
         }
@@ -188,6 +190,7 @@ impl State {
                 Arc::make_mut(&mut self.revoked).set(revision, name, digest, revoked);
             }
             Edit::Hold(held) => self.on_hold = held,
+            Edit::WriteOff { .. } => {}
             Edit::Purge(purge) => self.apply_purge(revision, &purge),
             Edit::Token(token) => drop(self.tokens.insert(token.info.id.clone(), token)),
         }

@@ -31,7 +31,7 @@ use bytes::Bytes;
 pub(crate) use self::sled::SledStore;
 pub(crate) use activity::{Arrival, EventKey};
 pub(crate) use backup::Reader as BackupReader;
-pub(crate) use fleet::{FleetChanges, Posting};
+pub(crate) use fleet::{FleetChanges, Posting, PostingKey, UNNAMED_MAX_AGE, lease_end};
 pub(crate) use journal::{ByLength, Journal, Pending, Provenance};
 pub(crate) use postgres::PostgresStore;
 pub(crate) use purge::Census;
@@ -191,7 +191,7 @@ pub(crate) enum Table {
     TraceTimes = b'm',
     /// The blobs of traces and of events' payloads, by time. A payload's row has its skill's name.
     Texts = b'x',
-    /// Subscribers as they joined a replica, by time.
+    /// The keys of subscribers' rows that a newer stream has taken over from another replica, by time.
     Joins = b'j',
     /// When each replica last said that it is running.
     Replicas = b'p',

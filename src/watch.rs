@@ -4,6 +4,7 @@
 //! the difference to whatever view is newest.
 
 mod outbox;
+mod subscribing;
 mod steps;
 
 use std::collections::BTreeMap;
@@ -22,10 +23,11 @@ use tokio_util::sync::CancellationToken;
 use self::outbox::Outbox;
 pub(crate) use self::outbox::outbox;
 pub(crate) use self::steps::{Chunk, Steps, resolved_weight, take_chunk};
+pub(crate) use self::subscribing::{Kept, Subscribing};
 use crate::catalog::{Cursor, Hidden, Resolver, Revision, View};
 use crate::coordinator::{Coordinator, stopping};
 use crate::error::{Error, Reason, Result};
-use crate::fleet::{Fleet, Membership, Tally};
+use crate::fleet::{Fleet, FolderReport, Membership, READER_PREFIX};
 use crate::metrics::OpenStream;
 use crate::skill::DeskName;
 use crate::state::{Act, Actor, Claim, Position, on_hold};
@@ -43,8 +45,6 @@ pub(crate) struct Watches {
     pub heartbeat: Duration,
     /// How long a reader may take nothing.
     pub stall: Duration,
-    /// How long a replica that cannot reach the store goes on serving watches.
-    pub isolation: Duration,
     pub draining: CancellationToken,
 }
 
@@ -53,14 +53,15 @@ pub(crate) struct Start {
     pub desk: DeskName,
     pub cursor: Option<Claim>,
     /// `None` for an observer.
-    pub subscriber: Option<String>,
+    pub subscriber: Option<Subscribing>,
     /// The same for all the streams of one connection.
     pub connection: usize,
 }
 
 pub(crate) enum Incoming {
     Ack { cursor: Claim, hidden: Vec<Hidden> },
-    Goodbye,
+    Folder { cursor: Option<Claim>, report: FolderReport },
+    Goodbye { cache_max_age: Option<Duration> },
 }
 
 #[derive(Debug)]
@@ -76,6 +77,7 @@ pub(crate) enum Outgoing {
     Heartbeat {
         revision: Revision,
         cursor: Cursor,
+        interval: Duration,
     },
 }
 
@@ -107,6 +109,9 @@ struct Session<'a> {
     actor: Actor,
     desk: DeskName,
     membership: Option<Membership>,
+    /// What comes before the ids that a reader gives.
+    prefix: String,
+    heartbeat: Duration,
     out: Outbox,
     /// The newest revision whose cursor the client can have from this stream.
     told: AtomicU64,
@@ -115,23 +120,6 @@ struct Session<'a> {
 }
 
 impl Watches {
-    /// Follows who has confirmed the revocations up to a revision, as [`Fleet::confirmations`] tells it.
-    pub async fn confirmations(
-        &self,
-        actor: &Actor,
-        revision: Revision,
-        patience: Duration,
-    ) -> Result<impl Stream<Item = Result<Tally>> + use<>> {
-        // A replica that lacks the revocation would count the acks of an earlier one.
-        if revision > self.coordinator.state_for(actor, Act::ReadEverything)?.head.revision {
-            self.coordinator.refresh().await?;
-        }
-        let state = self.coordinator.state();
-        // Only a change to the revocations is sure to be sent to every stream, and so to be acked.
-        let revision = revision.min(state.revoked.revision);
-        Ok(Arc::clone(&self.fleet).confirmations(revision, patience, move |desk| state.in_service(desk).is_ok()))
-    }
-
     /// Runs one session to its end.
     pub async fn serve(&self, start: Start, incoming: impl Stream<Item = Result<Incoming>>, out: Outbox) -> End {
         let forks = match self.coordinator.state_for(&start.actor, Act::ReadCatalog(&start.desk)) {
@@ -139,26 +127,40 @@ impl Watches {
             Ok(state) => state.forks,
             Err(error) => return error.into(),
         };
-        if let Err(error) = self.coordinator.in_touch(self.isolation) {
+        if let Err(error) = self.fleet.in_touch() {
             return error.into();
         }
         let _counted = OpenStream::new();
         // One who may only read must not pose as the desk, or displace its subscriber.
-        let subscriber =
-            start.subscriber.filter(|_| self.coordinator.state_for(&start.actor, Act::Subscribe(&start.desk)).is_ok());
-        let (membership, replaced) = subscriber.map(|id| self.fleet.join(start.desk.clone(), id)).unzip();
+        let is_reader = self.coordinator.state_for(&start.actor, Act::Subscribe(&start.desk)).is_err();
+        let prefix = match &start.actor {
+            Actor::Token(id) if is_reader => format!("{READER_PREFIX}{id}/"),
+            _ => String::new(),
+        };
+        let subscriber = start.subscriber.filter(|subscriber| !is_reader || !subscriber.copies.is_empty());
+        let heartbeat = subscriber.as_ref().map_or(self.heartbeat, |subscriber| subscriber.heartbeat(self.heartbeat));
+        let arrival = subscriber.map(|one| one.arrival(&start.desk, &prefix, heartbeat, start.cursor.is_some()));
+        let membership = match arrival {
+            Some(arrival) => match Box::pin(self.fleet.join(arrival)).await {
+                Ok(membership) => Some(membership),
+                Err(error) => return error.into(),
+            },
+            None => None,
+        };
         let session = Session {
             watches: self,
             actor: start.actor,
             desk: start.desk,
             membership,
+            prefix,
+            heartbeat,
             out,
             told: AtomicU64::new(0),
             forks,
         };
         let replaced = async {
-            match replaced {
-                Some(replaced) => drop(replaced.await),
+            match &session.membership {
+                Some(membership) => membership.replaced().await,
                 None => std::future::pending().await,
             }
         };
@@ -192,35 +194,45 @@ impl<'a> Session<'a> {
         let mut incoming = pin!(incoming);
         while let Some(message) = incoming.next().await {
             match (message?, &self.membership) {
-                (Incoming::Goodbye, membership) => {
-                    membership.iter().for_each(Membership::leave);
+                (Incoming::Goodbye { cache_max_age }, membership) => {
+                    membership.iter().for_each(|membership| membership.leave(cache_max_age));
                     return Err(End::Closed);
                 }
                 (Incoming::Ack { cursor, hidden }, Some(membership)) => {
-                    // Only a cursor that this stream can have given is proof of anything.
-                    let was_told = cursor.revision.0 <= self.told.load(Ordering::Relaxed);
-                    if was_told && Box::pin(self.watches.coordinator.confirm(cursor)).await?.is_some() {
-                        let state = self.watches.coordinator.state_for(&self.actor, Act::Subscribe(&self.desk))?;
+                    if let Some(revision) = self.proven(Some(cursor)).await? {
+                        let state = self.watches.coordinator.state_for(&self.actor, Act::ReadCatalog(&self.desk))?;
                         let hidden = if hidden.is_empty() { hidden } else { credible(hidden, &state.view(&self.desk)) };
-                        membership.acked(cursor.revision, hidden, state.revoked.revision);
+                        membership.acked(revision, hidden, state.revoked.revision);
                     }
                 }
-                (Incoming::Ack { .. }, None) => {}
+                (Incoming::Folder { cursor, mut report }, Some(membership)) => {
+                    let holds = self.proven(cursor).await?;
+                    report.id.insert_str(0, &self.prefix);
+                    membership.folder(&report, holds, self.watches.coordinator.state().revoked.revision);
+                }
+                (_, None) => {}
             }
         }
         // A client may half-close and go on reading.
         std::future::pending().await
     }
 
+    /// A cursor's revision, if this stream can have given it. No other is proof of anything.
+    async fn proven(&self, cursor: Option<Claim>) -> Result<Option<Revision>> {
+        let Some(cursor) = cursor.filter(|cursor| cursor.revision.0 <= self.told.load(Ordering::Relaxed)) else {
+            return Ok(None);
+        };
+        Ok(Box::pin(self.watches.coordinator.confirm(cursor)).await?.map(|position| position.revision))
+    }
+
     async fn send(&self, cursor: Option<Claim>, connection: usize) -> Result<Infallible, End> {
-        let Watches { coordinator, gate, heartbeat, .. } = self.watches;
+        let (Watches { coordinator, gate, .. }, heartbeat) = (self.watches, &self.heartbeat);
         let mut wakeup = coordinator.wakeup(self.desk.clone(), connection);
         let expiry = coordinator.expiry(&self.actor);
         let by_expiry =
             |due: Instant| expiry.map_or(due, |end| due.min(Instant::now() + time_until(end).min(*heartbeat)));
-        if let Some(membership) = &self.membership {
-            Box::pin(membership.register()).await?;
-            // A revocation that did not wait for it was made before this.
+        if self.membership.is_some() {
+            // A revocation that did not wait for its copies was made before this.
             Box::pin(coordinator.refresh()).await?;
         }
         let permit = gate.acquire().await.map_err(|_| stopping())?;
@@ -232,7 +244,7 @@ impl<'a> Session<'a> {
         // The alarm is set again only once it has rung, since that takes a lock which all streams share.
         let mut alarm = pin!(sleep_until(Instant::now()));
         loop {
-            let beat = Outgoing::Heartbeat { revision: position.revision, cursor: position.cursor(&self.desk) };
+            let beat = Outgoing::Heartbeat { revision: position.revision, cursor: position.cursor(&self.desk), interval: *heartbeat };
             self.room(&mut None).await?;
             self.out.put(beat);
             let mut due = Instant::now() + *heartbeat;
@@ -274,6 +286,7 @@ impl<'a> Session<'a> {
             (None, None) => Ok((View::default(), Kind::Snapshot)),
             (None, Some(claim)) => {
                 tracing::warn!(desk = %self.desk, revision = %claim.revision, "a cursor is not from this store; sending a reset");
+                self.membership.iter().for_each(Membership::is_foreign);
                 Ok((View::default(), Kind::Reset))
             }
         }
@@ -282,11 +295,14 @@ impl<'a> Session<'a> {
     /// Waits for room, and brings the client from `held` to the newest view. Says whether that took an update.
     async fn catch_up(&self, held: &mut View, kind: Kind, place: &mut Place<'a>) -> Result<(Position, bool), End> {
         self.room(place).await?;
-        self.watches.coordinator.in_touch(self.watches.isolation)?;
+        self.watches.fleet.in_touch()?;
         let (position, made, view) = {
             // Every revocation wakes the streams that it touches, so this is where they end.
             let state = self.watches.coordinator.state();
             let view = state.view_for(&self.actor, jiff::Timestamp::now(), &self.desk)?;
+            if state.on_hold {
+                return Err(on_hold().into());
+            }
             if state.forks != self.forks {
                 return Err(Error::new(
                     Reason::StoreUnavailable,

@@ -6,6 +6,7 @@ mod access;
 mod activity;
 mod admin;
 mod control;
+pub(crate) mod copy;
 mod shared;
 mod skill;
 

@@ -137,6 +137,11 @@ fn entry_digest(skill: &Skill, manifest: &Manifest, tier: Tier, package: Option<
         };
         hasher.texts(&[kind]).texts(&need.any_of);
     }
+    hash_steps(&mut hasher, skill);
+    hasher.finish()
+}
+
+pub(super) fn hash_steps(hasher: &mut Hasher, skill: &Skill) {
     for step in &skill.steps {
         let (kind, callee) = match &step.call {
             Call::Tool(tool) => ("tool", tool.as_str()),
@@ -144,7 +149,6 @@ fn entry_digest(skill: &Skill, manifest: &Manifest, tier: Tier, package: Option<
         };
         hasher.texts(&[kind, callee, &step.arguments_template, step.output_key.as_deref().unwrap_or_default()]);
     }
-    hasher.finish()
 }
 
 /// A skill that a desk may not or cannot use.

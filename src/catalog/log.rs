@@ -172,24 +172,3 @@ pub enum Verdict {
     Other,
 }
 
-/// One subscriber that a revocation waits for.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
-#[non_exhaustive]
-pub struct Awaited {
-    /// Its desk.
-    pub desk: DeskName,
-    /// Its id.
-    pub id: String,
-    /// Whether it has a stream open.
-    pub connected: bool,
-}
-
-/// How a wait for confirmations ended.
-#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
-#[non_exhaustive]
-pub struct Confirmations {
-    /// How many subscribers have confirmed.
-    pub confirmed_count: u32,
-    /// Those that have not, the lately disconnected among them.
-    pub unconfirmed: Vec<Awaited>,
-}

@@ -102,4 +102,6 @@ pub struct Subscriber {
     pub last_contact: Timestamp,
     /// The skills that its host hides, as of its last ack.
     pub hidden: Vec<Hidden>,
+    /// If it syncs a folder, the skills there that differ from its catalog.
+    pub differences: Vec<SkillName>,
 }

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::Revision;
 use super::entry::hash_steps;
+use super::resolve::Winner;
+use super::{Revision, View};
 use crate::skill::{Digest, FileInfo, Hasher, Skill, SkillName};
 
 #[derive(Clone, Debug, Default)]
@@ -126,5 +127,16 @@ impl Revocations {
             self.by_name.insert(name, of_name);
         }
         self.revision = self.revision.max(revision);
+    }
+}
+
+impl View {
+    /// Whether a desk with this view may have been given what a revocation covers.
+    pub fn offers(&self, revoked: &Revoked) -> bool {
+        // Too little is left of a purged version to tell.
+        let is_offered = |winner: Winner<'_>| {
+            winner.skill.is_purged() || revoked.covers(winner.skill) && self.ruling(winner).is_none()
+        };
+        self.winner(&revoked.name).is_some_and(is_offered)
     }
 }

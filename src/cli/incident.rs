@@ -1,16 +1,16 @@
-//! `revoke`, `reinstate` and `purge`.
+//! `revoke`, `revocations`, `write-off`, `reinstate` and `purge`.
 
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use clap::Subcommand;
-use itertools::Itertools;
+use clap::builder::NonEmptyStringValueParser;
+use clap::{ArgGroup, Subcommand};
 use serde_json::json;
 
 use super::args::{Common, Why, duration};
 use super::output::{self, Done, Failure};
-use crate::catalog::Awaited;
-use crate::client::WriteOptions;
+use crate::catalog::{Awaited, CopyKind, Revocation, WriteOff, Written};
+use crate::client::{Admin, WriteOptions};
 use crate::show;
 use crate::skill::{DeskName, Digest};
 
@@ -27,9 +27,36 @@ pub(super) enum Incident {
         /// Blocks a name or a content digest that no skill has had yet
         #[arg(long)]
         force: bool,
-        /// Waits until every subscriber has confirmed, or exits 1 and names those that have not [default: 30s]
+        /// Waits until every copy has confirmed, or exits 1 and names those that have not [default: 30s]
         #[arg(long, value_name = "TIME", num_args = 0..=1, require_equals = true, default_missing_value = "30", value_parser = duration)]
         wait: Option<Duration>,
+        #[command(flatten)]
+        why: Why,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Lists the revocations in force, and how many copies have confirmed each
+    #[command(after_help = "Example:\n  skilldesk revocations")]
+    Revocations(Common),
+    /// Stops waiting for absent caches, folders and subscriptions, on your word that they are gone
+    #[command(after_help = "Example:\n  skilldesk write-off --desk fx --absent-for 1d --reason 'the pods were deleted'")]
+    #[command(group(ArgGroup::new("which").required(true).multiple(true)))]
+    WriteOff {
+        /// Only these, by the ids that `status` lists
+        #[arg(value_name = "ID", group = "which")]
+        ids: Vec<String>,
+        /// Only this desk's. It is never taken from the environment
+        #[arg(long, group = "which")]
+        desk: Option<DeskName>,
+        /// Only those on this machine
+        #[arg(long, group = "which", value_parser = NonEmptyStringValueParser::new())]
+        host: Option<String>,
+        /// Only those that have been out of contact for this long
+        #[arg(long, value_name = "TIME", group = "which", value_parser = duration)]
+        absent_for: Option<Duration>,
+        /// Every absent copy
+        #[arg(long, group = "which", conflicts_with = "ids")]
+        all: bool,
         #[command(flatten)]
         why: Why,
         #[command(flatten)]
@@ -69,8 +96,79 @@ pub(super) enum Incident {
     },
 }
 
-fn who(Awaited { desk, id, connected }: &Awaited) -> String {
-    format!("{id} of desk {desk}{}", if *connected { "" } else { " (disconnected)" })
+fn who(copy: &Awaited) -> String {
+    let Awaited { desk, id, kind, subscriber, host, path, .. } = copy;
+    if *kind == CopyKind::Untracked {
+        return format!("{id}: any copy that was made in the part of the store that was lost");
+    }
+    let unless_empty = |before: &str, text: &str| if text.is_empty() { String::new() } else { format!("{before}{text}") };
+    let keeper = if kind.is_on_disk() { format!(", kept by {subscriber}") } else { String::new() };
+    format!("{kind} {id} of desk {desk}{}{}{keeper}", unless_empty(" on ", host), unless_empty(" at ", path))
+}
+
+/// What an admin can do about the copies that have not confirmed.
+fn ways_out(unconfirmed: &[Awaited]) -> String {
+    let has = |picks: fn(&Awaited) -> bool| unconfirmed.iter().any(picks);
+    let steps = [
+        (has(|copy| copy.connected), "a connected one has not caught up: wait longer, or look at its process"),
+        (
+            has(|copy| !copy.connected && copy.kind == CopyKind::Folder),
+            "run `skilldesk sync --once` for each folder, on its machine",
+        ),
+        (
+            has(|copy| !copy.connected && !matches!(copy.kind, CopyKind::Folder | CopyKind::Untracked)),
+            "start each stopped process again, or wait until its copy expires",
+        ),
+        (
+            has(|copy| !copy.connected),
+            "if a copy is gone for good, run `skilldesk write-off ID --reason '...'`; then run this command again",
+        ),
+    ];
+    itertools::join(steps.iter().filter(|(applies, _)| *applies).map(|(_, step)| step), "; ")
+}
+
+async fn wait_for(admin: &Admin, name: &str, written: &Written, patience: Duration, as_json: bool) -> Done {
+    output::tell(&format!("{name} is revoked as of revision {}; waiting for confirmations", written.revision));
+    let tell = |copy| output::tell(&format!("confirmed: {}", who(&copy)));
+    let tally = admin.confirmations(written.revision, patience, tell).await?;
+    let printed = match as_json {
+        true => output::json(&show::merged(json!(written), json!(tally))),
+        false => output::written(written, false),
+    };
+    if tally.unconfirmed.is_empty() {
+        output::tell(&match tally.confirmed_count {
+            0 => "no copy can still hand it out".into(),
+            count => format!("copies that have confirmed: all {count}"),
+        });
+        return printed;
+    }
+    for copy in &tally.unconfirmed {
+        let expires = copy.expires.map(|time| format!(", expires at {time:.0}")).unwrap_or_default();
+        output::tell(&format!("NOT confirmed: {} ({}{expires})", who(copy), show::presence(copy)));
+    }
+    Err(Failure::refused(format!(
+        "the revocation stands, and copies that may still have {name}: {} ({} have confirmed); {}",
+        tally.unconfirmed.len(),
+        tally.confirmed_count,
+        ways_out(&tally.unconfirmed)
+    )))
+}
+
+fn print_revocations(all: &[Revocation]) -> Done {
+    if all.is_empty() {
+        output::tell("no revocation is in force");
+        return Ok(());
+    }
+    let row = |one: &Revocation| {
+        [
+            one.name.to_string(),
+            one.content_digest.map_or("all".into(), |digest| digest.to_string()),
+            one.revision.to_string(),
+            one.confirmed_count.to_string(),
+            one.unconfirmed_count.to_string(),
+        ]
+    };
+    output::table(["SKILL", "VERSION", "REVISION", "CONFIRMED", "UNCONFIRMED"], all.iter().map(row))
 }
 
 impl Incident {
@@ -82,31 +180,18 @@ impl Incident {
             Self::Revoke { name, digest, force, wait, why, common } => {
                 let admin = common.client()?.admin();
                 let written = admin.revoke(&name, digest, WriteOptions::from(why).force(force)).await?;
-                let Some(patience) = wait else { return output::written(&written, common.json) };
-                output::tell(&format!(
-                    "{name} is revoked as of revision {}; waiting for confirmations",
-                    written.revision
-                ));
-                let tally = admin
-                    .confirmations(written.revision, patience, |one| output::tell(&format!("confirmed: {}", who(&one))))
-                    .await?;
-                let printed = if common.json {
-                    output::json(&show::merged(json!(written), json!(tally)))
-                } else {
-                    output::written(&written, false)
-                };
-                if tally.unconfirmed.is_empty() {
-                    output::tell(&match tally.confirmed_count {
-                        0 => "there are no subscribers to confirm it".into(),
-                        count => format!("subscribers that have confirmed: all {count}"),
-                    });
-                    return printed;
+                match wait {
+                    Some(patience) => wait_for(&admin, &name, &written, patience, common.json).await,
+                    None => output::written(&written, common.json),
                 }
-                let missing = tally.unconfirmed.iter().map(who).join(", ");
-                Err(Failure::refused(format!(
-                    "the revocation stands and {} have confirmed it, but not {missing}",
-                    tally.confirmed_count
-                )))
+            }
+            Self::Revocations(common) => {
+                let all = common.client()?.admin().revocations().await?;
+                if common.json { output::json(&json!({"revocations": all})) } else { print_revocations(&all) }
+            }
+            Self::WriteOff { ids, desk, host, absent_for, all, why, common } => {
+                let which = WriteOff { ids, desk, host, absent_for, all };
+                output::written(&common.client()?.admin().write_off(which, why).await?, common.json)
             }
             Self::Purge { name, desk, yes, why, common } => {
                 if !yes {

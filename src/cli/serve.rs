@@ -123,7 +123,7 @@ struct Tuning {
     #[arg(long, value_name = "TIME", env = "SKILLDESK_STALL_TIMEOUT", default_value = "30s", value_parser = duration)]
     stall_timeout: Duration,
     /// How long a replica that cannot reach PostgreSQL stays ready, and goes on serving watches
-    #[arg(long, value_name = "TIME", env = "SKILLDESK_ISOLATION_TIMEOUT", default_value = "30s", value_parser = duration)]
+    #[arg(long, value_name = "TIME", env = "SKILLDESK_ISOLATION_TIMEOUT", default_value = "5s", value_parser = duration)]
     isolation_timeout: Duration,
     /// How long to go on serving, unready, after SIGTERM
     #[arg(long, value_name = "TIME", env = "SKILLDESK_DRAIN_DELAY", default_value = "0s", value_parser = delay)]
@@ -131,9 +131,12 @@ struct Tuning {
     /// How many watches may be in their first sync at once
     #[arg(long, value_name = "N", env = "SKILLDESK_FIRST_SYNCS", default_value_t = 32)]
     first_syncs: usize,
-    /// How long a subscriber that dropped off is still waited for
+    /// How long a subscriber that dropped off is expected back
     #[arg(long, value_name = "TIME", env = "SKILLDESK_SUBSCRIBER_LINGER", default_value = "10m", value_parser = duration)]
     subscriber_linger: Duration,
+    /// How many caches, folders and subscriptions are tracked for one desk
+    #[arg(long, value_name = "N", env = "SKILLDESK_MAX_COPIES", default_value_t = 20_000)]
+    max_copies: usize,
     /// How long acks, events and traces are kept
     #[arg(long, value_name = "TIME", env = "SKILLDESK_RETENTION", default_value = "90d", value_parser = duration)]
     retention: Duration,
@@ -195,6 +198,7 @@ impl Serve {
             stall_timeout: tuning.stall_timeout,
             first_syncs: tuning.first_syncs,
             subscriber_linger: tuning.subscriber_linger,
+            max_copies: tuning.max_copies,
             retention: tuning.retention,
             max_own_skills: tuning.max_own_skills,
             max_own_bytes: u64::from(tuning.max_own_mib) << 20,

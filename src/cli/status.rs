@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 use super::args::Common;
 use super::inventory::warning_line;
 use super::output::{self, Done};
-use crate::catalog::{self, Subscriber, SubscriberPage, SubscriberQuery};
+use crate::catalog::{self, Awaited, Subscriber, SubscriberPage, SubscriberQuery};
 use crate::show;
-use crate::skill::{DeskName, GroupName};
+use crate::skill::{DeskName, GroupName, SkillName};
 
-/// Shows which subscribers have what, and the state of the roots and the store
+/// Shows which subscribers have what, which copies are absent, and the state of the roots and the store
 #[derive(Args)]
 #[command(after_help = "Example:\n  skilldesk status --group macro --lagging")]
 pub(super) struct Status {
@@ -22,7 +22,7 @@ pub(super) struct Status {
     /// Only those of this group's desks
     #[arg(long)]
     group: Option<GroupName>,
-    /// Only those that lack a change
+    /// Only those that lack a change, or whose folder differs from its catalog
     #[arg(long)]
     lagging: bool,
     /// Only those that dropped off lately
@@ -45,7 +45,16 @@ impl Status {
             (common.client()?.admin(), SubscriberQuery { desk, group, lagging, dropped, page_size: limit, page });
         let page = admin.subscribers(&query).await?;
         let status = admin.status().await?;
-        if common.json { output::json(&as_json(&status, &page)) } else { print(&status, &page) }
+        let (desk, group) = (query.desk.as_ref().map(DeskName::as_str), query.group.as_ref().map(GroupName::as_str));
+        let mut absent = admin.absent_copies(desk, group).await?;
+        let absent_total = absent.len();
+        absent.truncate(limit as usize);
+        if common.json {
+            let absent = json!({"absent": absent, "absent_total": absent_total});
+            return output::json(&show::merged(as_json(&status, &page), absent));
+        }
+        print(&status, &page)?;
+        print_absent(&absent, absent_total)
     }
 }
 
@@ -69,6 +78,7 @@ fn as_json(status: &catalog::Status, page: &SubscriberPage) -> Value {
             "lag_seconds": one.behind_since.map_or(0.0, seconds_since),
             "last_contact": one.last_contact.to_string(),
             "hidden": one.hidden,
+            "differences": one.differences,
         })
     };
     json!({
@@ -116,7 +126,7 @@ fn print(status: &catalog::Status, page: &SubscriberPage) -> Done {
             [
                 one.desk.to_string(),
                 one.id.clone(),
-                if one.connected { "connected" } else { "dropped" }.into(),
+                with_differences(if one.connected { "connected" } else { "dropped" }, &one.differences),
                 one.acked_revision.map_or("-".into(), |revision| revision.to_string()),
                 if one.lagging { since(one.behind_since.unwrap_or(one.last_contact)) } else { "-".into() },
                 format!("{} ago", since(one.last_contact)),
@@ -136,5 +146,33 @@ fn print(status: &catalog::Status, page: &SubscriberPage) -> Done {
     }
     let more = page.next_page.as_ref().map(|next| format!("; for more, add --page {next}")).unwrap_or_default();
     output::tell(&format!("subscribers: {} of {}{more}", page.subscribers.len(), page.total));
+    Ok(())
+}
+
+fn with_differences(state: &str, differences: &[SkillName]) -> String {
+    if differences.is_empty() {
+        return state.into();
+    }
+    format!("{state}, folder differs: {}", show::brief(&differences.iter().join(", ")))
+}
+
+fn print_absent(copies: &[Awaited], total: usize) -> Done {
+    if copies.is_empty() {
+        return Ok(());
+    }
+    let row = |copy: &Awaited| {
+        [
+            copy.desk.to_string(),
+            copy.id.clone(),
+            with_differences(show::presence(copy), &copy.differences),
+            format!("{} ago", since(copy.last_contact)),
+            copy.expires.map_or("never".into(), |time| format!("{time:.0}")),
+            copy.host.clone(),
+            copy.path.clone(),
+        ]
+    };
+    output::raw(b"\n")?;
+    output::table(["DESK", "ABSENT COPY", "STATE", "LAST CONTACT", "EXPIRES", "HOST", "PATH"], copies.iter().map(row))?;
+    output::tell(&format!("absent copies: {} of {total}; `write-off` clears those that are gone", copies.len()));
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Admin, WriteOptions};
 use crate::catalog::{
-    Awaited, Confirmations, FileDiff, LogPage, LogQuery, Proposal, Revision, Scope, Verification, Written,
+    Awaited, Confirmations, FileDiff, LogPage, LogQuery, Proposal, Revision, Revocation, Scope, Verification, WriteOff, Written,
 };
 use crate::error::{Error, Reason, Result};
 use crate::flags::Flag;
@@ -221,8 +221,8 @@ impl Admin {
         write_call!(self.0, &options.into(), control_service.revoke_skill(request))
     }
 
-    /// Waits until every subscriber has confirmed a revocation's revision, or for `patience`.
-    /// `each_confirmed` is told of each as it comes.
+    /// Waits until every copy that may have a revoked skill has confirmed that it is gone, until only stopped ones
+    /// are left, or for `patience`. `revision` is the revocation's. `each_confirmed` is told of each as it comes.
     pub async fn confirmations(
         &self,
         revision: Revision,
@@ -231,16 +231,34 @@ impl Admin {
     ) -> Result<Confirmations> {
         let request = pb::WatchConfirmationsRequest { revision: revision.0, deadline: patience.try_into().ok() };
         let mut tallies = self.0.one(self.0.control_service().watch_confirmations(request)).await?;
+        let mut unconfirmed = Vec::new();
         while let Some(tally) = self.0.awaited(tallies.message()).await? {
             each(tally.confirmed)?.into_iter().for_each(&mut each_confirmed);
+            unconfirmed.extend(each::<_, Awaited>(tally.unconfirmed)?);
             if tally.done {
-                return Ok(Confirmations {
-                    confirmed_count: tally.confirmed_count,
-                    unconfirmed: each(tally.unconfirmed)?,
-                });
+                return Ok(Confirmations { confirmed_count: tally.confirmed_count, unconfirmed });
             }
         }
         Err(cut_short())
+    }
+
+    /// The revocations in force, each with its tally.
+    pub async fn revocations(&self) -> Result<Vec<Revocation>> {
+        let chunks = self.0.all(self.0.control_service().list_revocations(pb::ListRevocationsRequest {})).await?;
+        each(chunks.into_iter().flat_map(|chunk| chunk.revocations))
+    }
+
+    /// The copies that may still hand out skills, and that no connected process keeps.
+    pub async fn absent_copies(&self, desk: Option<&str>, group: Option<&str>) -> Result<Vec<Awaited>> {
+        let request = pb::ListAbsentCopiesRequest { desk: text(desk), group: text(group) };
+        let chunks = self.0.all(self.0.control_service().list_absent_copies(request)).await?;
+        each(chunks.into_iter().flat_map(|chunk| chunk.copies))
+    }
+
+    /// Stops waiting for absent copies, on your word that they are gone. It needs a reason.
+    pub async fn write_off(&self, which: WriteOff, options: impl Into<WriteOptions>) -> Result<Written> {
+        let request = pb::WriteOffCopiesRequest::from(which);
+        write_call!(self.0, &options.into(), control_service.write_off_copies(request))
     }
 
     /// Ends a skill's revocations, or that of one version. Without `force` it is refused while a

@@ -8,7 +8,6 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{Coordinator, stopping};
 use crate::error::{Error, Reason, Result};
-use crate::skill::code;
 use crate::store::Lease;
 
 /// How long a call waits to learn of other replicas' writes.
@@ -39,12 +38,11 @@ impl Replica {
     }
 }
 
-impl Coordinator {
-    /// Whether a call must first wait for [`Self::refresh`]. A replica that has lost the store answers from what it has.
-    pub fn may_be_behind(&self) -> bool {
-        self.journal.is_shared() && !self.published.has_notice(code::STORE_UNWRITABLE)
-    }
+pub(crate) fn cut_off() -> Error {
+    Error::new(Reason::StoreUnavailable, "this replica is cut off from the store; try another")
+}
 
+impl Coordinator {
     /// Returns once the state has every write that any replica had answered when this was called.
     pub async fn refresh(&self) -> Result<()> {
         if !self.journal.is_shared() {
@@ -81,7 +79,7 @@ impl Coordinator {
     /// Refuses once a shared store has been out of reach for so long, since others may have changed it.
     pub fn in_touch(&self, patience: Duration) -> Result<()> {
         if self.journal.is_shared() && self.published.silence() > patience {
-            return Err(Error::new(Reason::StoreUnavailable, "this replica is cut off from the store; try another"));
+            return Err(cut_off());
         }
         Ok(())
     }

@@ -9,10 +9,9 @@ use crate::skill::{Digest, Skill, SkillName};
 use crate::state::{Command, Control, Edit, State};
 
 impl Coordinator {
-    /// Like [`Self::write`], for a revocation or its ending, whose digest may be an entry's. The answer to a
+    /// Writes a revocation or its ending, whose digest may be an entry's. The answer to a
     /// revocation that was in force already has the revision that made it.
-    pub async fn write_revocation(&self, mut write: Write) -> Result<Written> {
-        self.refresh().await?;
+    pub(super) async fn write_revocation(&self, mut write: Write) -> Result<Written> {
         let state = self.state_for(&write.actor, write.command.act())?;
         let mut made = None;
         match &mut write.command {
@@ -26,7 +25,7 @@ impl Coordinator {
             }
             _ => {}
         }
-        let mut written = self.write(write).await?;
+        let mut written = self.submit(write, None).await?;
         if let Some((name, digest)) = made.filter(|_| written.outcome == Outcome::Unchanged)
             && let Some(revoked) = self.state().revoked.get(&name, digest)
         {

@@ -113,7 +113,8 @@ impl Coordinator {
             {
                 (one.lagging, one.behind_since) = (true, Some(one.last_contact));
             }
-            picked.extend((one.lagging || !query.lagging).then_some(one));
+            let lacks_something = one.lagging || !one.differences.is_empty();
+            picked.extend((lacks_something || !query.lagging).then_some(one));
         }
         Ok(picked)
     }

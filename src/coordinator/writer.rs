@@ -130,10 +130,11 @@ impl Writer {
     }
 
     fn fail(&mut self, error: Error) -> Error {
-        self.published.notice(
-            code::STORE_UNWRITABLE,
-            Some(format!("{error}; writes are refused until it recovers, and reads go on")),
-        );
+        let effect = match self.journal.is_shared() {
+            true => "this replica refuses calls until it recovers",
+            false => "writes are refused until it recovers, and reads go on",
+        };
+        self.published.notice(code::STORE_UNWRITABLE, Some(format!("{error}; {effect}")));
         self.failure = Some(error.clone());
         error
     }

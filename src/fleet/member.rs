@@ -1,131 +1,204 @@
-//! One subscriber's record, and its stream's hold on it.
+//! One stream's hold on the rows of its copies.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 
-use super::{Fleet, Key};
-use crate::catalog::{Confirmation, Hidden, Revision, Subscriber};
-use crate::error::Result;
+use super::Fleet;
+use crate::catalog::{Confirmation, CopyKind, Hidden, Revision};
 use crate::metrics::METRICS;
+use crate::skill::SkillName;
+use crate::store::{Posting, lease_end};
 
 /// Each has a lock of its own, so that the streams of a fan-out share none.
 pub(super) type Seat = Arc<Mutex<Member>>;
 
 pub(super) struct Member {
-    pub info: Subscriber,
-    /// The number of its open stream. Dropping the sender tells that stream that it was replaced.
-    pub stream: Option<(u64, oneshot::Sender<()>)>,
-    /// See [`Posting::generation`](crate::store::Posting). `None` from when it joins until that is stored.
-    pub generation: Option<u64>,
+    pub posting: Posting,
+    /// While a stream keeps the row. Cancelling it tells that stream that it was replaced.
+    pub stream: Option<CancellationToken>,
     /// When the oldest change was made that it was pushed and has not acked.
-    pub owed_since: Option<Timestamp>,
+    owed_since: Option<Timestamp>,
     /// Whether it has been sent or has acked more than its stored row says.
     pub has_moved: bool,
 }
 
 impl Member {
-    pub fn seat(info: Subscriber) -> Seat {
-        Arc::new(Mutex::new(Self { info, stream: None, generation: None, owed_since: None, has_moved: false }))
+    pub fn seat(posting: Posting, stream: Option<CancellationToken>) -> Seat {
+        Arc::new(Mutex::new(Self { posting, stream, owed_since: None, has_moved: false }))
     }
 }
 
-/// One stream's hold on its subscriber's record. It does nothing once the stream is replaced.
+/// What a synced folder says of itself.
+pub(crate) struct FolderReport {
+    pub id: String,
+    pub differences: Vec<SkillName>,
+    /// Nothing more will be written to it.
+    pub closed: bool,
+    /// It is closed, and holds no skills.
+    pub emptied: bool,
+}
+
+/// One stream's hold on its rows. It does nothing to one that a newer stream has taken over.
 pub(crate) struct Membership {
     pub(super) fleet: Arc<Fleet>,
-    pub(super) key: Key,
-    pub(super) seat: Seat,
-    pub(super) stream: u64,
+    /// The subscriber's own first.
+    pub(super) seats: Vec<Seat>,
+    pub(super) replaced: CancellationToken,
 }
 
 impl Membership {
-    /// Stores the subscriber before it is sent anything, so that a revocation waits for it even after a crash.
-    pub async fn register(&self) -> Result<()> {
-        let (fleet, key) = (Arc::clone(&self.fleet), self.key.clone());
-        // A task of its own: a save that is dropped half way would lose what it had taken.
-        let saved = tokio::spawn(async move {
-            let _saving = fleet.saving.lock().await;
-            let is_unsaved = fleet.roll.lock().dirty.contains(&key);
-            if is_unsaved { fleet.save_dirty().await } else { Ok(()) }
-        });
-        // The only server of a store knows of it anyway, and its next save tries again. Other replicas would not.
-        saved.await.unwrap_or(Ok(())).or_else(|error| if self.fleet.journal.is_shared() { Err(error) } else { Ok(()) })
+    /// Returns once a newer stream has taken this one's place.
+    pub async fn replaced(&self) {
+        self.replaced.cancelled().await;
     }
 
-    fn update<T>(&self, change: impl FnOnce(&mut Member) -> T) -> Option<T> {
-        let member = &mut *self.seat.lock();
-        member.stream.as_ref().filter(|(number, _)| *number == self.stream)?;
-        let outcome = change(member);
-        let Member { info, has_moved, .. } = member;
-        info.lagging = info.acked_revision.is_none_or(|acked| acked < info.sent_revision);
-        (info.behind_since, *has_moved) =
-            (info.lagging.then(|| info.behind_since.unwrap_or_else(Timestamp::now)), true);
-        Some(outcome)
+    /// Changes each row that the stream still keeps. One for which `change` gives `true` is stored with the next save.
+    fn update(&self, mut change: impl FnMut(&mut Member) -> bool) {
+        for seat in &self.seats {
+            let mut member = seat.lock();
+            if member.stream.is_none() {
+                continue;
+            }
+            let is_urgent = change(&mut member);
+            let info = &mut member.posting.info;
+            info.lagging = info.acked_revision.is_none_or(|acked| acked < info.sent_revision);
+            info.behind_since = info.lagging.then(|| info.behind_since.unwrap_or_else(Timestamp::now));
+            member.has_moved = true;
+            if is_urgent {
+                let key = member.posting.key.clone();
+                drop(member);
+                self.fleet.roll.lock().dirty.insert(key);
+            }
+        }
     }
 
-    fn save_soon(&self) {
-        self.fleet.roll.lock().dirty.insert(self.key.clone());
-    }
-
-    /// The stream starts from the catalog at this revision, or from nothing.
+    /// The stream starts from the catalog at this revision, or from nothing. That says nothing of a copy on disk.
     pub fn starts_at(&self, held: Option<Revision>) {
-        let has_fallen = self.update(|Member { info, .. }| {
+        self.update(|Member { posting: Posting { info, kind, .. }, .. }| {
             info.sent_revision = held.map_or(Revision(0), |held| {
                 if info.acked_revision.is_some() { held.min(info.sent_revision) } else { held }
             });
-            let has_fallen = held < info.acked_revision;
-            info.acked_revision = info.acked_revision.min(held);
+            let has_fallen = !kind.is_on_disk() && held < info.acked_revision;
+            if has_fallen {
+                info.acked_revision = held;
+            }
             has_fallen
         });
-        if has_fallen == Some(true) {
-            self.save_soon();
-        }
+    }
+
+    /// The client has a catalog that is not from this log, so its copies may hold anything.
+    pub fn is_foreign(&self) {
+        self.update(|member| {
+            member.posting.doubt();
+            true
+        });
     }
 
     /// An update to this revision is on its way. `made` is when that was, unless this is the stream's first.
     pub fn sent(&self, revision: Revision, made: Option<Timestamp>) {
-        self.update(|member| (member.info.sent_revision, member.owed_since) = (revision, member.owed_since.or(made)));
-    }
-
-    /// `revoked` is the revision of the last change to the revocations.
-    pub fn acked(&self, revision: Revision, hidden: Vec<Hidden>, revoked: Revision) {
-        self.update(|Member { info, owed_since, .. }| {
-            if self.fleet.journal.is_shared()
-                && (info.acked_revision.unwrap_or_default() < revoked && revoked <= revision)
-            {
-                self.fleet.hurry.notify_one();
-            }
-            let (is_news, time) =
-                (info.lagging && info.acked_revision < Some(revision) || info.hidden != hidden, Timestamp::now());
-            let revision = info.acked_revision.map_or(revision, |acked| acked.max(revision));
-            (info.acked_revision, info.hidden, info.last_contact) = (Some(revision), hidden, time);
-            if is_news {
-                let (desk, subscriber, hidden) = (info.desk.clone(), info.id.clone(), info.hidden.clone());
-                self.fleet.acks.lock().push(Confirmation { desk, subscriber, revision, time, hidden });
-            }
-            if let Some(made) = owed_since.take_if(|_| is_news) {
-                METRICS.commit_to_ack_seconds.observe(time.duration_since(made).as_secs_f64().max(0.0));
-            }
+        self.update(|member| {
+            member.posting.info.sent_revision = revision;
+            member.owed_since = member.owed_since.or(made);
+            false
         });
     }
 
-    /// The subscriber is stopping on purpose, and is waited for no more.
-    pub fn leave(&self) {
-        let mut roll = self.fleet.roll.lock();
-        if self.update(|member| member.stream = None).is_some() {
-            roll.members.remove(&self.key);
-            roll.dirty.insert(self.key.clone());
+    /// The subscription and its cache have this revision. `revoked` is that of the last change to the revocations.
+    pub fn acked(&self, revision: Revision, mut hidden: Vec<Hidden>, revoked: Revision) {
+        self.update(|Member { posting, owed_since, .. }| {
+            match posting.kind {
+                CopyKind::Folder => return false,
+                CopyKind::Cache => {
+                    self.advance(posting, revision, revoked);
+                    return false;
+                }
+                _ => {}
+            }
+            let info = &posting.info;
+            let is_news = info.lagging && info.acked_revision < Some(revision) || info.hidden != hidden;
+            let revision = self.advance(posting, revision, revoked);
+            let Posting { info, reader, .. } = posting;
+            info.hidden = std::mem::take(&mut hidden);
+            if is_news && !*reader {
+                let (desk, subscriber, time) = (info.desk.clone(), info.id.clone(), info.last_contact);
+                let hidden = info.hidden.clone();
+                self.fleet.acks.lock().push(Confirmation { desk, subscriber, revision, time, hidden });
+            }
+            if let Some(made) = owed_since.take_if(|_| is_news) {
+                METRICS.commit_to_ack_seconds.observe(info.last_contact.duration_since(made).as_secs_f64().max(0.0));
+            }
+            false
+        });
+    }
+
+    /// Gives the newest revision that the copy has confirmed.
+    fn advance(&self, Posting { info, .. }: &mut Posting, revision: Revision, revoked: Revision) -> Revision {
+        let before = info.acked_revision.unwrap_or_default();
+        if self.fleet.journal.is_shared() && before < revoked && revoked <= revision {
+            self.fleet.hurry.notify_one();
         }
+        info.last_contact = Timestamp::now();
+        *info.acked_revision.insert(before.max(revision))
+    }
+
+    /// `holds` is the revision whose catalog the folder has no more than, if it can say so.
+    pub fn folder(&self, report: &FolderReport, holds: Option<Revision>, revoked: Revision) {
+        let is_meant = |posting: &Posting| posting.kind == CopyKind::Folder && posting.key.id == report.id;
+        self.update(|Member { posting, .. }| {
+            if !is_meant(posting) {
+                return false;
+            }
+            holds.map(|revision| self.advance(posting, revision, revoked));
+            std::mem::replace(&mut posting.info.differences, report.differences.clone()) != report.differences
+        });
+        if report.closed || report.emptied {
+            self.end(is_meant, |posting| {
+                posting.stopped = true;
+                if report.emptied {
+                    posting.expires = Timestamp::now();
+                }
+            });
+        }
+    }
+
+    /// The subscriber is stopping on purpose. Its subscription is over, and what it keeps on disk stays.
+    pub fn leave(&self, cache_max_age: Option<Duration>) {
+        let now = Timestamp::now();
+        self.end(
+            |_| true,
+            |posting| {
+                posting.stopped = true;
+                match posting.kind {
+                    CopyKind::Subscription => posting.expires = now,
+                    CopyKind::Cache if cache_max_age.is_some() => posting.expires = lease_end(now, cache_max_age),
+                    _ => {}
+                }
+            },
+        );
+    }
+
+    /// Lets go of the rows that `picks`, and then has `amend` say how each was left.
+    fn end(&self, picks: impl Fn(&Posting) -> bool, amend: impl Fn(&mut Posting)) {
+        let (now, head) = (Timestamp::now(), self.fleet.head());
+        self.update(|member| {
+            let is_picked = picks(&member.posting);
+            if is_picked {
+                member.stream = None;
+                member.posting.info.last_contact = now;
+                member.posting.drop_off(now, Some(head));
+                amend(&mut member.posting);
+            }
+            is_picked
+        });
     }
 }
 
 impl Drop for Membership {
     fn drop(&mut self) {
-        let dropped = self.update(|member| {
-            (member.info.connected, member.info.last_contact, member.stream) = (false, Timestamp::now(), None);
-        });
-        dropped.inspect(|()| self.save_soon());
+        self.end(|_| true, |_| {});
     }
 }

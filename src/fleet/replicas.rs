@@ -1,172 +1,133 @@
-//! The fleet across replicas. Each writes rows of its own, and reads the others' when it is asked about all.
+//! The fleet across replicas. Each writes the rows of its own streams, and reads the others' when it is asked.
 
-use std::collections::BTreeMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{Stream, stream};
-use itertools::{EitherOrBoth, Itertools};
+use itertools::Itertools;
 use jiff::Timestamp;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep};
 
-use super::{Fleet, Key, ago};
-use crate::catalog::{Awaited, Revision, Subscriber};
+use super::{Fleet, ago};
+use crate::coordinator::cut_off;
 use crate::error::Result;
 use crate::skill::DeskName;
-use crate::store::{FleetChanges, Posting};
+use crate::store::{FleetChanges, Posting, lease_end};
 
-/// A replica that has been silent this long is taken for dead. Replicas' clocks must differ by less.
+/// A replica whose note is older than this is taken for dead.
 pub(crate) const SILENCE: Duration = Duration::from_secs(6);
-/// While confirmations are awaited: how often they are counted, alone and among replicas, and the
-/// longest that nothing is said.
-const LOOK_EVERY: [Duration; 2] = [Duration::from_millis(20), Duration::from_millis(100)];
-const QUIET: Duration = Duration::from_millis(400);
-
-pub(crate) type Tally = (Vec<Awaited>, u32, Option<Vec<Awaited>>);
-
-fn key(posting: &Posting) -> Key {
-    (posting.info.desk.clone(), posting.info.id.clone())
-}
+/// How long before that it has stopped serving. Replicas' clocks must differ by less.
+const CLOCK_MARGIN: Duration = Duration::from_secs(1);
+const NOTE_EVERY: Duration = Duration::from_millis(500);
 
 impl Fleet {
-    /// The other replicas' subscribers: those that are still waited for, and those that are not.
-    async fn others(&self, desk: Option<&DeskName>) -> Result<(Vec<Posting>, Vec<Posting>)> {
-        if !self.journal.is_shared() {
-            return Ok(Default::default());
+    /// Refuses once a shared store has been out of reach for too long. Others may have changed it, and will soon
+    /// take this replica's streams to have ended.
+    pub fn in_touch(&self) -> Result<()> {
+        if self.journal.is_shared() && self.noted.lock().elapsed() > self.terms.isolation {
+            return Err(cut_off());
         }
-        let (mut postings, replicas) = (self.journal.postings(desk).await?, self.journal.replicas().await?);
-        postings.retain(|posting| posting.replica != self.replica);
-        let (alive, cutoff, mut sorted) = (ago(SILENCE), self.cutoff(), (Vec::new(), Vec::new()));
-        for mut posting in postings {
-            let (info, heard) = (&mut posting.info, replicas.get(&posting.replica).copied().unwrap_or_default());
-            // If every replica was down, its wait runs from when this one started.
-            let waited_from =
-                if info.connected { info.last_contact.max(heard).max(self.started) } else { info.last_contact };
-            if info.connected && heard < alive {
-                (info.connected, info.last_contact) = (false, info.last_contact.max(heard));
-            }
-            if info.connected || waited_from >= cutoff { &mut sorted.0 } else { &mut sorted.1 }.push(posting);
-        }
-        Ok(sorted)
+        self.coordinator.in_touch(self.terms.isolation)
     }
 
-    /// Shows each subscriber of the whole fleet once, by desk and id.
-    async fn visit(&self, desk: Option<&DeskName>, mut see: impl FnMut(&Subscriber)) -> Result<()> {
-        let others = self.others(desk).await?.0.into_iter().sorted_by_key(|posting| posting.generation);
-        let others: BTreeMap<_, _> = others.map(|posting| (key(&posting), posting)).collect();
-        let roll = self.roll.lock();
-        let own = roll.members.iter().filter(|(key, _)| desk.is_none_or(|desk| key.0 == *desk));
-        for pair in own.merge_join_by(&others, |a, b| a.0.cmp(b.0)) {
-            match pair.map_any(|(_, own)| own.lock(), |(_, other)| other) {
-                EitherOrBoth::Both(own, other) if own.generation.is_some_and(|own| own < other.generation) => {
-                    see(&other.info)
-                }
-                EitherOrBoth::Both(own, _) | EitherOrBoth::Left(own) => see(&own.info),
-                EitherOrBoth::Right(other) => see(&other.info),
-            }
+    /// Tells the other replicas that this one is running, until it is dropped.
+    pub async fn say_running(self: Arc<Self>) {
+        while self.journal.is_shared() {
+            sleep(NOTE_EVERY).await;
+            // The writer reports a store that fails, once.
+            let _ = self.note_running().await;
+        }
+        std::future::pending().await
+    }
+
+    pub(super) async fn note_running(&self) -> Result<()> {
+        if self.journal.is_shared() {
+            // With a long isolation timeout the note is dated ahead, so that it is not taken for dead while it serves.
+            let ahead = self.terms.isolation.saturating_add(CLOCK_MARGIN).saturating_sub(SILENCE);
+            let began = Instant::now();
+            self.journal.note_replica(self.replica, Some(lease_end(Timestamp::now(), Some(ahead)))).await?;
+            *self.noted.lock() = began;
         }
         Ok(())
     }
 
-    /// By desk and id.
-    pub async fn subscribers(&self, desk: Option<&DeskName>) -> Result<Vec<Subscriber>> {
-        let mut all = Vec::new();
-        self.visit(desk, |info| all.push(info.clone())).await.map(|()| all)
-    }
-
-    /// For each desk with a subscriber, how many are connected.
-    pub async fn connected(&self) -> Result<BTreeMap<DeskName, u32>> {
-        let mut counts = BTreeMap::new();
-        self.visit(None, |info| *counts.entry(info.desk.clone()).or_default() += u32::from(info.connected))
-            .await
-            .map(|()| counts)
-    }
-
-    /// Follows who has acked a revision. Each item has those that have since the last item, how many
-    /// have in all, and on the last item those that have not. Only desks that `counts` picks are waited for.
-    pub fn confirmations(
-        self: Arc<Self>,
-        revision: Revision,
-        patience: Duration,
-        counts: impl Fn(&DeskName) -> bool + Send + Sync + 'static,
-    ) -> impl Stream<Item = Result<Tally>> {
-        let (deadline, pause) = (Instant::now() + patience, LOOK_EVERY[usize::from(self.journal.is_shared())]);
-        let shared = Arc::new((self, counts));
-        stream::try_unfold(Some(std::collections::HashSet::<Key>::new()), move |told| {
-            let shared = Arc::clone(&shared);
-            async move {
-                let ((fleet, counts), speak_by) = (&*shared, deadline.min(Instant::now() + QUIET));
-                let Some(mut told) = told else { return Ok(None) };
-                loop {
-                    sleep_until(deadline.min(Instant::now() + pause)).await;
-                    let (mut fresh, mut waiting) = (Vec::new(), Vec::new());
-                    let sort = |Subscriber { desk, id, connected, acked_revision, .. }: &Subscriber| {
-                        let one = || Awaited { desk: desk.clone(), id: id.clone(), connected: *connected };
-                        match *acked_revision >= Some(revision) {
-                            _ if !counts(desk) => {}
-                            true => fresh.extend(told.insert((desk.clone(), id.clone())).then(one)),
-                            false => waiting.extend((!told.contains(&(desk.clone(), id.clone()))).then(one)),
-                        }
-                    };
-                    fleet.visit(None, sort).await?;
-                    let done = waiting.is_empty() || Instant::now() >= deadline;
-                    if done || !fresh.is_empty() || Instant::now() >= speak_by {
-                        return Ok(Some((
-                            (fresh, told.len() as u32, done.then_some(waiting)),
-                            (!done).then_some(told),
-                        )));
-                    }
-                }
+    /// The rows of the whole fleet whose copies may still hand out skills, by desk and id.
+    pub(super) async fn postings(&self, desk: Option<&DeskName>) -> Result<Vec<Posting>> {
+        // These are read first: a row that leaves memory meanwhile has been stored by then.
+        let mut all = {
+            let roll = self.roll.lock();
+            match desk {
+                Some(desk) => roll.of_desk(desk).map(|seat| seat.lock().posting.clone()).collect_vec(),
+                None => roll.members.values().map(|seat| seat.lock().posting.clone()).collect_vec(),
             }
-        })
+        };
+        if self.journal.is_shared() {
+            let mut stored = self.journal.postings(desk).await?;
+            stored.retain(|row| all.binary_search_by(|own| own.key.cmp(&row.key)).is_err());
+            all.extend(self.with_the_dead_dropped(stored).await?);
+            all.sort_by(|a, b| a.key.cmp(&b.key));
+        }
+        let now = Timestamp::now();
+        all.retain(|posting| !posting.has_expired(now));
+        Ok(all)
     }
 
-    /// Gives each subscriber that has just joined a generation above any that it has elsewhere, and
-    /// has its rows there removed. One that has dropped off again claims nothing.
-    pub(super) async fn claim(&self, changes: &mut FleetChanges) -> Result<()> {
-        let is_new = |posting: &&mut Posting| posting.generation == 0 && posting.info.connected;
-        let new = changes.changed.iter_mut().filter(is_new).collect_vec();
-        if new.is_empty() {
+    /// Of these stored rows, those that this replica has no newer word on.
+    pub(super) async fn settled(&self, mut stored: Vec<Posting>) -> Result<Vec<Posting>> {
+        {
+            let roll = self.roll.lock();
+            stored.retain(|row| !roll.members.contains_key(&row.key) && !roll.dirty.contains(&row.key));
+        }
+        self.with_the_dead_dropped(stored).await
+    }
+
+    /// A dead replica never said that its streams ended, but they had by the time that it was taken for dead.
+    async fn with_the_dead_dropped(&self, mut rows: Vec<Posting>) -> Result<Vec<Posting>> {
+        if !rows.iter().any(|row| row.info.connected) {
+            return Ok(rows);
+        }
+        let (alive, mut heads) = (ago(SILENCE), HashMap::new());
+        let notes = self.journal.replicas().await?;
+        for row in rows.iter_mut().filter(|row| row.info.connected) {
+            let heard = notes.get(&row.replica).copied().unwrap_or(self.started.min(alive));
+            if heard > alive {
+                continue;
+            }
+            let ended = lease_end(heard, Some(SILENCE));
+            if !heads.contains_key(&ended) {
+                heads.insert(ended, self.journal.revision_at(&self.coordinator.state(), ended).await?);
+            }
+            row.info.last_contact = row.info.last_contact.max(heard);
+            row.drop_off(ended, heads.get(&ended).copied());
+        }
+        Ok(rows)
+    }
+
+    /// Ends the streams whose rows other replicas have taken over since a time, and removes what it has saved of them.
+    pub(super) async fn let_go_of_taken(&self, since: Timestamp) -> Result<()> {
+        let taken = self.journal.taken_since(since.checked_sub(SILENCE).unwrap_or_default(), self.replica).await?;
+        let mut roll = self.roll.lock();
+        taken.iter().for_each(|key| roll.remove(key));
+        Ok(())
+    }
+
+    /// Removes the stored rows that have expired, and the notes of dead replicas that no row needs any more.
+    pub(super) async fn sweep_others(&self) -> Result<()> {
+        if !self.journal.is_shared() {
             return Ok(());
         }
-        let stored = self.journal.postings_of(&new.iter().map(|posting| key(posting)).collect_vec()).await?;
-        let (stored, now) = (stored.into_iter().into_group_map_by(key), Timestamp::now().as_microsecond() as u64);
-        for posting in new {
-            let before = stored.get(&key(posting)).into_iter().flatten();
-            posting.generation = before.clone().map(|other| other.generation + 1).fold(now, u64::max);
-            let elsewhere = before.filter(|other| other.replica != self.replica);
-            changes.gone.extend(elsewhere.map(|other| (other.info.desk.clone(), other.info.id.clone(), other.replica)));
-            changes.joined.push(posting.clone());
+        let (notes, long_dead) = (self.journal.replicas().await?, ago(SILENCE * 10));
+        let stored = self.journal.postings(None).await?;
+        let needed: HashSet<_> = stored.iter().filter(|row| row.info.connected).map(|row| row.replica).collect();
+        // With no note, the lease of a dead replica's copies would start anew whenever another replica does.
+        for replica in needed.iter().filter(|replica| !notes.contains_key(replica)) {
+            self.journal.note_replica(*replica, Some(ago(SILENCE))).await?;
         }
-        Ok(())
-    }
-
-    /// Says that this replica is running, and lets go of the subscribers that have joined another since `since`.
-    pub(super) async fn keep_in_step(&self, since: Timestamp) -> Result<()> {
-        self.journal.note_replica(self.replica, Some(Timestamp::now())).await?;
-        let joins = self.journal.joins(since.checked_sub(SILENCE).unwrap_or_default()).await?;
-        let mut roll = self.roll.lock();
-        for join in joins.iter().filter(|join| join.replica != self.replica) {
-            let Some(seat) = roll.members.get(&key(join)).cloned() else { continue };
-            let mut member = seat.lock();
-            if member.generation.map_or(!member.info.connected, |own| own < join.generation) {
-                member.stream = None;
-                roll.members.remove(&key(join));
-                roll.dirty.insert(key(join));
-            }
-        }
-        Ok(())
-    }
-
-    /// Removes what dead replicas have left, once it is waited for no more.
-    pub(super) async fn sweep_others(&self) -> Result<()> {
-        let gone =
-            self.others(None).await?.1.into_iter().map(|Posting { info, replica, .. }| (info.desk, info.id, replica));
-        self.journal.save_fleet(&FleetChanges { gone: gone.collect(), ..FleetChanges::default() }).await?;
-        for (replica, _) in
-            self.journal.replicas().await?.into_iter().filter(|(_, heard)| *heard < ago(self.linger + SILENCE))
-        {
-            self.journal.note_replica(replica, None).await?;
+        let expired = self.settled(stored).await?.into_iter().filter(|row| row.has_expired(Timestamp::now()));
+        let gone = expired.map(|row| row.key).collect();
+        self.journal.save_fleet(&FleetChanges { gone, ..FleetChanges::default() }).await?;
+        for (replica, _) in notes.iter().filter(|(replica, heard)| **heard < long_dead && !needed.contains(replica)) {
+            self.journal.note_replica(*replica, None).await?;
         }
         Ok(())
     }

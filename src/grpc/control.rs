@@ -9,16 +9,31 @@ use tonic::{Request, Response, Status};
 use super::status::{answer, status};
 use super::stream::{Out, chunked};
 use super::{Call, Edge, fingerprint};
-use crate::catalog::{LogQuery, Revision};
+use crate::catalog::{Awaited, LogQuery, Revision};
 use crate::coordinator::{Extent, FilePair, ForReview};
 use crate::error::{Error, Result};
-use crate::state::{Act, Command, Control, Target};
+use crate::fleet::Tally;
+use crate::state::{Act, Command, Control, Revoke, Target};
 use crate::wire::pb::control_service_server::ControlService;
 use crate::wire::{given, optional, pb};
 
 type Answer<T> = Result<Response<T>, Status>;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+const COPIES_AT_ONCE: usize = 200;
+
+/// A tally as messages that are each well under gRPC's usual limit.
+fn in_messages(Tally { confirmed, confirmed_count, unconfirmed }: Tally) -> Vec<pb::WatchConfirmationsResponse> {
+    let blank = || pb::WatchConfirmationsResponse { confirmed_count, ..Default::default() };
+    let some = |copies: &[Awaited]| copies.iter().cloned().map(Into::into).collect();
+    let good = confirmed.chunks(COPIES_AT_ONCE).map(|chunk| pb::WatchConfirmationsResponse { confirmed: some(chunk), ..blank() });
+    let bad = unconfirmed.iter().flat_map(|all| all.chunks(COPIES_AT_ONCE));
+    let bad = bad.map(|chunk| pb::WatchConfirmationsResponse { unconfirmed: some(chunk), ..blank() });
+    let mut messages: Vec<_> = good.chain(bad).collect();
+    let last = messages.pop().unwrap_or_else(blank);
+    messages.push(pb::WatchConfirmationsResponse { done: unconfirmed.is_some(), ..last });
+    messages
+}
 
 fn target(desk: String, name: &str) -> Result<Target> {
     Ok(Target { desk: optional(desk)?, name: name.parse()? })
@@ -60,6 +75,8 @@ impl ControlService for Edge {
     type ListProposalsStream = Out<pb::ListProposalsResponse>;
     type GetProposalStream = Out<pb::GetProposalResponse>;
     type WatchConfirmationsStream = Out<pb::WatchConfirmationsResponse>;
+    type ListRevocationsStream = Out<pb::ListRevocationsResponse>;
+    type ListAbsentCopiesStream = Out<pb::ListAbsentCopiesResponse>;
 
     async fn list_history(&self, request: Request<pb::ListHistoryRequest>) -> Answer<Self::ListHistoryStream> {
         answer(async {
@@ -260,10 +277,7 @@ impl ControlService for Edge {
 
     async fn revoke_skill(&self, request: Request<pb::RevokeSkillRequest>) -> Answer<pb::RevokeSkillResponse> {
         let read = |pb::RevokeSkillRequest { name, content_digest, options }| {
-            Ok((
-                options,
-                Control::Revoke(crate::state::Revoke { name: name.parse()?, digest: optional(content_digest)? }),
-            ))
+            Ok((options, Control::Revoke(Revoke::new(name.parse()?, optional(content_digest)?))))
         };
         answer(async { Ok(pb::RevokeSkillResponse { result: self.control(request, read).await? }) }).await
     }
@@ -279,13 +293,48 @@ impl ControlService for Edge {
                 .and_then(|deadline| deadline.try_into().ok())
                 .unwrap_or(Duration::ZERO)
                 .min(LONGEST_WAIT);
-            let tallies = self.watches.confirmations(&call.actor, Revision(request.revision), patience).await?;
-            let names = |all: Vec<_>| all.into_iter().map(pb::Awaited::from).collect();
-            let messages = tallies.map_err(status).map_ok(move |(confirmed, confirmed_count, unconfirmed)| {
-                let (done, unconfirmed) = (unconfirmed.is_some(), names(unconfirmed.unwrap_or_default()));
-                pb::WatchConfirmationsResponse { confirmed: names(confirmed), confirmed_count, unconfirmed, done }
-            });
-            self.guarded(call, messages.boxed())
+            self.coordinator.state_for(&call.actor, Act::ReadEverything)?;
+            let fleet = Arc::clone(&self.watches.fleet);
+            let tallies = fleet.confirmations(call.actor.clone(), Revision(request.revision), patience);
+            let messages = tallies.map_err(status).map_ok(|tally| stream::iter(in_messages(tally)).map(Ok));
+            self.guarded(call, messages.try_flatten().boxed())
+        })
+        .await
+    }
+
+    async fn list_revocations(
+        &self,
+        request: Request<pb::ListRevocationsRequest>,
+    ) -> Answer<Self::ListRevocationsStream> {
+        answer(async {
+            let (call, _) = Call::of(request)?;
+            let all = Arc::clone(&self.watches.fleet).revocations(&call.actor).await?.map_err(status);
+            self.guarded(call, all.map_ok(|one| pb::ListRevocationsResponse { revocations: vec![one.into()] }).boxed())
+        })
+        .await
+    }
+
+    async fn list_absent_copies(
+        &self,
+        request: Request<pb::ListAbsentCopiesRequest>,
+    ) -> Answer<Self::ListAbsentCopiesStream> {
+        answer(async {
+            let (call, pb::ListAbsentCopiesRequest { desk, group }) = Call::of(request)?;
+            let (desk, group) = (optional(desk)?, optional(group)?);
+            let copies = self.watches.fleet.absent(&call.actor, desk.as_ref(), group.as_ref()).await?;
+            let copies = copies.into_iter().map(Into::into);
+            self.guarded(call, chunked(copies, |copies| pb::ListAbsentCopiesResponse { copies }))
+        })
+        .await
+    }
+
+    async fn write_off_copies(&self, request: Request<pb::WriteOffCopiesRequest>) -> Answer<pb::WriteOffCopiesResponse> {
+        answer(async {
+            let (call, request) = Call::of(request)?;
+            let (actor, sent, options) = (call.actor.clone(), fingerprint(&request), request.options.clone());
+            let write = |command| Ok(call.write(sent, options, command));
+            let written = self.watches.fleet.write_off(&actor, &request.try_into()?, write).await?;
+            Ok(pb::WriteOffCopiesResponse { result: Some(written.into()) })
         })
         .await
     }

@@ -28,6 +28,7 @@ use crate::wire::REQUEST_BYTES;
 
 /// Kubernetes' probes carry no token.
 const OPEN_TO_ALL: &str = "/grpc.health.v1.Health/";
+const STATUS: &str = "/skilldesk.v1.AdminService/GetStatus";
 /// How the names of calls that make no revision begin. Any other counts against the rate of writes.
 const READS: [&str; 13] = [
     "Diff",
@@ -136,8 +137,12 @@ impl Gate {
         // Boxed, since hyper keeps room for this future for as long as the stream lives.
         Box::pin(async move {
             // So a write through one replica is seen by the next call to any, tokens included.
-            if gate.coordinator.may_be_behind() && !request.uri().path().starts_with(OPEN_TO_ALL) {
-                let _ = gate.coordinator.refresh().await;
+            // A replica that cannot tell what is newest answers only about its own state.
+            if !request.uri().path().starts_with(OPEN_TO_ALL)
+                && let Err(error) = gate.coordinator.refresh().await
+                && request.uri().path() != STATUS
+            {
+                return Ok(status(error).into_http());
             }
             let admitted = gate.admit(&connection, request).map(|(request, place)| (gate.route(request), place));
             let (response, place) = match admitted {

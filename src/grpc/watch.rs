@@ -22,19 +22,16 @@ use tonic::{Status, Streaming};
 use super::Call;
 use super::status::status;
 use super::stream::{next, unreadable};
-use crate::catalog::{Change, Hidden, Resolved, Tier};
+use super::watch_request::{incoming, start};
+use crate::catalog::{Change, Resolved, Tier};
 use crate::coordinator::stopping;
-use crate::error::{Error, Result};
-use crate::skill::{DeskName, Digest};
-use crate::state::{Actor, Claim};
+use crate::skill::Digest;
 use crate::store::ByLength;
-use crate::watch::{Chunk, End, Incoming, Kind, Outgoing, Start, Watches, outbox};
-use crate::wire::pb::watch_request::Request;
+use crate::watch::{Chunk, End, Kind, Outgoing, Watches, outbox};
 use crate::wire::pb::watch_response::Response;
-use crate::wire::{Codec, given, pb, skill_name};
+use crate::wire::{Codec, pb};
 
 pub(super) const PATH: &str = "/skilldesk.v1.DeskService/Watch";
-const ID_BYTES: usize = 128;
 const ENCODED_BYTES: u64 = 16 << 20;
 /// The number of `WatchResponse.update`.
 const UPDATE_FIELD: u32 = 1;
@@ -95,8 +92,8 @@ impl WatchEdge {
             frame
         };
         match message {
-            Outgoing::Heartbeat { revision, cursor } => {
-                let interval = self.watches.heartbeat.try_into().ok();
+            Outgoing::Heartbeat { revision, cursor, interval } => {
+                let interval = interval.try_into().ok();
                 let beat = Response::Heartbeat(pb::Heartbeat { revision: revision.0, cursor: cursor.into(), interval });
                 let mut frame = begin(beat.encoded_len());
                 beat.encode(&mut frame);
@@ -145,30 +142,4 @@ impl WatchEdge {
         rest.encode_raw(&mut bytes);
         bytes
     }
-}
-
-fn start(actor: Actor, connection: usize, first: Option<pb::WatchRequest>) -> Result<Start> {
-    let Some(Request::Start(start)) = first.and_then(|first| first.request) else {
-        return Err(Error::invalid("the first message of a watch must be `start`"));
-    };
-    if start.subscriber_id.len() > ID_BYTES || start.subscriber_id.contains(char::is_control) {
-        return Err(Error::invalid(format!("a subscriber id has at most {ID_BYTES} bytes, and no control characters")));
-    }
-    let desk: DeskName = start.desk.parse()?;
-    let cursor = given(start.cursor).map(|cursor| Claim::parse(&cursor, &desk)).transpose()?;
-    Ok(Start { actor, desk, cursor, subscriber: given(start.subscriber_id), connection })
-}
-
-/// `None` for a kind of message that only a newer client knows.
-fn incoming(request: Result<pb::WatchRequest>, desk: &DeskName) -> Result<Option<Incoming>> {
-    Ok(match request?.request {
-        Some(Request::Start(_)) => return Err(Error::invalid("a watch has one `start`; open another stream")),
-        Some(Request::Ack(ack)) => {
-            let hidden =
-                ack.hidden.into_iter().map(|hidden| Ok(Hidden::for_needs(skill_name(&hidden.name)?, hidden.missing)));
-            Some(Incoming::Ack { cursor: Claim::parse(&ack.cursor, desk)?, hidden: hidden.collect::<Result<_>>()? })
-        }
-        Some(Request::Goodbye(_)) => Some(Incoming::Goodbye),
-        None => None,
-    })
 }

@@ -63,8 +63,10 @@ pub struct Config {
     pub drain_delay: Duration,
     /// How many watches may be in their first sync at once. The others queue.
     pub first_syncs: usize,
-    /// How long a subscriber that dropped off is still waited for.
+    /// How long a subscriber that dropped off is expected back. After that it is listed as absent.
     pub subscriber_linger: Duration,
+    /// How many caches, folders and subscriptions are tracked for one desk. Past that, a new one is refused.
+    pub max_copies: usize,
     /// How long acks, events and traces are kept.
     pub retention: Duration,
     /// How many skills of its own a desk may have.
@@ -83,7 +85,7 @@ impl Default for Config {
             metrics: None,
             console: None,
             console_hosts: Vec::new(),
-            isolation_timeout: Duration::from_secs(30),
+            isolation_timeout: Duration::from_secs(5),
             drain_delay: Duration::ZERO,
             tls: None,
             admin_token_file: None,
@@ -99,6 +101,7 @@ impl Default for Config {
             stall_timeout: Duration::from_secs(30),
             first_syncs: 32,
             subscriber_linger: Duration::from_secs(600),
+            max_copies: 20_000,
             retention: 90 * DAY,
             max_own_skills: 1000,
             max_own_bytes: 256 << 20,

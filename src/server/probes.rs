@@ -48,7 +48,7 @@ impl Probes {
     pub fn unready(&self) -> Option<String> {
         match self.serving.get() {
             _ if self.stopping.load(Ordering::Relaxed) => Some("stopping".into()),
-            Some(watches) => watches.coordinator.in_touch(watches.isolation).err().map(|error| error.to_string()),
+            Some(watches) => watches.fleet.in_touch().err().map(|error| error.to_string()),
             None => Some("starting".into()),
         }
     }

@@ -76,8 +76,9 @@ impl State {
             Actor::Importer => Ok(&Role::Publisher),
             Actor::Anonymous if self.tokens.is_empty() => Ok(&Role::Admin),
             Actor::Anonymous => Err(no_token()),
+            // The store may have lost the revocation of any token.
+            Actor::Token(_) if self.on_hold => Err(on_hold()),
             Actor::Token(id) => match self.tokens.get(&**id).map(|token| &token.info) {
-                None | Some(TokenInfo { role: Role::Desk(_), .. }) if self.on_hold => Err(on_hold()),
                 None => Err(unknown_token()),
                 Some(TokenInfo { revoked: true, .. }) => refuse(format!("the token with id {id} is revoked")),
                 Some(TokenInfo { expires: Some(end), .. }) if *end <= now => {
@@ -219,7 +220,8 @@ impl Act<'_> {
 pub(crate) fn on_hold() -> Error {
     Error::new(
         Reason::OnHold,
-        "the store was restored from a backup, and serves no desk until an admin runs `skilldesk resume`",
+        "the store is on hold, since a restore or a failover may have undone revocations; it serves no desk and takes \
+         no issued token until `skilldesk resume` is run, with the admin token file if authentication is on",
     )
 }
 

@@ -80,6 +80,8 @@ pub(crate) enum Control {
         digest: Option<Digest>,
         force: bool,
     },
+    /// The copies to write off, by desk and id, or why the request is refused unless it is a retry.
+    WriteOff(Result<Vec<(DeskName, String)>>),
     Resume,
 }
 
@@ -94,6 +96,7 @@ impl Control {
             Self::Freeze { .. } => "thaw",
             Self::Revoke(_) => "revoke",
             Self::Reinstate { .. } => "reinstate",
+            Self::WriteOff(_) => "write-off",
             Self::Resume => "resume",
         }
     }
@@ -107,6 +110,7 @@ impl Control {
             Self::Pin { scope, name, pin } => holds::pin(state, scope, name, pin.as_ref(), context.force),
             Self::Freeze { scope, frozen: true } => holds::freeze(state, scope),
             Self::Freeze { scope, frozen: false } => holds::thaw(state, scope),
+            Self::WriteOff(copies) => revocation::write_off(copies.as_ref().map_err(Error::clone)?, context.reason),
             Self::Revoke(request) => revocation::revoke(state, request, context.force),
             Self::Reinstate { name, digest, force } => {
                 revocation::reinstate(state, name, *digest, *force || context.force)

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::{Decision, Edit, State};
 use crate::catalog::{Hold, Revision, Revoked, Scope, SharedSkill, Substance, View, a_few, not_found};
 use crate::error::{Error, Reason, Result};
-use crate::skill::{Digest, Skill, SkillName};
+use crate::skill::{DeskName, Digest, Skill, SkillName};
 
 /// A request to revoke a name, or one version of it.
 #[derive(Clone, Debug)]
@@ -95,6 +95,15 @@ pub(super) fn reinstate(state: &State, name: &SkillName, only: Option<Digest>, f
     }
     Ok(Decision::of(edits)
         .warning((!holders.is_empty()).then(|| format!("an older version of {name} is back for {holders}"))))
+}
+
+/// A write-off is a person's word in place of a confirmation, so the log must say on what grounds.
+pub(super) fn write_off(copies: &[(DeskName, String)], reason: &str) -> Result<Decision> {
+    if reason.trim().is_empty() {
+        return Err(Error::invalid("a write-off needs a reason: say how you know that the copies are gone"));
+    }
+    let edits = copies.iter().cloned().map(|(desk, id)| Edit::WriteOff { desk, id });
+    Ok(Decision::of(edits).warning(copies.is_empty().then(|| "no absent copy matches; `status` lists them".into())))
 }
 
 /// Every revocation in force.

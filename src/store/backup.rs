@@ -230,7 +230,7 @@ impl Journal {
         self.set_mark(RESTORING, Some(Bytes::new())).await?;
         let (mut head, mut newest, mut batch, mut bytes) =
             (Position::default(), Position::default(), Batch::default(), 0);
-        let (mut subscribers, mut is_over) = (HashSet::new(), false);
+        let mut is_over = false;
         while !is_over {
             let part = backup.next()?;
             bytes += part.as_ref().map_or(BATCH_BYTES, Part::encoded_len);
@@ -251,10 +251,7 @@ impl Journal {
                 }
                 Some(Part::Blob(bytes)) => batch.blobs.push(Blob::new(bytes)),
                 Some(Part::Side(row)) => match CARRIED.into_iter().find(|table| *table as u32 == row.table) {
-                    Some(Table::Subscribers) => batch.side.extend(
-                        Some(super::fleet::unconfirmed(&row.value)?)
-                            .filter(|write| subscribers.insert(write.key.clone())),
-                    ),
+                    Some(Table::Subscribers) => batch.side.push(super::fleet::restored(&row.key, &row.value)?),
                     Some(table) => batch.side.push(SideWrite { table, key: row.key, value: Some(row.value.into()) }),
                     None => return Err(spoiled("has a table that this skilldesk does not know; upgrade it")),
                 },
@@ -273,8 +270,7 @@ impl Journal {
         }
         let (mut pending, reason) =
             (Pending::on(self.load().await?), format!("from a backup at revision {}", head.revision));
-        let hold = Decision { edits: vec![Edit::Hold(true)], ..Decision::default() };
-        pending.push(&Provenance { actor: "restore", action: "restore", reason: &reason }, hold)?;
+        pending.hold("restore", &reason)?;
         pending.batch.side.push(SideWrite { table: Table::Marks, key: RESTORING.into(), value: None });
         still_ours(self.commit(&mut pending).await?)
     }

@@ -207,6 +207,7 @@ pub(super) fn touch(row: &pb::Row) -> Result<Touch> {
         Thing::Hold(row) => {
             ("on-hold", "", None, None, either(row.held, "desks are turned away", "desks are served again"))
         }
+        Thing::WriteOff(row) => ("copy", "", desk(&row.desk)?, None, format!("{} is written off", row.id)),
         Thing::Purge(row) => {
             let detail = format!("versions erased: {}", row.content_digests.len());
             ("purge", row.name.as_str(), row.desk.as_deref().map_or(Ok(None), desk)?, None, detail)

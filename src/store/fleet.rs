@@ -1,7 +1,8 @@
-//! The side tables of the fleet: who subscribes at which replica.
+//! The side tables of the fleet: the copies of desks' skills, and the replicas that feed them.
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::time::Duration;
 
 use bytes::Bytes;
 use jiff::Timestamp;
@@ -11,27 +12,79 @@ use super::activity::micros;
 use super::row_codec::{keep, parse};
 use super::side::{SWEEP_ROWS, everything};
 use super::{Journal, SideWrite, Table, blob_codec, damaged, decode, digest_from, past, pb};
-use crate::catalog::{Confirmation, Hidden, Revision, Subscriber};
+use crate::catalog::{Confirmation, CopyKind, Hidden, Revision, Subscriber};
 use crate::error::Result;
-use crate::skill::{Blob, DeskName};
+use crate::skill::{Blob, DeskName, SkillName};
 
-/// A subscriber as one replica has it. A store that is not shared has the one replica 0.
+/// How long a subscriber that names no copy is taken to serve what it has: the released client's default.
+pub(crate) const UNNAMED_MAX_AGE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+
+/// Names one row. Each stream has rows of its own, so that no two replicas write the same one.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct PostingKey {
+    pub desk: DeskName,
+    /// The copy's id.
+    pub id: String,
+    /// Tells apart the streams that keep one copy.
+    pub slot: u64,
+}
+
+/// One copy, as one stream has kept it.
 #[derive(Clone, Debug)]
 pub(crate) struct Posting {
+    pub key: PostingKey,
+    /// The stream's subscriber, and how far this copy has come.
     pub info: Subscriber,
+    pub kind: CopyKind,
+    pub host: String,
+    pub path: String,
+    /// Whether it is an auditor's or a reviewer's.
+    pub reader: bool,
+    /// The server process that has the stream, or 0 in a store that is not shared.
     pub replica: u64,
-    /// Of two replicas that have one subscriber, the one with the higher is where it joined last.
-    pub generation: u64,
+    /// How long it may hand out skills after its stream ends. `None` for no limit.
+    pub lease: Option<Duration>,
+    /// It may hand out skills until then, and for longer if it is still connected.
+    pub expires: Timestamp,
+    /// Whether it said goodbye.
+    pub stopped: bool,
+    /// It has had no catalog from before this revision. `None` if it may have any.
+    pub first: Option<Revision>,
+    /// It has had no catalog from after this revision. `None` if it may have any, as while it is connected.
+    pub newest: Option<Revision>,
+}
+
+impl Posting {
+    /// Its stream ended no later than `time`, when the log was at `newest`.
+    pub fn drop_off(&mut self, time: Timestamp, newest: Option<Revision>) {
+        self.info.connected = false;
+        self.newest = newest;
+        self.expires = self.expires.max(lease_end(time, self.lease));
+    }
+
+    /// Nothing is known any more of what it has had.
+    pub fn doubt(&mut self) {
+        (self.info.acked_revision, self.first, self.newest) = (None, None, None);
+        self.info.lagging = true;
+    }
+
+    pub fn has_expired(&self, now: Timestamp) -> bool {
+        !self.info.connected && self.expires <= now
+    }
+}
+
+/// When a lease that begins at `time` ends. [`Timestamp::MAX`] stands for never.
+pub(crate) fn lease_end(time: Timestamp, lease: Option<Duration>) -> Timestamp {
+    lease.and_then(|lease| time.checked_add(lease).ok()).unwrap_or(Timestamp::MAX)
 }
 
 /// What one replica has to store.
 #[derive(Default)]
 pub(crate) struct FleetChanges {
     pub changed: Vec<Posting>,
-    /// Those among them that other replicas should let go of.
-    pub joined: Vec<Posting>,
-    /// By desk, id and replica.
-    pub gone: Vec<(DeskName, String, u64)>,
+    pub gone: Vec<PostingKey>,
+    /// Stored rows that newer streams have taken over, each with the replica that may still be writing it.
+    pub taken: Vec<(PostingKey, u64)>,
     pub acks: Vec<Confirmation>,
 }
 
@@ -39,8 +92,21 @@ fn prefix(desk: &str, id: &str) -> Vec<u8> {
     [desk.as_bytes(), &[0], id.as_bytes(), &[0]].concat()
 }
 
-fn posting_key(desk: &str, id: &str, replica: u64) -> Vec<u8> {
-    [prefix(desk, id), replica.to_be_bytes().into()].concat()
+fn encode_key(PostingKey { desk, id, slot }: &PostingKey) -> Vec<u8> {
+    [prefix(desk.as_str(), id), slot.to_be_bytes().into()].concat()
+}
+
+fn decode_key(key: &[u8]) -> Result<PostingKey> {
+    let read = || {
+        let (names, slot) = key.split_last_chunk()?;
+        let (desk, id) = str::from_utf8(names).ok()?.strip_suffix('\0')?.split_once('\0')?;
+        Some(PostingKey { desk: desk.parse().ok()?, id: id.into(), slot: u64::from_be_bytes(*slot) })
+    };
+    read().ok_or_else(|| damaged("a subscriber's key cannot be read"))
+}
+
+fn of_desk(desk: &DeskName) -> Range<Vec<u8>> {
+    under([desk.as_str().as_bytes(), &[0]].concat())
 }
 
 fn under(prefix: Vec<u8>) -> Range<Vec<u8>> {
@@ -52,7 +118,15 @@ pub(super) fn keep_hidden(hidden: &[Hidden], blobs: &mut Vec<Blob>) -> Vec<u8> {
     if hidden.is_empty() { Vec::new() } else { keep(blobs, blob_codec::encode_hidden(hidden)) }
 }
 
-fn encode(Posting { info, replica, generation }: &Posting, blobs: &mut Vec<Blob>) -> Option<Bytes> {
+fn encode(posting: &Posting, blobs: &mut Vec<Blob>) -> SideWrite {
+    let Posting { key, info, .. } = posting;
+    let kind = match posting.kind {
+        CopyKind::Subscription => pb::CopyKind::Subscription,
+        CopyKind::Cache => pb::CopyKind::Cache,
+        CopyKind::Folder => pb::CopyKind::Folder,
+        CopyKind::Unnamed => pb::CopyKind::Unspecified,
+        CopyKind::Untracked => pb::CopyKind::Untracked,
+    };
     let stored = pb::Subscriber {
         desk: info.desk.to_string(),
         id: info.id.clone(),
@@ -63,49 +137,111 @@ fn encode(Posting { info, replica, generation }: &Posting, blobs: &mut Vec<Blob>
         behind_micros: info.behind_since.map(|time| time.as_microsecond()),
         contact_micros: info.last_contact.as_microsecond(),
         hidden: keep_hidden(&info.hidden, blobs),
-        replica: *replica,
-        generation: *generation,
+        replica: posting.replica,
+        kind: kind.into(),
+        host: posting.host.clone(),
+        path: posting.path.clone(),
+        lease_millis: posting.lease.map(|lease| lease.as_millis().try_into().unwrap_or(u64::MAX)),
+        expires_micros: (posting.expires < Timestamp::MAX).then(|| posting.expires.as_microsecond()),
+        stopped: posting.stopped,
+        first_revision: posting.first.map(|revision| revision.0),
+        newest_revision: posting.newest.map(|revision| revision.0),
+        reader: posting.reader,
+        differences: info.differences.iter().map(ToString::to_string).collect(),
     };
-    Some(stored.encode_to_vec().into())
+    SideWrite { table: Table::Subscribers, key: encode_key(key), value: Some(stored.encode_to_vec().into()) }
 }
 
-/// A subscriber's row for a restored store: it has confirmed nothing there, and is waited for.
-pub(super) fn unconfirmed(row: &[u8]) -> Result<SideWrite> {
-    let (pb::Subscriber { desk, id, .. }, now) = (decode(row)?, Timestamp::now().as_microsecond());
-    let key = posting_key(&desk, &id, 0);
+/// All but the skills that its host hides, which are in a blob.
+fn decode_posting(key: &[u8], stored: pb::Subscriber) -> Result<Posting> {
+    let time = |micros| Timestamp::from_microsecond(micros).map_err(damaged);
+    let kind = match stored.kind() {
+        pb::CopyKind::Subscription => CopyKind::Subscription,
+        pb::CopyKind::Cache => CopyKind::Cache,
+        pb::CopyKind::Folder => CopyKind::Folder,
+        pb::CopyKind::Unspecified => CopyKind::Unnamed,
+        pb::CopyKind::Untracked => CopyKind::Untracked,
+    };
+    let last_contact = time(stored.contact_micros)?;
+    let lease = stored.lease_millis.map(Duration::from_millis).or((kind == CopyKind::Unnamed).then_some(UNNAMED_MAX_AGE));
+    let info = Subscriber {
+        desk: parse(&stored.desk)?,
+        id: stored.id,
+        connected: stored.connected,
+        sent_revision: Revision(stored.sent_revision),
+        acked_revision: stored.acked_revision.map(Revision),
+        lagging: stored.lagging,
+        behind_since: stored.behind_micros.map(time).transpose()?,
+        last_contact,
+        hidden: Vec::new(),
+        differences: stored.differences.iter().map(|name| SkillName::trusted(name)).collect(),
+    };
+    let unstated_end = if kind == CopyKind::Unnamed { lease_end(last_contact, lease) } else { Timestamp::MAX };
+    Ok(Posting {
+        key: decode_key(key)?,
+        info,
+        kind,
+        host: stored.host,
+        path: stored.path,
+        reader: stored.reader,
+        replica: stored.replica,
+        lease,
+        expires: stored.expires_micros.map(time).transpose()?.unwrap_or(unstated_end),
+        stopped: stored.stopped,
+        first: stored.first_revision.map(Revision),
+        newest: stored.newest_revision.map(Revision),
+    })
+}
+
+/// A copy's row for a restored store. It may have been running until now, and may have been given anything.
+pub(super) fn restored(key: &[u8], row: &[u8]) -> Result<SideWrite> {
+    let mut posting = decode_posting(key, decode(row)?)?;
+    let now = Timestamp::now();
+    if posting.info.connected {
+        posting.info.last_contact = now;
+    }
+    posting.drop_off(now, None);
+    posting.doubt();
+    (posting.info.sent_revision, posting.info.behind_since) = (Revision(0), Some(now));
+    Ok(encode(&posting, &mut Vec::new()))
+}
+
+/// The row that stands for the copies whose own rows were lost, until an admin writes it off.
+pub(super) fn untracked(cause: &str, revision: Revision) -> Result<SideWrite> {
+    let key = PostingKey { desk: "unknown".parse()?, id: format!("before-{cause}-{revision}"), slot: 0 };
     let stored = pb::Subscriber {
-        desk,
-        id,
-        connected: true,
-        lagging: true,
-        behind_micros: Some(now),
-        contact_micros: now,
+        desk: key.desk.to_string(),
+        kind: pb::CopyKind::Untracked.into(),
+        contact_micros: Timestamp::now().as_microsecond(),
+        stopped: true,
         ..Default::default()
     };
-    Ok(SideWrite { table: Table::Subscribers, key, value: Some(stored.encode_to_vec().into()) })
+    Ok(SideWrite { table: Table::Subscribers, key: encode_key(&key), value: Some(stored.encode_to_vec().into()) })
 }
 
 impl Journal {
     /// By desk and id.
     pub async fn postings(&self, desk: Option<&DeskName>) -> Result<Vec<Posting>> {
-        self.read_postings(
-            Table::Subscribers,
-            vec![desk.map_or_else(everything, |desk| under([desk.as_str().as_bytes(), &[0]].concat()))],
-        )
-        .await
+        self.read_postings(vec![desk.map_or_else(everything, of_desk)]).await
     }
 
-    pub async fn postings_of(&self, subscribers: &[(DeskName, String)]) -> Result<Vec<Posting>> {
-        self.read_postings(
-            Table::Subscribers,
-            subscribers.iter().map(|(desk, id)| under(prefix(desk.as_str(), id))).collect(),
-        )
-        .await
+    /// The rows of these copies, each given by its desk and id.
+    pub async fn postings_of(&self, copies: &[(&DeskName, &str)]) -> Result<Vec<Posting>> {
+        self.read_postings(copies.iter().map(|(desk, id)| under(prefix(desk.as_str(), id))).collect()).await
     }
 
-    /// The subscribers that have joined any replica since a time, by that replica's clock.
-    pub async fn joins(&self, since: Timestamp) -> Result<Vec<Posting>> {
-        self.read_postings(Table::Joins, vec![micros(since).to_be_bytes().into()..everything().end]).await
+    /// How many rows each of these desks has, the expired ones too.
+    pub async fn posting_counts(&self, desks: &[&DeskName]) -> Result<Vec<usize>> {
+        let ranges = desks.iter().map(|desk| of_desk(desk)).collect();
+        Ok(self.store.side_rows(Table::Subscribers, ranges, usize::MAX).await?.iter().map(Vec::len).collect())
+    }
+
+    /// The rows of a replica that have been taken over since a time, by the takers' clocks.
+    pub async fn taken_since(&self, since: Timestamp, replica: u64) -> Result<Vec<PostingKey>> {
+        let range = micros(since).to_be_bytes().into()..everything().end;
+        let rows = self.store.side_rows(Table::Joins, vec![range], usize::MAX).await?.concat();
+        let taken = rows.iter().filter(|(_, value)| value[..] == replica.to_be_bytes());
+        taken.map(|(key, _)| decode_key(&key[size_of::<i64>()..])).collect()
     }
 
     /// What [`keep_hidden`] kept. A purge may have taken it for a stray, just before a row came to refer to it again.
@@ -114,43 +250,30 @@ impl Journal {
         blob_codec::decode_hidden(&self.blob(digest).await.unwrap_or_default())
     }
 
-    async fn read_postings(&self, table: Table, ranges: Vec<Range<Vec<u8>>>) -> Result<Vec<Posting>> {
+    async fn read_postings(&self, ranges: Vec<Range<Vec<u8>>>) -> Result<Vec<Posting>> {
         let mut postings = Vec::new();
-        for (_, value) in self.store.side_rows(table, ranges, usize::MAX).await?.into_iter().flatten() {
+        for (key, value) in self.store.side_rows(Table::Subscribers, ranges, usize::MAX).await?.into_iter().flatten() {
             let stored: pb::Subscriber = decode(&value)?;
-            let info = Subscriber {
-                desk: parse(&stored.desk)?,
-                id: stored.id,
-                connected: stored.connected,
-                sent_revision: Revision(stored.sent_revision),
-                acked_revision: stored.acked_revision.map(Revision),
-                lagging: stored.lagging,
-                behind_since: stored.behind_micros.map(Timestamp::from_microsecond).transpose().map_err(damaged)?,
-                last_contact: Timestamp::from_microsecond(stored.contact_micros).map_err(damaged)?,
-                hidden: self.hidden(&stored.hidden).await?,
-            };
-            postings.push(Posting { info, replica: stored.replica, generation: stored.generation });
+            let hidden = self.hidden(&stored.hidden).await?;
+            let mut posting = decode_posting(&key, stored)?;
+            posting.info.hidden = hidden;
+            postings.push(posting);
         }
         Ok(postings)
     }
 
-    /// A subscriber's new row is written before its old ones go, so that it is never in none.
-    pub async fn save_fleet(&self, FleetChanges { changed, joined, gone, acks }: &FleetChanges) -> Result<()> {
-        let (mut writes, mut blobs, now) = (Vec::new(), Vec::new(), micros(Timestamp::now()).to_be_bytes());
-        let key = |Posting { info, replica, .. }: &Posting| posting_key(info.desk.as_str(), &info.id, *replica);
-        writes.extend(changed.iter().map(|posting| (Table::Subscribers, key(posting), encode(posting, &mut blobs))));
-        writes.extend(
-            joined
-                .iter()
-                .map(|posting| (Table::Joins, [&now[..], &key(posting)].concat(), encode(posting, &mut blobs))),
-        );
-        writes.extend(
-            gone.iter().map(|(desk, id, replica)| (Table::Subscribers, posting_key(desk.as_str(), id, *replica), None)),
-        );
-        writes.extend(super::acks::rows(acks, &mut blobs));
+    /// A copy's new row is written before its old ones go, so that it is never in none.
+    pub async fn save_fleet(&self, FleetChanges { changed, gone, taken, acks }: &FleetChanges) -> Result<()> {
+        let (mut blobs, now) = (Vec::new(), micros(Timestamp::now()).to_be_bytes());
+        let mut writes: Vec<_> = changed.iter().map(|posting| encode(posting, &mut blobs)).collect();
+        let removals = gone.iter().chain(taken.iter().map(|(key, _)| key)).map(|key| (Table::Subscribers, encode_key(key), None));
+        let notices = taken.iter().map(|(key, replica)| {
+            (Table::Joins, [&now[..], &encode_key(key)].concat(), Some(Bytes::copy_from_slice(&replica.to_be_bytes())))
+        });
+        let rest = removals.chain(notices).chain(super::acks::rows(acks, &mut blobs));
+        writes.extend(rest.map(|(table, key, value)| SideWrite { table, key, value }));
         for some in writes.chunks(SWEEP_ROWS) {
-            let some = some.iter().cloned().map(|(table, key, value)| SideWrite { table, key, value });
-            self.store.write_side(some.collect(), std::mem::take(&mut blobs)).await?;
+            self.store.write_side(some.to_vec(), std::mem::take(&mut blobs)).await?;
         }
         Ok(())
     }

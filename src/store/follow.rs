@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use super::journal::time_of;
 use super::pb::row::Thing;
 use super::row_codec::{Decoder, decode_source, wanted};
-use super::{Journal, decode, key, pb, unavailable};
+use super::{Appended, Journal, Pending, decode, key, pb, unavailable};
 use crate::catalog::{Revision, Scope, Source};
 use crate::error::{Reason, Result};
 use crate::skill::Digest;
@@ -38,15 +38,36 @@ impl Journal {
             Ok(None) => {}
             replayed => return replayed,
         }
-        let state = self.load().await?;
+        let mut state = self.load().await?;
         self.finish_purge(state.head.revision).await?;
         self.forget();
         let has_forked = self.position(known.head.revision, state.head).await? != known.head;
         if has_forked {
-            tracing::warn!(from = %known.head.revision, to = %state.head.revision, "the store has lost revisions that were served; desks that had them are reset");
+            tracing::warn!(from = %known.head.revision, to = %state.head.revision, "the store has lost revisions that were served");
+            state = self.hold_after_loss(state, known).await?;
         }
         self.forks.store(known.forks + u64::from(has_forked), Ordering::Relaxed);
         Ok(Some((State { forks: self.forks(), ..state }, vec![Scope::Firm])))
+    }
+
+    /// Puts on hold a store that has lost revisions of `known`, since a revocation may be among them. Each replica
+    /// finds the loss by itself, and only the first acts on it.
+    async fn hold_after_loss(&self, state: State, known: &State) -> Result<State> {
+        let last_hold = self.store.revisions(vec![key::HOLD.into()], Revision(1)..=state.head.revision, 1).await?;
+        let is_dealt_with = match last_hold.first() {
+            Some(revision) => time_of(&self.record(*revision).await?)? > known.time,
+            None => false,
+        };
+        if is_dealt_with {
+            return Ok(state);
+        }
+        let reason = format!("a replica had served revision {}, which the database has lost", known.head.revision);
+        let mut pending = Pending::on(state);
+        pending.hold("failover", &reason)?;
+        match self.commit(&mut pending).await? {
+            Appended::Done => Ok(pending.state),
+            _ => Err(unavailable("it has lost revisions, and is being put on hold")),
+        }
     }
 
     /// How often [`Self::catch_up`] has found another log than the one that it was following.

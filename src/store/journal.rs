@@ -11,7 +11,7 @@ use quick_cache::sync::Cache;
 
 use super::row_codec::{self, keep};
 use super::{Appended, Batch, Row, Shared, Store, damaged, decode, key, pb, side};
-use crate::catalog::{Revision, Scope, SharedLayer, View};
+use crate::catalog::{Revision, Revocations, Scope, SharedLayer, View};
 use crate::error::Result;
 use crate::skill::{Blob, DeskName, Digest};
 use crate::state::{Blobs, Claim, Decision, Edit, Position, State};
@@ -30,6 +30,8 @@ pub(crate) struct Journal {
     layers: Cache<Revision, Arc<SharedLayer>>,
     /// For a past revision, the one that made its shared layer. Each dropped subscriber asks, at each listing.
     marks: Cache<Revision, Option<Revision>>,
+    /// The revocations that were in force at a past revision. A tally asks for the same few for every desk.
+    revocations: Cache<Revision, Arc<Revocations>>,
     pub(super) forks: AtomicU64,
 }
 
@@ -129,6 +131,14 @@ impl Pending {
         records.push(record.bytes);
         Ok(())
     }
+
+    /// Puts a store on hold that has lost its newest part, and with it the rows of the copies made meanwhile.
+    pub(super) fn hold(&mut self, cause: &str, reason: &str) -> Result<()> {
+        let hold = Decision { edits: vec![Edit::Hold(true)], ..Decision::default() };
+        self.push(&Provenance { actor: cause, action: cause, reason }, hold)?;
+        self.batch.side.push(super::fleet::untracked(cause, self.state.head.revision)?);
+        Ok(())
+    }
 }
 
 impl Journal {
@@ -139,6 +149,7 @@ impl Journal {
             hashes: Cache::new(1024),
             layers: Cache::new(16),
             marks: Cache::new(1024),
+            revocations: Cache::new(256),
             forks: AtomicU64::new(0),
         }
     }
@@ -214,17 +225,24 @@ impl Journal {
     /// A desk's view at a past revision. Only the parts that have changed since are read.
     pub async fn view_at(&self, now: &State, desk: &DeskName, revision: Revision) -> Result<View> {
         let mut past = State { shared: self.shared_at(now, revision).await?, ..State::default() };
-        if now.revoked.revision <= revision {
-            past.revoked = Arc::clone(&now.revoked);
-        } else {
-            self.apply(now, &mut past, parse_rows(self.store.rows(key::REVOCATIONS.into(), revision).await?)?).await?;
-        }
+        past.revoked = self.revocations_at(now, revision).await?;
         self.recall(now, &mut past, Scope::Firm, revision).await?;
         self.recall(now, &mut past, Scope::Desk(desk.clone()), revision).await?;
         if let Some(group) = past.desk(desk).settings.group.clone() {
             self.recall(now, &mut past, Scope::Group(group), revision).await?;
         }
         Ok(past.view(desk))
+    }
+
+    async fn revocations_at(&self, now: &State, revision: Revision) -> Result<Arc<Revocations>> {
+        if now.revoked.revision <= revision {
+            return Ok(Arc::clone(&now.revoked));
+        }
+        let read = async {
+            let (rows, mut past) = (self.store.rows(key::REVOCATIONS.into(), revision).await?, State::default());
+            self.apply(now, &mut past, parse_rows(rows)?).await.map(|()| past.revoked)
+        };
+        self.revocations.get_or_insert_async(&revision, read).await
     }
 
     async fn recall(&self, now: &State, past: &mut State, scope: Scope, revision: Revision) -> Result<()> {
@@ -294,6 +312,7 @@ impl Journal {
         self.blobs.clear();
         self.layers.clear();
         self.marks.clear();
+        self.revocations.clear();
         self.hashes.clear();
     }
 

@@ -11,7 +11,9 @@ pub(super) const SHARED: &[u8] = b"s";
 /// An empty row, written at each revision that changes the shared layer.
 pub(super) const SHARED_MARK: &[u8] = b"m";
 pub(super) const REVOCATIONS: &[u8] = b"r";
-const HOLD: &[u8] = b"h";
+pub(super) const HOLD: &[u8] = b"h";
+/// For the log alone: no state is read from them.
+const WRITE_OFFS: &[u8] = b"w";
 pub(super) const PURGES: &[u8] = b"x";
 /// The prefixes of all that is in a state, in the order in which it must be read: a purge says
 /// which bytes are gone, and a freeze is made from the shared layer.
@@ -31,7 +33,7 @@ const FREEZE: u8 = b'z';
 #[repr(u8)]
 pub(super) enum Index {
     Actor = b'a',
-    /// What is about a desk and is not kept under its scope: its tokens and its purges.
+    /// What is about a desk and is not kept under its scope: its tokens, purges and write-offs.
     Desk = b'd',
     /// What is about a name, and is kept under some scope or is a purge.
     Name = b'n',
@@ -98,6 +100,10 @@ pub(super) fn of(row: &pb::Row) -> Result<Vec<Vec<u8>>> {
         Thing::Overlay(_) => vec![scoped(OVERLAY, name), by_name],
         Thing::Pin(_) => vec![scoped(PIN, name), by_name],
         Thing::Hold(_) => vec![HOLD.into()],
+        Thing::WriteOff(row) => {
+            let copy = Hasher::new("skilldesk copy 1").texts(&[&row.desk, &row.id]).finish();
+            [[WRITE_OFFS, &copy.0[..16]].concat()].into_iter().chain(by_desk).collect()
+        }
         Thing::Settings(_) => vec![scoped(SETTINGS, "")],
         Thing::Freeze(_) => vec![scoped(FREEZE, "")],
         Thing::Token(row) => [named(b't', &row.id)].into_iter().chain(by_desk).collect(),

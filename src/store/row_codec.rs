@@ -60,6 +60,7 @@ pub(super) fn encode(edit: &Edit, blobs: &mut Vec<Blob>) -> pb::Row {
         }
         Edit::Proposal(proposed) => Thing::Proposal(control_codec::encode_proposal(proposed, blobs)),
         Edit::Hold(held) => Thing::Hold(pb::HoldRow { held: *held }),
+        Edit::WriteOff { desk, id } => Thing::WriteOff(pb::WriteOffRow { desk: desk.to_string(), id: id.clone() }),
         Edit::Purge(purge) => Thing::Purge(control_codec::encode_purge(purge)),
         Edit::Own { desk, name, skill } => Thing::Own(pb::OwnRow {
             desk: desk.to_string(),
@@ -200,6 +201,7 @@ impl Decoder<'_> {
             },
             Thing::Revocation(row) => control_codec::decode_revocation(&row)?,
             Thing::Hold(row) => Edit::Hold(row.held),
+            Thing::WriteOff(row) => Edit::WriteOff { desk: parse(&row.desk)?, id: row.id },
             Thing::Proposal(row) => Edit::Proposal(self.proposal(row)?),
             Thing::Purge(row) => Edit::Purge(Arc::new(control_codec::decode_purge(&row)?)),
         })

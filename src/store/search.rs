@@ -1,5 +1,6 @@
 //! Finding changes in the log without reading all of it.
 
+use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -110,6 +111,28 @@ impl Journal {
             }
         }
         self.store.revisions(prefixes, range, most).await
+    }
+
+    /// The copies that a revision wrote off, by desk and id.
+    pub async fn written_off(&self, revision: Revision) -> Result<HashSet<(DeskName, String)>> {
+        let copy = |row: pb::Row| match row.thing? {
+            Thing::WriteOff(row) => Some(row.desk.parse().map(|desk| (desk, row.id))),
+            _ => None,
+        };
+        self.record(revision).await?.rows.into_iter().filter_map(copy).collect()
+    }
+
+    /// The last revision in a range that may have changed what a scope offers under a name. The firm's are those to
+    /// the shared skills and the revocations too.
+    pub async fn last_turn(
+        &self,
+        name: &SkillName,
+        scope: &Scope,
+        range: RangeInclusive<Revision>,
+    ) -> Result<Option<Revision>> {
+        let shared = key::shared_name(name).into_iter().filter(|_| *scope == Scope::Firm);
+        let prefixes = shared.chain(key::scoped_name(scope, name)).chain(key::rules(scope)).collect();
+        Ok(self.store.revisions(prefixes, range, 1).await?.pop())
     }
 
     /// Every edit of a skill, an overlay, a pin or a proposal that has this name, oldest first.

@@ -6,11 +6,41 @@ use maud::{Markup, html};
 use super::page::{Answer, Page};
 use super::parts::{self, ROWS, badge, desk_link, empty, field, figures, live, paged, sentence, table, time};
 use super::visit::Visit;
-use crate::catalog::{Status, Subscriber, SubscriberQuery};
+use crate::catalog::{Awaited, Status, Subscriber, SubscriberQuery};
+use crate::show;
+use crate::skill::SkillName;
 use crate::state::Act;
 
 /// How many pins, freezes and revocations are listed.
 const HOLDS: usize = 10;
+
+fn differences(names: &[SkillName]) -> Markup {
+    html! { @if !names.is_empty() { " " (badge("warn", "folder differs")) " " (show::brief(&itertools::join(names, ", "))) } }
+}
+
+pub(super) fn whereabouts(copy: &Awaited) -> Markup {
+    html! { (copy.kind) @if !copy.host.is_empty() { " on " (copy.host) } @if !copy.path.is_empty() { " at " code { (copy.path) } } }
+}
+
+fn absent_copies(copies: &[Awaited]) -> Markup {
+    let row = |copy: &Awaited| {
+        [
+            desk_link(&copy.desk),
+            html! { (copy.id) (differences(&copy.differences)) },
+            whereabouts(copy),
+            time(copy.last_contact),
+            copy.expires.map_or_else(|| html! { "never" }, time),
+        ]
+    };
+    html! {
+        @if !copies.is_empty() {
+            h2 { "Absent copies" }
+            p.quiet { "These may still hand out skills, so a revocation waits for them. " code { "skilldesk write-off" } " clears those that are gone." }
+            (table(["Desk", "Copy", "Where", "Last contact", "Expires"], copies.iter().take(ROWS).map(row)))
+            @if copies.len() > ROWS { p { "And " (copies.len() - ROWS) " more, which " code { "skilldesk status" } " lists." } }
+        }
+    }
+}
 
 fn row(one: &Subscriber) -> [Markup; 6] {
     let behind = one
@@ -23,12 +53,17 @@ fn row(one: &Subscriber) -> [Markup; 6] {
         html! {
             @if !one.connected { (badge("bad", "dropped")) " " }
             @if one.lagging { (badge("warn", "lagging")) @if let Some(behind) = behind { " for " (format!("{behind:#}")) } }
-            @else if one.connected { (badge("good", "current")) }
+            @else if one.connected && one.differences.is_empty() { (badge("good", "current")) }
+            (differences(&one.differences))
         },
         html! { @match one.acked_revision { Some(acked) => (acked), None => "nothing" } @if one.acked_revision < Some(one.sent_revision) { span.quiet { ", sent " (one.sent_revision) } } },
         time(one.last_contact),
-        html! { (crate::show::brief(&hidden)) },
+        html! { (show::brief(&hidden)) },
     ]
+}
+
+fn lacks_something(one: &Subscriber) -> bool {
+    one.lagging || !one.differences.is_empty()
 }
 
 fn troubles(visit: &Visit, status: &Status) -> Markup {
@@ -55,15 +90,16 @@ pub(super) async fn subscribers(visit: Visit) -> Answer {
         SubscriberQuery { desk: visit.value("desk")?, group: visit.value("group")?, ..SubscriberQuery::default() };
     let all = visit.fleet().subscribers(query.desk.as_ref()).await?;
     let mut all = coordinator.picked_subscribers(&visit.actor, &query, all).await?;
+    let absent = visit.fleet().absent(&visit.actor, query.desk.as_ref(), query.group.as_ref()).await?;
     let count = |picks: fn(&&Subscriber) -> bool| all.iter().filter(picks).count();
     let counts = [
-        ("current", count(|one| one.connected && !one.lagging), "good"),
-        ("lagging", count(|one| one.lagging), "warn"),
+        ("current", count(|one| one.connected && !lacks_something(one)), "good"),
+        ("lagging", count(|one| lacks_something(one)), "warn"),
         ("dropped", count(|one| !one.connected), "bad"),
     ];
-    all.retain(|one| (only != "lagging" || one.lagging) && (only != "dropped" || !one.connected));
+    all.retain(|one| (only != "lagging" || lacks_something(one)) && (only != "dropped" || !one.connected));
     // Those that need looking at come first.
-    all.sort_by_key(|one| (!one.lagging, one.connected));
+    all.sort_by_key(|one| (!lacks_something(one), one.connected));
     let (shown, pages) = paged(&visit, &all, ROWS)?;
     let is_filtered = !only.is_empty() || query != SubscriberQuery::default();
     let body = html! {
@@ -80,6 +116,7 @@ pub(super) async fn subscribers(visit: Visit) -> Answer {
             @if !shown.is_empty() { (table(["Desk", "Subscriber", "State", "Confirmed", "Last contact", "Its machine hides"], shown.iter().map(row))) (pages) }
             @else if is_filtered { (empty("No subscriber matches.", "Clear the filters to see them all.")) }
             @else { (empty("No desk is subscribed.", "One appears here as soon as it connects. To try it, run `skilldesk watch --desk fx`.")) }
+            (absent_copies(&absent))
         }))
     };
     Ok(Page::new("Fleet", "Fleet", body))

@@ -97,9 +97,7 @@ async fn admit(
         return Ok((Request::from_parts(head, Body::empty()), None));
     }
     let coordinator = &console.watches.coordinator;
-    if coordinator.may_be_behind() {
-        let _ = coordinator.refresh().await;
-    }
+    coordinator.refresh().await.map_err(|error| refuse(Failure(error)))?;
     if let Some(refusal) = &arrival.anonymous_refusal
         && !coordinator.authenticates()
     {

@@ -1,22 +1,26 @@
 //! Revoking a skill, following the confirmations, and reinstating it.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::response::Response;
 use futures_util::TryStreamExt;
-use maud::html;
+use maud::{Markup, html};
 
+use super::fleet::whereabouts;
 use super::page::{Answer, Page};
 use super::parts::{
-    ROWS, badge, desk_link, digest, empty, figures, live, number, paged, reason_field, sentence, skill_link,
+    ROWS, badge, desk_link, digest, empty, figures, live, number, paged, reason_field, skill_link,
     skill_path, table,
 };
 use super::skill::{frame, target};
 use super::visit::{Visit, link};
-use crate::catalog::{Awaited, Revision};
-use crate::skill::SkillName;
-use crate::state::{Act, Command, Control};
+use crate::catalog::{Awaited, Revision, Revocation, Revoked};
+use crate::fleet::Tally;
+use crate::show;
+use crate::skill::{Digest, SkillName};
+use crate::state::{Act, Command, Control, Revoke};
 
 pub(super) async fn form(visit: Visit) -> Answer {
     let (target, state) = (target(&visit)?, visit.coordinator().state_for(&visit.actor, Act::Administer)?);
@@ -53,12 +57,8 @@ pub(super) async fn form(visit: Visit) -> Answer {
 
 pub(super) async fn revoke(visit: Visit) -> Answer<Response> {
     let name: SkillName = visit.subject()?;
-    let written = visit
-        .write(Command::Control(Control::Revoke(crate::state::Revoke {
-            name: name.clone(),
-            digest: visit.value("digest")?,
-        })))
-        .await?;
+    let request = Revoke::new(name.clone(), visit.value("digest")?);
+    let written = visit.write(Command::Control(Control::Revoke(request))).await?;
     let next = link("/fleet/confirmations", [("skill", name.to_string()), ("revision", written.revision.to_string())]);
     Ok(Page::after(&written, &next))
 }
@@ -72,40 +72,68 @@ pub(super) async fn reinstate(visit: Visit) -> Answer<Response> {
     ))
 }
 
+/// One revocation's copies, or with no revision every revocation's tally.
 pub(super) async fn confirmations(visit: Visit) -> Answer {
-    let (state, skill) =
-        (visit.coordinator().state_for(&visit.actor, Act::ReadEverything)?, visit.value::<SkillName>("skill")?);
-    let revision = visit.value("revision")?.map_or(state.revoked.revision, Revision);
-    let tallies = visit.console.watches.confirmations(&visit.actor, revision, Duration::ZERO).await?;
-    let (confirmed, _, waiting) = pin!(tallies).try_next().await?.unwrap_or_default();
-    let waiting = waiting.unwrap_or_default();
-    let all: Vec<_> = waiting.iter().map(|one| (one, false)).chain(confirmed.iter().map(|one| (one, true))).collect();
-    let (shown, pages) = paged(&visit, &all, ROWS)?;
-    let row = |(one, has_confirmed): &(&Awaited, bool)| {
-        let (tone, word) = match (has_confirmed, one.connected) {
-            (true, _) => ("good", "confirmed"),
-            (_, true) => ("warn", "waiting"),
-            _ => ("bad", "dropped, and may still use it"),
-        };
-        [desk_link(&one.desk), html! { (one.id) }, badge(tone, word)]
+    let state = visit.coordinator().state_for(&visit.actor, Act::ReadEverything)?;
+    let (skill, revision) = (visit.value::<SkillName>("skill")?, visit.value("revision")?.map(Revision));
+    let is_meant = |revoked: &&Revoked| {
+        revision.is_none_or(|revision| revision == revoked.revision) && skill.as_ref().is_none_or(|name| *name == revoked.name)
     };
-    let holds: Vec<_> = state
-        .holds()
-        .into_iter()
-        .filter(|hold| hold.kind == "revocation" && (skill.is_none() || hold.name == skill))
-        .collect();
+    let content = match state.revoked.all().filter(is_meant).collect::<Vec<_>>()[..] {
+        [] => empty("No such revocation is in force.", "To revoke a skill, open it under Skills."),
+        [revoked] => copies(&visit, revoked).await?,
+        _ => tallies(&visit, skill.as_ref()).await?,
+    };
     let body = html! {
         h1 { "Confirmations" @if let Some(name) = &skill { " for " (skill_link(name, None, None)) } }
-        (live(html! {
-            @if holds.is_empty() { (empty("No such revocation is in force.", "To revoke a skill, open it under Skills.")) } @else {
-                ul { @for hold in holds.iter().take(ROWS) { li { (sentence(&hold.detail)) } } }
-                (figures([("confirmed", confirmed.len(), "good"), ("not yet", waiting.len(), "warn")]))
-                @if all.is_empty() { (empty("No desk is subscribed.", "A desk that connects later is not given the skill.")) } @else {
-                    @if waiting.is_empty() { p.notice.good { "Every subscriber has confirmed: " (number(confirmed.len())) " of " (number(all.len())) "." } }
-                    (table(["Desk", "Subscriber", "State"], shown.iter().map(row))) (pages)
-                }
-            }
-        }))
+        (live(content))
     };
     Ok(Page::new("Confirmations", "Fleet", body))
+}
+
+fn which_version(content_digest: Option<Digest>) -> Markup {
+    html! { @match content_digest { Some(version) => { "Version " (digest(version)) }, None => "Every version" } }
+}
+
+async fn tallies(visit: &Visit, skill: Option<&SkillName>) -> Answer<Markup> {
+    let mut all: Vec<_> = Arc::clone(visit.fleet()).revocations(&visit.actor).await?.try_collect().await?;
+    all.retain(|one| skill.is_none_or(|name| *name == one.name));
+    all.sort_by_key(|one| one.unconfirmed_count == 0);
+    let (shown, pages) = paged(visit, &all, ROWS)?;
+    let row = |one: &Revocation| {
+        let page = link("/fleet/confirmations", [("skill", one.name.to_string()), ("revision", one.revision.to_string())]);
+        let left = match one.unconfirmed_count {
+            0 => badge("good", "none"),
+            count => badge("bad", &count.to_string()),
+        };
+        [html! { a href=(page) { (one.name) } }, which_version(one.content_digest), html! { (one.confirmed_count) }, left]
+    };
+    Ok(html! { (table(["Skill", "Revoked", "Confirmed", "Unconfirmed"], shown.iter().map(row))) (pages) })
+}
+
+async fn copies(visit: &Visit, revoked: &Revoked) -> Answer<Markup> {
+    let tallies = Arc::clone(visit.fleet()).confirmations(visit.actor.clone(), revoked.revision, Duration::ZERO);
+    let Tally { confirmed, unconfirmed, .. } = pin!(tallies).try_next().await?.unwrap_or_default();
+    let waiting = unconfirmed.unwrap_or_default();
+    let all: Vec<_> = waiting.iter().map(|one| (one, false)).chain(confirmed.iter().map(|one| (one, true))).collect();
+    let (shown, pages) = paged(visit, &all, ROWS)?;
+    let row = |(one, has_confirmed): &(&Awaited, bool)| {
+        let state = match (has_confirmed, one.connected) {
+            (true, _) => badge("good", "confirmed"),
+            (_, true) => badge("warn", "waiting"),
+            _ => badge("bad", &format!("{}, and may still use it", show::presence(one))),
+        };
+        [desk_link(&one.desk), html! { (one.id) }, whereabouts(one), state]
+    };
+    Ok(html! {
+        p { (which_version(revoked.digest)) " of " (revoked.name) " is revoked, as of revision " (revoked.revision) "." }
+        (figures([("confirmed", confirmed.len(), "good"), ("not yet", waiting.len(), "warn")]))
+        @if all.is_empty() { (empty("No copy can still hand it out.", "A desk that connects later is not given the skill.")) } @else {
+            @if waiting.is_empty() { p.notice.good { "Every copy has confirmed: " (number(confirmed.len())) " of " (number(all.len())) "." } }
+            @else if waiting.iter().any(|one| !one.connected) {
+                p.notice.warn { "Start each absent copy again, or wait until it expires. If it is gone for good, run " code { "skilldesk write-off" } "." }
+            }
+            (table(["Desk", "Copy", "Where", "State"], shown.iter().map(row))) (pages)
+        }
+    })
 }

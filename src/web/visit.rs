@@ -71,7 +71,7 @@ impl Asked {
         &self.console.watches.coordinator
     }
 
-    pub fn fleet(&self) -> &Fleet {
+    pub fn fleet(&self) -> &Arc<Fleet> {
         &self.console.watches.fleet
     }
 

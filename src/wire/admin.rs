@@ -197,6 +197,7 @@ impl From<Subscriber> for pb::Subscriber {
             behind_since: subscriber.behind_since.map(timestamp),
             last_contact: Some(timestamp(subscriber.last_contact)),
             hidden: subscriber.hidden.into_iter().map(Into::into).collect(),
+            differences: subscriber.differences.iter().map(ToString::to_string).collect(),
         }
     }
 }
@@ -215,6 +216,7 @@ impl TryFrom<pb::Subscriber> for Subscriber {
             behind_since: subscriber.behind_since.map(time).transpose()?,
             last_contact: time(required(subscriber.last_contact, "last_contact")?)?,
             hidden: each(subscriber.hidden)?,
+            differences: subscriber.differences.iter().map(|name| super::skill_name(name)).collect::<Result<_>>()?,
         })
     }
 }

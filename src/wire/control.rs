@@ -2,7 +2,7 @@
 
 use super::access::{optional, or_empty};
 use super::{each, given, pb, required, skill_name, time, timestamp, twin_enums};
-use crate::catalog::{Awaited, Confirmation, FileDiff, Hold, LogEntry, LogQuery, Proposal, Revision, Touch, Verdict};
+use crate::catalog::{Confirmation, FileDiff, Hold, LogEntry, LogQuery, Proposal, Revision, Touch, Verdict};
 use crate::error::{Error, Result};
 use crate::flags::Flag;
 
@@ -186,20 +186,6 @@ impl TryFrom<pb::Proposal> for Proposal {
             verdict_reason,
             stale,
         })
-    }
-}
-
-impl From<Awaited> for pb::Awaited {
-    fn from(Awaited { desk, id, connected }: Awaited) -> Self {
-        Self { desk: desk.to_string(), id, connected }
-    }
-}
-
-impl TryFrom<pb::Awaited> for Awaited {
-    type Error = Error;
-
-    fn try_from(pb::Awaited { desk, id, connected }: pb::Awaited) -> Result<Self> {
-        Ok(Self { desk: desk.parse()?, id, connected })
     }
 }
 
