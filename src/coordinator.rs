@@ -29,6 +29,7 @@ pub(crate) use browse::{Listing, Version};
 pub(crate) use importer::{Importer, ImporterConfig};
 pub(crate) use published::Wakeup;
 pub(crate) use reads::{ReadPoint, Sight};
+pub(crate) use replica::cut_off;
 pub(crate) use shared::Stager;
 pub(crate) use tokens::random_hex;
 pub(crate) use versions::{Extent, FilePair, ForReview};
@@ -42,7 +43,7 @@ use crate::error::{Error, Reason, Result};
 use crate::metrics::METRICS;
 use crate::search::{TermsCache, terms_cache};
 use crate::skill::{DeskName, Digest};
-use crate::state::{Act, Actor, Command, Quota, State};
+use crate::state::{Act, Actor, Command, Control, Quota, State};
 use crate::store::{Census, Journal};
 use crate::workspace::RootsReport;
 

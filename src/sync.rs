@@ -43,7 +43,7 @@ impl Default for SyncOptions {
 
 /// A folder with a subfolder for each of a desk's skills. It is locked against other syncs until dropped.
 ///
-/// Nothing that others put in it is ever deleted or overwritten.
+/// Nothing that others put in it is ever deleted. An edit to a synced skill is set aside.
 ///
 /// ```no_run
 /// # async fn example() -> skilldesk::Result<()> {
@@ -64,6 +64,10 @@ impl Default for SyncOptions {
 /// ```
 pub struct SyncedFolder {
     disk: Arc<Mutex<Disk>>,
+    path: PathBuf,
+    id: String,
+    /// Whether it held no skills when it was opened.
+    was_empty: bool,
     desk: DeskName,
     interval: Duration,
 }
@@ -77,16 +81,21 @@ impl SyncedFolder {
             return Err(Error::invalid("a sync needs a folder, and an interval above zero"));
         }
         let disk = blocking(move || Disk::open(path, owner, allow_gaps)).await?;
-        Ok(Self { disk: Arc::new(Mutex::new(disk)), desk: desk.clone(), interval })
+        let (path, id, was_empty) = (disk.top().into(), disk.id.clone(), disk.is_empty());
+        Ok(Self { disk: Arc::new(Mutex::new(disk)), path, id, was_empty, desk: desk.clone(), interval })
     }
 
     /// Keeps the folder equal to this subscription's catalog, for as long as [`SyncPasses::next`] is called.
     ///
-    /// Subscribe with [`manual_ack`](crate::SubscribeOptions::manual_ack), so that an update is
-    /// confirmed only once it is on disk.
+    /// The coordinator is told of the folder before any skill is written there, and revocations wait for it from then
+    /// on. Subscribe with [`manual_ack`](crate::SubscribeOptions::manual_ack), so that the subscriber too is shown
+    /// as current only once an update is on disk.
     pub fn follow(self, subscription: &Subscription) -> Result<SyncPasses<'_>> {
         match subscription.desk().name() {
-            desk if *desk == self.desk => Ok(SyncPasses::new(self, subscription)),
+            desk if *desk == self.desk => {
+                let tracked = subscription.track_folder(self.id.clone(), &self.path, self.was_empty)?;
+                Ok(SyncPasses::new(self, tracked, subscription))
+            }
             desk => Err(Error::invalid(format!("the folder was opened for desk {}, not for {desk}", self.desk))),
         }
     }

@@ -25,27 +25,46 @@ pub(super) struct ForSubscriber {
     /// Keeps nothing on disk
     #[arg(help_heading = SUBSCRIBER, long, env = "SKILLDESK_NO_CACHE", value_parser = clap::builder::BoolishValueParser::new())]
     no_cache: bool,
-    /// How long the last catalog is used with no word from the coordinator
-    #[arg(help_heading = SUBSCRIBER, long, value_name = "TIME", env = "SKILLDESK_MAX_AGE", default_value = "7d", value_parser = duration)]
-    max_age: Duration,
+    /// How long the last catalog is used with no word from the coordinator [default: 7d, and 1h after a clean stop]
+    #[arg(help_heading = SUBSCRIBER, long, value_name = "TIME", env = "SKILLDESK_MAX_AGE", value_parser = duration)]
+    max_age: Option<Duration>,
     #[arg(skip)]
     is_one_off: bool,
+    #[arg(skip)]
+    leaves_nothing: bool,
 }
 
 impl ForSubscriber {
     /// For a run that must hear from the coordinator itself. It still writes the cache, which a
     /// later start could otherwise bring a revoked skill back from.
     pub fn one_off(self) -> Self {
-        Self { max_age: Duration::ZERO, is_one_off: true, ..self }
+        Self { is_one_off: true, ..self }
+    }
+
+    /// For a run whose cache must expire when it stops.
+    pub fn leaving_nothing(self) -> Self {
+        Self { leaves_nothing: true, ..self }
+    }
+
+    fn options(&self, manual_ack: bool, cache: Option<PathBuf>) -> SubscribeOptions {
+        let usual = SubscribeOptions::default();
+        let after_close = self.max_age.unwrap_or(usual.max_age_after_close);
+        SubscribeOptions {
+            id: self.id.clone(),
+            manual_ack,
+            cache,
+            max_age: self.max_age.unwrap_or(usual.max_age),
+            max_age_after_close: if self.leaves_nothing { Duration::ZERO } else { after_close },
+            needs_coordinator: self.is_one_off,
+        }
     }
 
     /// A cache that was asked for must work. The default one is done without, with a warning.
     pub async fn subscribe(&self, manual_ack: bool) -> Result<Subscription, Failure> {
         let desk = self.target.desk()?;
-        let options = |cache| SubscribeOptions { id: self.id.clone(), manual_ack, cache, max_age: self.max_age };
         let mut cache = self.cache.clone().or_else(SubscribeOptions::default_cache).filter(|_| !self.no_cache);
         loop {
-            match desk.subscribe_with(options(cache.clone())).await {
+            match desk.subscribe_with(self.options(manual_ack, cache.clone())).await {
                 Err(error)
                     if error.reason() == Reason::PathUnwritable && self.cache.is_none() && cache.take().is_some() =>
                 {

@@ -10,9 +10,8 @@ use super::args::duration;
 use super::interrupted;
 use super::output::{self, Done, Failure};
 use super::subscriber::ForSubscriber;
-use crate::client::Subscription;
 use crate::error::{Error, Reason};
-use crate::sync::{SetAside, SyncOptions, SyncPass, SyncProblem, SyncedFolder};
+use crate::sync::{SetAside, SyncOptions, SyncPass, SyncPasses, SyncProblem, SyncedFolder};
 
 /// Past this many changes, a line counts them and names none.
 const MOST_NAMED: usize = 10;
@@ -21,11 +20,14 @@ const MOST_NAMED: usize = 10;
 #[derive(Args)]
 #[command(after_help = "Example:\n  skilldesk sync ~/.agents/skills --desk fx")]
 pub(super) struct SyncFolder {
-    /// The folder, which is made if absent. What others put in it is never deleted or overwritten
+    /// The folder, which is made if absent. What others put in it is never deleted
     dir: PathBuf,
     /// Makes one pass, never from the cache, and exits 1 if anything is not equal after it
     #[arg(long)]
     once: bool,
+    /// Takes its skills out of the folder when it stops, so that no revocation waits for them
+    #[arg(long, conflicts_with = "once")]
+    remove_on_exit: bool,
     /// How often the folder is checked for changes made by hand, and what failed is tried again
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = duration)]
     interval: Duration,
@@ -38,8 +40,9 @@ pub(super) struct SyncFolder {
 
 impl SyncFolder {
     pub async fn run(self) -> Done {
-        let Self { dir, once, interval, allow_gaps, subscriber } = self;
+        let Self { dir, once, remove_on_exit, interval, allow_gaps, subscriber } = self;
         let subscriber = if once { subscriber.one_off() } else { subscriber };
+        let subscriber = if remove_on_exit { subscriber.leaving_nothing() } else { subscriber };
         let mut stop = std::pin::pin!(interrupted()?);
         let stopped = || if once { Err(Failure::refused("interrupted")) } else { Ok(()) };
         // The folder comes first: a sync that is refused must not have ended another's subscription.
@@ -52,17 +55,31 @@ impl SyncFolder {
             opened = open => opened?,
             () = &mut stop => return stopped(),
         };
+        let (mut passes, as_json) = (folder.follow(&subscription)?, subscriber.target.common.json);
         let outcome = tokio::select! {
-            outcome = follow(folder, &subscription, once, subscriber.target.common.json) => outcome,
+            outcome = follow(&mut passes, once, as_json) => outcome,
             () = stop => stopped(),
         };
+        let emptied = if remove_on_exit {
+            Some(passes.remove_all().await)
+        } else {
+            drop(passes);
+            None
+        };
         subscription.close().await;
-        outcome
+        outcome.and(emptied.map_or(Ok(()), |pass| tell_of_removal(&pass?)))
     }
 }
 
-async fn follow(folder: SyncedFolder, subscription: &Subscription, once: bool, as_json: bool) -> Done {
-    let (mut passes, mut told) = (folder.follow(subscription)?, Vec::new());
+/// Standard output is left alone, since its reader may be why the sync is stopping.
+fn tell_of_removal(pass: &SyncPass) -> Done {
+    warn_of(pass, &[]);
+    output::tell(&format!("skills removed: {}", pass.removed.len()));
+    if pass.problems.is_empty() { Ok(()) } else { Err(Failure::refused("some skills are still in the folder")) }
+}
+
+async fn follow(passes: &mut SyncPasses<'_>, once: bool, as_json: bool) -> Done {
+    let mut told = Vec::new();
     loop {
         let pass = passes.next().await?;
         let before = std::mem::replace(&mut told, pass.problems.clone());
@@ -90,15 +107,19 @@ fn verdict(problems: &[SyncProblem]) -> Done {
     }
 }
 
-/// A problem is told of when it appears, and counted for as long as it lasts.
-fn print(pass: &SyncPass, told: &[SyncProblem], as_json: bool) -> Done {
-    let SyncPass { revision, stale, written, removed, set_aside, problems, .. } = pass;
+fn warn_of(SyncPass { set_aside, problems, .. }: &SyncPass, told: &[SyncProblem]) {
     for SetAside { name, path } in set_aside {
         output::tell(&format!("warning: what was added or edited by hand in {name} is now in {}", path.display()));
     }
     for problem in problems.iter().filter(|problem| !told.contains(problem)) {
         output::tell(&format!("warning: {}", problem.detail));
     }
+}
+
+/// A problem is told of when it appears, and counted for as long as it lasts.
+fn print(pass: &SyncPass, told: &[SyncProblem], as_json: bool) -> Done {
+    let SyncPass { revision, stale, written, removed, problems, .. } = pass;
+    warn_of(pass, told);
     if as_json {
         return output::json(pass);
     }

@@ -6,51 +6,93 @@
 use std::collections::HashSet;
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use prost::Message;
 
-use super::Desk;
-use super::follower::Held;
+use super::held::Held;
 use super::shelf::Key;
-use crate::catalog::{Resolved, Revision};
+use super::{Desk, copy_id};
+use crate::catalog::{CopyKind, Resolved, Revision};
 use crate::error::{Error, Reason, Result, printable};
 use crate::skill::{Digest, Hasher};
+use crate::wire::copy::{MOST_ENDED, UNNAMED_MAX_AGE};
 use crate::wire::{each, pb};
 
 const MAGIC: &[u8] = b"skilldesk cache 1\n";
 const CATALOG: &str = "catalog";
+/// The cache's id. Its time of modification is when the cache expires, so that a heartbeat writes no bytes.
+const COPY: &str = "copy";
+/// A locked file for each running process whose subscriber id was made up for it.
+const RUNNING: &str = "running";
 const SKILLS: &str = "skills";
 const EVENTS: &str = "events";
 /// How many batches of events may wait.
 const MOST_BATCHES: usize = 50_000;
+/// As good as for ever, and a time that every file system can store.
+const LONGEST_MAX_AGE: Duration = Duration::from_secs(50 * 365 * 24 * 60 * 60);
 
 #[derive(Clone)]
 pub(super) struct DiskCache(Arc<Folder>);
 
 struct Folder {
     path: PathBuf,
+    id: String,
+    /// How long this process lets the cache be used after the server last confirmed it.
+    max_age: Duration,
     /// Set from a failure until the next catalog is saved, so that a full disk is reported once.
     failing: AtomicBool,
 }
 
 /// What the server has just said.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(PartialEq, Eq)]
 pub(super) enum News {
     /// That the catalog is still the newest.
     Heartbeat,
     Update,
     /// The whole catalog, which may be of another history than the saved one.
-    Snapshot,
+    Snapshot {
+        /// The saved catalog's cursor before the stream was opened.
+        saved_before: Option<String>,
+    },
+}
+
+/// The saved catalog that a process started from.
+pub(super) struct Saved {
+    file: File,
+    copy: PathBuf,
+}
+
+impl Saved {
+    pub fn is_replaced(&self) -> bool {
+        self.file.metadata().map_or(true, |facts| facts.nlink() == 0)
+    }
+
+    pub fn has_expired(&self) -> bool {
+        modified(&self.copy).is_none_or(|expiry| expiry <= SystemTime::now())
+    }
+}
+
+/// Says, for as long as it is held, that a subscriber's process is running.
+pub(super) struct Running {
+    path: PathBuf,
+    _locked: File,
+}
+
+impl Running {
+    /// For when the coordinator has been told of the end. If this fails, it is only told again.
+    pub fn remove(self) {
+        let _ = fs::remove_file(&self.path);
+    }
 }
 
 impl DiskCache {
-    pub async fn open(root: &Path, desk: &Desk) -> Result<Self> {
+    pub async fn open(root: &Path, desk: &Desk, max_age: Duration) -> Result<Self> {
         // An MCP host's configuration passes through no shell.
         let root = match (root.strip_prefix("~"), std::env::home_dir()) {
             _ if root.as_os_str().is_empty() => return Err(Error::invalid("the cache's path is empty")),
@@ -58,15 +100,25 @@ impl DiskCache {
             _ => root.into(),
         };
         let path = root.join(format!("{}-{:.16}", desk.name(), Digest::of(desk.client.0.url.trim_end_matches('/'))));
-        let cache = Self(Arc::new(Folder { path, failing: AtomicBool::new(false) }));
-        let opened = cache.run(|folder| {
-            private_folder(&folder.path)?;
-            fs::set_permissions(&folder.path, Permissions::from_mode(0o700))?;
-            folder.lock().map(drop)
+        let max_age = max_age.min(LONGEST_MAX_AGE);
+        let open = tokio::task::spawn_blocking(move || {
+            private_folder(&path)?;
+            fs::set_permissions(&path, Permissions::from_mode(0o700))?;
+            let folder = Folder { path, id: String::new(), max_age, failing: AtomicBool::new(false) };
+            Ok(Self(Arc::new(Folder { id: folder.identify()?, ..folder })))
         });
-        let unusable =
-            |error| Error::new(Reason::PathUnwritable, format!("cannot keep a cache in {}: {error}", root.display()));
-        opened.await.map(|()| cache.clone()).map_err(unusable)
+        let unusable = |error: io::Error| {
+            Error::new(Reason::PathUnwritable, format!("cannot keep a cache in {}: {error}", root.display()))
+        };
+        open.await.map_err(io::Error::from).flatten().map_err(unusable)
+    }
+
+    pub fn id(&self) -> &str {
+        &self.0.id
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0.path
     }
 
     async fn run<T: Send + 'static>(
@@ -90,9 +142,12 @@ impl DiskCache {
 
     /// The saved catalog. The time that its file was modified is when the server last confirmed it.
     pub async fn catalog(&self) -> Option<Held> {
-        let path = self.0.path.join(CATALOG);
-        let read = self.run(move |_| Ok((read(&path)?, fs::metadata(&path)?.modified()?)));
-        let (bytes, modified) = read.await.ok()?;
+        let read = self.run(|folder| {
+            let (_lock, path) = (folder.lock()?, folder.path.join(CATALOG));
+            let source = Saved { file: File::open(&path)?, copy: folder.path.join(COPY) };
+            Ok((read(&path)?, source.file.metadata()?.modified()?, source))
+        });
+        let (bytes, modified, source) = read.await.ok()?;
         let saved = pb::ListSkillsResponse::decode(bytes).ok()?;
         let usable = each(saved.skills).ok()?.into_iter().map(Resolved::Usable);
         let all = usable.chain(each(saved.hidden).ok()?.into_iter().map(Resolved::Hidden));
@@ -102,8 +157,60 @@ impl DiskCache {
             cursor: Some(saved.cursor.into()),
             updates: 1,
             confirmed: modified.try_into().ok()?,
+            saved: Some(Arc::new(source)),
             ..Held::default()
         })
+    }
+
+    /// The saved catalog's cursor, whether or not it has expired.
+    pub async fn cursor(&self) -> Option<String> {
+        let bytes = self.run(|folder| read(&folder.path.join(CATALOG))).await.ok()?;
+        pb::ListSkillsResponse::decode(bytes).ok().map(|saved| saved.cursor)
+    }
+
+    /// Lets no process start from the cache later than this from now, until one hears from the server again. Says
+    /// whether that is on disk.
+    pub async fn expire_in(&self, left: Duration) -> bool {
+        self.attempt(move |folder| {
+            let (_lock, path) = (folder.lock()?, folder.path.join(COPY));
+            let file = File::options().append(true).open(&path)?;
+            file.set_modified(file.metadata()?.modified()?.min(SystemTime::now() + left.min(LONGEST_MAX_AGE)))?;
+            file.sync_all()
+        })
+        .await
+    }
+
+    /// `None` if that cannot be noted, and then the subscriber is waited for until its maximum age if it is killed.
+    pub async fn note_running(&self, subscriber: &str) -> Option<Running> {
+        let path = self.0.path.join(RUNNING).join(subscriber);
+        let note = self.run(move |folder| {
+            let _lock = folder.lock()?;
+            private_folder(&folder.path.join(RUNNING))?;
+            let file = File::create_new(&path)?;
+            file.lock().map(|()| Running { path, _locked: file })
+        });
+        note.await.ok()
+    }
+
+    /// The subscribers that used this cache, and whose processes ended with no goodbye.
+    pub async fn ended(&self) -> Vec<String> {
+        let find = self.run(|folder| {
+            let (_lock, running) = (folder.lock()?, folder.path.join(RUNNING));
+            let is_unlocked = |name: &String| {
+                File::open(running.join(name)).is_ok_and(|file| file.try_lock().is_ok() && file.unlock().is_ok())
+            };
+            let ours = names(&running)?.into_iter().filter(|name| uuid::Uuid::try_parse(name).is_ok());
+            Ok(ours.filter(is_unlocked).take(MOST_ENDED).collect())
+        });
+        find.await.unwrap_or_default()
+    }
+
+    /// For when the coordinator has been told of them.
+    pub async fn forget_ended(&self, subscribers: Vec<String>) {
+        for subscriber in subscribers {
+            // Another process may have told of it too.
+            let _ = self.run(move |folder| fs::remove_file(folder.path.join(RUNNING).join(subscriber))).await;
+        }
     }
 
     /// If that fails, the older catalog is removed: it may have a skill that is revoked now. Says
@@ -184,6 +291,30 @@ impl Folder {
         file.lock().map(|()| Lock(file))
     }
 
+    /// Reads the cache's id, or gives it one.
+    fn identify(&self) -> io::Result<String> {
+        let (_lock, path) = (self.lock()?, self.path.join(COPY));
+        if let Some(id) = copy_id::read(&path, CopyKind::Cache) {
+            return Ok(id);
+        }
+        // The coordinator knows nothing of a cache that was copied, so that waits for it before it is used.
+        let of_format_1 = modified(&self.path.join(CATALOG)).filter(|_| !path.exists());
+        let expiry = of_format_1.map_or(SystemTime::now(), |confirmed| confirmed + self.max_age.min(UNNAMED_MAX_AGE));
+        // Whether those processes have ended is not for a copy to say.
+        let _ = fs::remove_dir_all(self.path.join(RUNNING));
+        let id = copy_id::new(CopyKind::Cache);
+        copy_id::write(&path, &id, expiry).map(|()| id)
+    }
+
+    fn extend_to(&self, expiry: SystemTime) -> io::Result<()> {
+        let path = self.path.join(COPY);
+        match modified(&path) {
+            Some(later) if later >= expiry => Ok(()),
+            Some(_) => File::options().append(true).open(&path)?.set_modified(expiry),
+            None => copy_id::write(&path, &self.id, expiry),
+        }
+    }
+
     fn save(&self, held: &Held, news: News) -> io::Result<()> {
         let (_lock, path) = (self.lock()?, self.path.join(CATALOG));
         let cursor = held.cursor.clone().map(Into::into).unwrap_or_default();
@@ -195,8 +326,13 @@ impl Folder {
             }
         }
         match read(&path).ok().and_then(|bytes| pb::ListSkillsResponse::decode(bytes).ok()) {
-            // Another process is ahead of this one.
-            Some(old) if old.revision > new.revision && news != News::Snapshot => return Ok(()),
+            // Another process is ahead of this one. Only a catalog that was there before the stream opened, and is
+            // still ahead of its snapshot, can be of another history.
+            Some(old)
+                if old.revision > new.revision && news != (News::Snapshot { saved_before: Some(old.cursor.clone()) }) =>
+            {
+                return Ok(());
+            }
             Some(old)
                 if (&old.skills, &old.hidden) == (&new.skills, &new.hidden)
                     && (news == News::Heartbeat || old.cursor == new.cursor) =>
@@ -205,6 +341,7 @@ impl Folder {
             }
             _ => write(&path, &new.encode_to_vec(), true)?,
         }
+        self.extend_to(SystemTime::from(held.confirmed) + self.max_age)?;
         let wanted: HashSet<_> = new.skills.iter().map(|entry| &entry.content_digest).collect();
         for gone in names(&self.path.join(SKILLS))?.iter().filter(|name| !wanted.contains(name)) {
             // A fetch may be writing into it. The next heartbeat tries again.
@@ -212,6 +349,10 @@ impl Folder {
         }
         Ok(())
     }
+}
+
+fn modified(path: &Path) -> Option<SystemTime> {
+    fs::metadata(path).and_then(|facts| facts.modified()).ok()
 }
 
 fn private_folder(path: &Path) -> io::Result<()> {

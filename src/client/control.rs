@@ -245,14 +245,14 @@ impl Admin {
     /// The revocations in force, each with its tally.
     pub async fn revocations(&self) -> Result<Vec<Revocation>> {
         let chunks = self.0.all(self.0.control_service().list_revocations(pb::ListRevocationsRequest {})).await?;
-        each(chunks.into_iter().flat_map(|chunk| chunk.revocations))
+        each(chunks.into_iter().flat_map(|chunk| chunk.revocations).collect())
     }
 
     /// The copies that may still hand out skills, and that no connected process keeps.
     pub async fn absent_copies(&self, desk: Option<&str>, group: Option<&str>) -> Result<Vec<Awaited>> {
         let request = pb::ListAbsentCopiesRequest { desk: text(desk), group: text(group) };
         let chunks = self.0.all(self.0.control_service().list_absent_copies(request)).await?;
-        each(chunks.into_iter().flat_map(|chunk| chunk.copies))
+        each(chunks.into_iter().flat_map(|chunk| chunk.copies).collect())
     }
 
     /// Stops waiting for absent copies, on your word that they are gone. It needs a reason.

@@ -1,5 +1,7 @@
 //! The task behind a subscription: it connects, folds what arrives, acks, and connects again.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use imbl::OrdMap;
@@ -10,80 +12,24 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::Streaming;
 
-use super::cache::{DiskCache, News};
+use super::cache::{DiskCache, News, Running};
 use super::call::Backoff;
-use super::{Catalog, Desk};
-use crate::catalog::{Cursor, Entry, HiddenReason, Resolved, Revision};
+use super::folders::Folders;
+use super::held::Held;
+use super::{Desk, copy_id};
+use crate::catalog::{HiddenReason, Resolved, Revision};
 use crate::error::{Error, Reason, Result};
 use crate::skill::SkillName;
+use crate::wire::copy::{MISSED_HEARTBEATS, longest_gap};
 use crate::wire::pb::watch_request::Request;
 use crate::wire::pb::watch_response::Response;
 use crate::wire::{each, pb, skill_name};
 
-const MISSED_HEARTBEATS: u32 = 3;
 /// Acks wait this long, so that a burst of updates costs one.
 const ACK_DELAY: Duration = Duration::from_millis(100);
 const GOODBYE_PATIENCE: Duration = Duration::from_secs(1);
-
-/// All that a subscription knows. A clone shares the catalog.
-#[derive(Clone, Default)]
-pub(super) struct Held {
-    /// As the server sent them, with needs unchecked.
-    pub names: OrdMap<SkillName, Resolved>,
-    pub revision: Revision,
-    pub cursor: Option<Cursor>,
-    /// How many updates have been applied, and how many of those were resets.
-    pub updates: u64,
-    pub resets: u64,
-    /// How many of them may have come of a revocation.
-    pub revocations: u64,
-    /// Set once the server has sent a whole catalog. Until then, any is from the disk cache.
-    pub reached: bool,
-    /// When the server last said that this is the catalog.
-    pub confirmed: Timestamp,
-    /// When the server last sent anything.
-    pub heard: Option<Instant>,
-    /// Why the catalog is stale, if it is.
-    pub trouble: Option<Error>,
-    /// Set once the follower has given up.
-    pub ended: bool,
-}
-
-impl Held {
-    pub fn catalog(&self, desk: &Desk) -> Catalog {
-        let checked = Catalog::checked(self.names.values().cloned(), desk.host());
-        Catalog { revision: self.revision, cursor: self.cursor.clone(), stale: self.is_stale(), ..checked }
-    }
-
-    pub fn is_stale(&self) -> bool {
-        self.trouble.is_some() || !self.reached
-    }
-
-    pub fn has(&self, entry: &Entry) -> bool {
-        matches!(self.names.get(entry.name()), Some(Resolved::Usable(held)) if held.digest == entry.digest)
-    }
-
-    /// The desk, reading this catalog.
-    pub fn desk(&self, desk: &Desk) -> Desk {
-        self.cursor.clone().map_or_else(|| desk.clone(), |cursor| desk.at_cursor(cursor))
-    }
-
-    /// Itself, unless the follower has given up.
-    pub fn alive(self) -> Result<Self> {
-        self.trouble.clone().filter(|_| self.ended).map_or(Ok(self), Err)
-    }
-
-    pub fn age(&self) -> Duration {
-        Timestamp::now().duration_since(self.confirmed).try_into().unwrap_or_default()
-    }
-
-    pub fn too_old(&self, trouble: &Error) -> Error {
-        Error::new(
-            Reason::Unreachable,
-            format!("{trouble}; the last catalog, from {:.0}, is too old to use", self.confirmed),
-        )
-    }
-}
+/// How often a catalog from the disk cache is checked for having been replaced by another process.
+const RELOAD_EVERY: Duration = Duration::from_millis(100);
 
 pub(super) struct Follower {
     pub desk: Desk,
@@ -92,6 +38,11 @@ pub(super) struct Follower {
     /// What the program has put to use. `None` if holding an update is using it.
     pub used: Option<watch::Receiver<Held>>,
     pub disk: Option<DiskCache>,
+    /// Lets a later process tell the coordinator that this one has ended, if it cannot say so itself.
+    pub running: Option<Running>,
+    pub folders: Arc<watch::Sender<Folders>>,
+    pub max_age: Duration,
+    pub max_age_after_close: Duration,
 }
 
 /// One open stream.
@@ -108,6 +59,13 @@ struct Open {
     unsaved: bool,
     /// The last ack on this stream: the number of its update, and what the host hid.
     acked: Option<(u64, Vec<pb::HiddenSkill>)>,
+    /// The folders that it named, each with its last report on this stream.
+    folders: BTreeMap<u64, Option<pb::WatchFolderReport>>,
+    /// The ended subscribers that it named, until the server has answered.
+    ended: Vec<String>,
+    /// The cursor that the disk cache had before it was opened.
+    saved_before: Option<String>,
+    opened: Timestamp,
 }
 
 impl Open {
@@ -126,11 +84,20 @@ fn is_final(error: &Error) -> bool {
             | Reason::PermissionDenied
             | Reason::DeskUndeclared
             | Reason::DeskRetired
+            | Reason::TooManyCopies
     )
 }
 
 impl Follower {
-    pub async fn run(mut self, closing: CancellationToken) {
+    pub async fn run(self, closing: CancellationToken) {
+        let (held, disk) = (self.held.clone(), self.disk.clone());
+        tokio::select! {
+            () = self.keep_connected(closing) => {}
+            () = reload_from_disk(held, disk) => {}
+        }
+    }
+
+    async fn keep_connected(mut self, closing: CancellationToken) {
         let mut backoff = Backoff::default();
         loop {
             let opened = tokio::select! {
@@ -140,10 +107,11 @@ impl Follower {
             let error = match opened {
                 Err(error) => error,
                 Ok(mut open) => {
-                    let error = tokio::select! {
-                        error = self.follow(&mut open) => error,
+                    let outcome = tokio::select! {
+                        outcome = self.follow(&mut open) => outcome,
                         () = closing.cancelled() => return self.say_goodbye(open).await,
                     };
+                    let Err(error) = outcome else { continue };
                     if open.interval.is_some() {
                         backoff = Backoff::default();
                     }
@@ -183,18 +151,62 @@ impl Follower {
         // The disk cache is only for doing without the server, so nothing is built on it.
         let held = self.held.borrow().clone();
         let cursor = held.cursor.filter(|_| held.reached).map(Into::into).unwrap_or_default();
-        let start = pb::WatchStart { desk: self.desk.name().to_string(), cursor, subscriber_id: self.id.clone() };
-        let (requests, queued) = mpsc::unbounded_channel();
+        let (saved_before, ended) = match &self.disk {
+            Some(disk) => (disk.cursor().await, disk.ended().await),
+            None => Default::default(),
+        };
+        let own = pb::WatchCopy {
+            kind: pb::CopyKind::Subscription.into(),
+            max_age: self.max_age.try_into().ok(),
+            empty: held.updates == 0,
+            ..Default::default()
+        };
+        let cache = self.disk.as_ref().map(|disk| pb::WatchCopy {
+            kind: pb::CopyKind::Cache.into(),
+            id: disk.id().into(),
+            path: copy_id::location(disk.path()),
+            max_age: own.max_age,
+            empty: own.empty && saved_before.is_none(),
+        });
+        let (mut copies, mut folders): (Vec<_>, _) = ([own].into_iter().chain(cache).collect(), BTreeMap::new());
+        for (number, folder) in &*self.folders.borrow() {
+            let empty = folder.named.empty && !held.folders.contains(number);
+            copies.push(pb::WatchCopy { empty, ..folder.named.clone() });
+            folders.insert(*number, None);
+        }
+        let start = pb::WatchStart {
+            desk: self.desk.name().to_string(),
+            cursor,
+            subscriber_id: self.id.clone(),
+            copies,
+            host: copy_id::host(),
+            ended_subscriber_ids: ended.clone(),
+        };
+        let (opened, (requests, queued)) = (Timestamp::now(), mpsc::unbounded_channel());
         let _ = requests.send(pb::WatchRequest { request: Some(Request::Start(start)) });
         let mut service = client.desk_service_on(client.new_connection());
         let responses = client.one(service.watch(UnboundedReceiverStream::new(queued))).await?;
-        Ok(Open { requests, responses, building: None, interval: None, urgent: false, unsaved: false, acked: None })
+        Ok(Open {
+            requests,
+            responses,
+            building: None,
+            interval: None,
+            urgent: false,
+            unsaved: false,
+            acked: None,
+            folders,
+            ended,
+            saved_before,
+            opened,
+        })
     }
 
-    /// Follows one stream until it fails.
-    async fn follow(&mut self, open: &mut Open) -> Error {
+    /// Follows one stream until it fails, or until there is a folder that it did not name.
+    async fn follow(&mut self, open: &mut Open) -> Result<()> {
         let client = self.desk.client.clone();
-        let (mut heard, mut ack_due) = (Instant::now(), None);
+        let (mut heard, mut last_message, mut ack_due) = (Instant::now(), None, None);
+        let mut folders = self.folders.subscribe();
+        folders.mark_changed();
         loop {
             // Until the first heartbeat, the stream may be queueing behind a whole fleet.
             let patience = open.interval.unwrap_or(client.0.timeout).saturating_mul(MISSED_HEARTBEATS);
@@ -207,37 +219,46 @@ impl Follower {
                 }
                 message = open.responses.message() => {
                     heard = Instant::now();
-                    let applied = match message {
-                        Ok(Some(message)) => self.apply(open, message),
-                        Ok(None) => Err(Error::new(Reason::Unreachable, "the server ended the stream")),
-                        Err(status) => Err(client.error(status)),
-                    };
-                    let now = self.held.borrow().clone();
-                    match (applied, &self.disk) {
-                        (Err(error), _) => return error,
+                    let ended = || Error::new(Reason::Unreachable, "the server ended the stream");
+                    let message = message.map_err(|status| client.error(status))?.ok_or_else(ended)?;
+                    if let Some(Response::Heartbeat(beat)) = &message.response {
+                        let interval = beat.interval.and_then(|interval| interval.try_into().ok());
+                        open.interval = Some(interval.unwrap_or(Duration::from_secs(10)));
+                    }
+                    // What waited in a buffer while this process was suspended is no news of the present.
+                    let gap = last_message.replace(Timestamp::now()).map(|last| Timestamp::now().duration_since(last));
+                    if let Some(limit) = open.interval.map(longest_gap)
+                        && gap.is_some_and(|gap| gap.is_positive() && gap.unsigned_abs() > limit)
+                    {
+                        return Err(client.silent(limit));
+                    }
+                    let is_timely = open.interval.is_some() && gap.is_some();
+                    let confirmed = if is_timely { Timestamp::now() } else { open.opened };
+                    if let (Some(news), Some(disk)) = (self.apply(open, message, confirmed)?, &self.disk) {
                         // Before the ack: a revocation that is confirmed must not come back with a restart.
-                        (Ok(Some(news)), Some(disk)) => {
-                            open.unsaved = true;
-                            (open.unsaved, heard) = (!disk.save(now, news).await, Instant::now());
-                        }
-                        _ => {}
+                        let now = self.held.borrow().clone();
+                        open.unsaved = true;
+                        open.unsaved = !disk.save(now, news).await;
+                        disk.forget_ended(std::mem::take(&mut open.ended)).await;
+                        heard = Instant::now();
                     }
                 }
                 Some(()) = async { self.used.as_mut()?.changed().await.ok() } => {}
-                () = sleep(patience.saturating_sub(heard.elapsed())) => return client.silent(patience),
+                Ok(()) = folders.changed() => {
+                    if folders.borrow_and_update().keys().any(|number| !open.folders.contains_key(number)) {
+                        return Ok(());
+                    }
+                }
+                () = sleep(patience.saturating_sub(heard.elapsed())) => return Err(client.silent(patience)),
             }
             ack_due = Some(if open.urgent { Instant::now() } else { ack_due.unwrap_or(Instant::now() + ACK_DELAY) });
         }
     }
 
-    fn apply(&self, open: &mut Open, message: pb::WatchResponse) -> Result<Option<News>> {
+    fn apply(&self, open: &mut Open, message: pb::WatchResponse, confirmed: Timestamp) -> Result<Option<News>> {
         let (revision, cursor, update) = match message.response {
             None => return Ok(None),
-            Some(Response::Heartbeat(beat)) => {
-                let interval = beat.interval.and_then(|interval| interval.try_into().ok());
-                open.interval = Some(interval.unwrap_or(Duration::from_secs(10)));
-                (beat.revision, beat.cursor, None)
-            }
+            Some(Response::Heartbeat(beat)) => (beat.revision, beat.cursor, None),
             Some(Response::Update(chunk)) => {
                 open.urgent |= chunk.urgent;
                 let base = || if chunk.snapshot { OrdMap::new() } else { self.held.borrow().names.clone() };
@@ -263,19 +284,24 @@ impl Follower {
                 tracing::info!("reconnected at revision {revision}");
             }
             if let Some((names, snapshot, reset)) = update {
-                news = if snapshot { News::Snapshot } else { News::Update };
+                news = if snapshot { News::Snapshot { saved_before: open.saved_before.take() } } else { News::Update };
                 (held.names, held.updates) = (names, held.updates + 1);
                 held.resets += u64::from(reset || revision < held.revision.0);
                 held.revocations += u64::from(open.urgent || snapshot);
             }
             (held.revision, held.cursor, held.heard) = (Revision(revision), Some(cursor.into()), Some(Instant::now()));
-            (held.reached, held.confirmed) = (true, Timestamp::now());
+            (held.reached, held.confirmed, held.saved) = (true, confirmed, None);
+            // A folder waits for an update that it may write.
+            if open.folders.keys().any(|number| !held.folders.contains(number)) {
+                (held.folders, held.updates) = (open.folders.keys().copied().collect(), held.updates + 1);
+            }
         });
         Ok(Some(news))
     }
 
     /// Acks what is in use, unless this stream has acked just that.
     fn ack(&self, open: &mut Open) {
+        self.report_folders(open);
         let newest = self.held.borrow().clone();
         let used = self.used.as_ref().map(|used| used.borrow().clone());
         // Heartbeats move the cursor on without changing the catalog.
@@ -290,13 +316,57 @@ impl Follower {
         }
     }
 
-    async fn say_goodbye(&self, mut open: Open) {
-        if let Some(disk) = self.disk.as_ref().filter(|_| open.unsaved) {
+    /// Sends each folder's report that has changed. A folder that is closed is then no longer named.
+    fn report_folders(&self, open: &mut Open) {
+        self.folders.send_if_modified(|all| {
+            all.retain(|number, folder| {
+                let Some(sent) = open.folders.get_mut(number) else { return true };
+                if sent.replace(folder.report.clone()).as_ref() != Some(&folder.report) {
+                    open.send(Request::Folder(folder.report.clone()));
+                }
+                !folder.report.closed
+            });
+            false
+        });
+    }
+
+    async fn say_goodbye(mut self, mut open: Open) {
+        self.held.send_modify(|held| held.closed = true);
+        let mut cache_max_age = None;
+        if let Some(disk) = &self.disk {
             let now = self.held.borrow().clone();
-            open.unsaved = !disk.save(now, News::Update).await;
+            open.unsaved = open.unsaved && !disk.save(now, News::Update).await;
+            let left = self.max_age_after_close.min(self.max_age);
+            cache_max_age = if disk.expire_in(left).await { left.try_into().ok() } else { None };
         }
         self.ack(&mut open);
-        open.send(Request::Goodbye(pb::WatchGoodbye {}));
-        let _ = timeout(GOODBYE_PATIENCE, async { while let Ok(Some(_)) = open.responses.message().await {} }).await;
+        open.send(Request::Goodbye(pb::WatchGoodbye { cache_max_age }));
+        let ending = async {
+            while open.responses.message().await?.is_some() {}
+            Ok::<_, tonic::Status>(())
+        };
+        if let (Ok(Ok(())), Some(running)) = (timeout(GOODBYE_PATIENCE, ending).await, self.running.take()) {
+            running.remove();
+        }
     }
+}
+
+/// Until the server is reached, follows what other processes save in the disk cache. It never returns.
+async fn reload_from_disk(live: watch::Sender<Held>, disk: Option<DiskCache>) {
+    let saved = || live.borrow().saved.clone();
+    while let Some((disk, saved)) = disk.as_ref().zip(saved()) {
+        sleep(RELOAD_EVERY).await;
+        if !saved.is_replaced() {
+            continue;
+        }
+        let Some(newer) = disk.catalog().await else { continue };
+        live.send_if_modified(|held| {
+            if !held.reached {
+                let (updates, revocations) = (held.updates + 1, held.revocations + 1);
+                *held = Held { updates, revocations, trouble: held.trouble.take(), closed: held.closed, ..newer };
+            }
+            !held.reached
+        });
+    }
+    std::future::pending().await
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::sync::watch;
 
-use super::follower::Held;
+use super::held::{Held, closed};
 use super::reporter::Outbox;
 use super::shelf::Shelf;
 use super::turn::Origin;
@@ -14,6 +14,7 @@ use super::{Catalog, Desk, Turn};
 use crate::catalog::{Entry, Hidden, HiddenReason, LoadedSkill, Resolved, Revision};
 use crate::error::{Error, Reason, Result};
 use crate::search::TermsCache;
+use crate::wire::copy::SHORTEST_MAX_AGE;
 
 /// What a subscription shares with its turns.
 pub(super) struct Feed {
@@ -25,16 +26,19 @@ pub(super) struct Feed {
     pub outbox: Arc<Outbox>,
 }
 
-pub(super) fn closed() -> Error {
-    Error::new(Reason::Closed, "the subscription is closed")
-}
-
 impl Feed {
     /// The newest catalog, unless it may not be served.
     pub fn held(&self) -> Result<Held> {
         let held = self.live.borrow().clone().alive()?;
         self.live.has_changed().map_err(|_| closed())?;
-        if held.is_stale() && held.age() > self.max_age {
+        // The coordinator does not know of a process that started from the cache, only of the cache.
+        if let Some(saved) = &held.saved
+            && saved.is_replaced()
+        {
+            return Err(Error::new(Reason::Unreachable, "another process has just changed the cache; try again"));
+        }
+        let max_age = if held.is_stale() { self.max_age } else { self.max_age.max(SHORTEST_MAX_AGE) };
+        if held.age() > max_age || held.saved.as_ref().is_some_and(|saved| saved.has_expired()) {
             let client = &self.desk.client;
             return Err(held.too_old(&held.trouble.clone().unwrap_or_else(|| client.silent(client.0.timeout))));
         }

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Desk;
 use super::cache::DiskCache;
-use super::follower::Held;
+use super::held::Held;
 use crate::catalog::Event;
 use crate::error::{Reason, Result, printable};
 use crate::skill::limits::EVENTS_AT_ONCE;

@@ -1,7 +1,7 @@
 //! A desk's catalog, held in memory and kept up to date by the coordinator.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,11 +14,13 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::cache::DiskCache;
 use super::catalog::sealed::Sealed;
-use super::follower::{Follower, Held};
-use super::following::{Feed, closed};
+use super::folders::Folders;
+use super::follower::Follower;
+use super::held::{Held, closed};
+use super::following::Feed;
 use super::reporter::Reporter;
 use super::shelf::{Shelf, fetch_ahead};
-use super::{Catalog, Desk, Skills, Turn};
+use super::{Catalog, Desk, Skills, TrackedFolder, Turn, copy_id};
 use crate::catalog::{Entry, LoadedSkill, Revision};
 use crate::error::{Reason, Result};
 use crate::skill::{Digest, SkillName};
@@ -38,11 +40,23 @@ pub struct SubscribeOptions {
     pub cache: Option<PathBuf>,
     /// How long the last catalog is served with no word from the coordinator. Seven days by default.
     pub max_age: Duration,
+    /// How long after a clean close a process may still start from the cache with no word from the coordinator,
+    /// within `max_age`. A revocation waits that long for a cache that no process keeps. One hour by default.
+    pub max_age_after_close: Duration,
+    /// For a run that must hear from the coordinator itself. It writes the cache, and never starts from it.
+    pub(crate) needs_coordinator: bool,
 }
 
 impl Default for SubscribeOptions {
     fn default() -> Self {
-        Self { id: None, manual_ack: false, cache: None, max_age: Duration::from_secs(7 * 24 * 60 * 60) }
+        Self {
+            id: None,
+            manual_ack: false,
+            cache: None,
+            max_age: Duration::from_secs(7 * 24 * 60 * 60),
+            max_age_after_close: Duration::from_secs(60 * 60),
+            needs_coordinator: false,
+        }
     }
 }
 
@@ -62,6 +76,7 @@ impl SubscribeOptions {
 pub struct Subscription {
     feed: Arc<Feed>,
     used: watch::Sender<Held>,
+    folders: Arc<watch::Sender<Folders>>,
     closing: DropGuard,
     /// The follower and the reporter, which each have last words.
     tasks: [JoinHandle<()>; 2],
@@ -95,19 +110,36 @@ async fn first_catalog(desk: &Desk, mut live: watch::Receiver<Held>) -> Result<(
 
 impl Subscription {
     pub(super) async fn open(desk: Desk, options: SubscribeOptions) -> Result<Self> {
-        let SubscribeOptions { id, manual_ack, cache, max_age } = options;
-        let id = id.filter(|id| !id.is_empty()).unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
-        let (mut disk, mut cached) = (None, None);
+        let SubscribeOptions { id, manual_ack, cache, max_age, max_age_after_close, needs_coordinator } = options;
+        let given_id = id.filter(|id| !id.is_empty());
+        let id = given_id.clone().unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
+        let (mut disk, mut cached, mut running) = (None, None, None);
         if let Some(root) = cache {
-            cached = disk.insert(DiskCache::open(&root, &desk).await?).catalog().await;
+            let disk = disk.insert(DiskCache::open(&root, &desk, max_age).await?);
+            cached = disk.catalog().await.filter(|_| !needs_coordinator);
+            // A process with the same id takes over a given one, and no process will ever have this one again.
+            if given_id.is_none() {
+                running = disk.note_running(&id).await;
+            }
         }
-        let expired = cached.take_if(|held| held.age() >= max_age);
+        let has_expired = |held: &mut Held| held.saved.as_ref().is_some_and(|saved| saved.has_expired());
+        let expired = cached.take_if(|held| held.age() >= max_age || has_expired(held));
         let ((held, live), (used, uses)) =
             (watch::channel(cached.unwrap_or_default()), watch::channel(Held::default()));
         let token = CancellationToken::new();
         let closing = token.clone().drop_guard();
-        let follower =
-            Follower { desk: desk.clone(), id: id.clone(), held, used: manual_ack.then_some(uses), disk: disk.clone() };
+        let folders = Arc::<watch::Sender<Folders>>::default();
+        let follower = Follower {
+            desk: desk.clone(),
+            id: id.clone(),
+            held,
+            used: manual_ack.then_some(uses),
+            disk: disk.clone(),
+            running,
+            folders: Arc::clone(&folders),
+            max_age,
+            max_age_after_close,
+        };
         let follower = tokio::spawn(follower.run(token.clone()));
         first_catalog(&desk, live.clone()).await.map_err(|error| match expired {
             Some(expired) if error.reason() == Reason::Unreachable && !max_age.is_zero() => expired.too_old(&error),
@@ -119,7 +151,7 @@ impl Subscription {
         if reporter.disk.is_some() {
             tokio::spawn(token.clone().run_until_cancelled_owned(fetch_ahead(Arc::clone(&feed))));
         }
-        Ok(Self { feed, used, closing, tasks: [follower, tokio::spawn(reporter.run(token))] })
+        Ok(Self { feed, used, folders, closing, tasks: [follower, tokio::spawn(reporter.run(token))] })
     }
 
     /// The id under which the coordinator knows this subscriber.
@@ -156,7 +188,12 @@ impl Subscription {
         });
     }
 
-    /// Stops, reports the last loads, and tells the coordinator not to wait for this subscriber.
+    /// Has the coordinator told of a synced folder. `empty` says that it holds no skills.
+    pub(crate) fn track_folder(&self, id: String, path: &Path, empty: bool) -> Result<TrackedFolder> {
+        TrackedFolder::new(&self.folders, id, copy_id::location(path), empty)
+    }
+
+    /// Stops, reports the last loads, and tells the coordinator that this process hands out no more skills.
     /// Dropping it does the same in the background, if the runtime lives long enough.
     pub async fn close(self) {
         drop(self.closing);
@@ -205,7 +242,7 @@ pub struct Update {
     pub removed: Vec<SkillName>,
     /// The whole catalog after the change, with its revision.
     pub catalog: Catalog,
-    held: Held,
+    pub(super) held: Held,
     feed: Arc<Feed>,
 }
 

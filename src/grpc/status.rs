@@ -23,6 +23,7 @@ fn code(reason: Reason) -> Code {
         | Reason::ProposalDecided
         | Reason::ProposalStale
         | Reason::HeldBack
+        | Reason::TooManyCopies
         | Reason::DeskRetired
         | Reason::AuthenticationOff
         | Reason::SkillArchived

@@ -91,7 +91,7 @@ impl Probes {
         gauge("certificate_expiry_timestamp_seconds", "When the certificate in use runs out, or 0.", seconds(expiry))?;
         if let Some(Watches { coordinator, fleet, .. }) = self.serving.get().map(|watches| &**watches) {
             let (state, roots, warnings, (counts, lag)) =
-                (coordinator.state(), coordinator.roots(), coordinator.warnings(), fleet.census());
+                (coordinator.state(), coordinator.roots(), coordinator.warnings(), fleet.census().await);
             gauge("revision", "The newest revision that it serves.", state.head.revision.0 as f64)?;
             gauge("skills", "Shared skills, the shadowed ones too.", state.shared.all().count() as f64)?;
             gauge("skipped_files", "Files in its roots that gave no skill.", roots.skipped.len() as f64)?;

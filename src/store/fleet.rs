@@ -15,9 +15,7 @@ use super::{Journal, SideWrite, Table, blob_codec, damaged, decode, digest_from,
 use crate::catalog::{Confirmation, CopyKind, Hidden, Revision, Subscriber};
 use crate::error::Result;
 use crate::skill::{Blob, DeskName, SkillName};
-
-/// How long a subscriber that names no copy is taken to serve what it has: the released client's default.
-pub(crate) const UNNAMED_MAX_AGE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+use crate::wire::copy::UNNAMED_MAX_AGE;
 
 /// Names one row. Each stream has rows of its own, so that no two replicas write the same one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

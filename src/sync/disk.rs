@@ -8,7 +8,7 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
@@ -16,12 +16,15 @@ use super::record::{self, Head, Record, Version};
 use super::report::{SyncPass, SyncProblem};
 use super::work::{Staged, Work};
 use super::{tree, unwritable};
-use crate::catalog::Revision;
+use crate::catalog::{CopyKind, Revision};
+use crate::client::copy_id;
 use crate::error::{Error, Reason, Result, quoted};
 use crate::skill::DeskName;
 
 /// Inside the folder, so on its file system. Reading skills passes over a name that begins with two dots.
 const PRIVATE: &str = "..skilldesk";
+/// In that: the id by which the coordinator knows the folder.
+const COPY: &str = "copy";
 /// How long a replaced skill stays whole, for a reader that had just entered its folder.
 const GRACE: Duration = Duration::from_millis(250);
 
@@ -36,6 +39,7 @@ pub(super) enum Found {
 
 pub(super) struct Disk {
     top: PathBuf,
+    pub id: String,
     desk: DeskName,
     allow_gaps: bool,
     can_exchange: bool,
@@ -89,7 +93,21 @@ impl Disk {
             return Err(refused(&top, why));
         }
         let (revision, (read, done)) = (head.map(|head| Revision(head.revision)), Default::default());
-        Ok(Self { top, desk, allow_gaps, can_exchange, lock, revision, record, work, read, done })
+        let id = copy_id::read(&private.join(COPY), CopyKind::Folder).unwrap_or_else(|| copy_id::new(CopyKind::Folder));
+        Ok(Self { top, id, desk, allow_gaps, can_exchange, lock, revision, record, work, read, done })
+    }
+
+    pub fn top(&self) -> &Path {
+        &self.top
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.record.folders().next().is_none()
+    }
+
+    /// The digest of the entry that was last written under a name.
+    pub fn written(&self, folder: &str) -> Option<String> {
+        self.record.get(folder).map(|version| version.digest.clone())
     }
 
     pub fn private(&self) -> PathBuf {
@@ -120,18 +138,23 @@ impl Disk {
         } else {
             Self::open(top, desk, self.allow_gaps)?
         };
-        *self = Self { done: self.done.clone(), revision: self.revision.max(fresh.revision), ..fresh };
+        let revision = self.revision.max(fresh.revision);
+        *self = Self { id: self.id.clone(), done: self.done.clone(), revision, ..fresh };
         Ok(())
     }
 
     /// Whether the folder may have held a later state than this revision's.
     pub fn is_ahead_of(&self, revision: Revision) -> bool {
-        self.revision.map_or(self.record.folders().next().is_some(), |newest| newest > revision)
+        self.revision.map_or(!self.is_empty(), |newest| newest > revision)
     }
 
-    /// Notes the revision, before anything of it is applied.
+    /// Notes the folder's id and the revision, before anything of that is applied.
     pub fn mark(&mut self, revision: Revision) -> Result<()> {
         self.revision = Some(revision);
+        let id_file = self.private().join(COPY);
+        if copy_id::read(&id_file, CopyKind::Folder).as_ref() != Some(&self.id) {
+            copy_id::write(&id_file, &self.id, SystemTime::now()).map_err(|error| self.failed(error))?;
+        }
         let head = Head { desk: self.desk.to_string(), revision: revision.0 };
         if record::head(&self.private()).as_ref() == Some(&head) {
             return Ok(());
@@ -200,12 +223,10 @@ impl Disk {
         self.lock.sync_all().and_then(|()| self.forget(folder)).map_err(|error| self.failed(error))
     }
 
-    /// Puts a staged skill in its place, unless an edit or a clash has come since the last look.
-    /// With `over_edits`, an edited folder is replaced and set aside.
-    pub fn install(&mut self, staged: Staged, version: Version, over_edits: bool) -> Result<Option<SyncProblem>> {
+    /// Puts a staged skill in its place, unless a clash has come since the last look. An edited one is set aside.
+    pub fn install(&mut self, staged: Staged, version: Version) -> Result<Option<SyncProblem>> {
         let old = match self.look_closely(&staged.folder)? {
             Found::Foreign => return Ok(Some(in_the_way(&staged.folder))),
-            Found::Edited(_) if !over_edits => return Ok(Some(SyncProblem::edited(&staged.folder))),
             Found::Intact(old) | Found::Edited(old) => Some(old),
             Found::Nothing => None,
         };

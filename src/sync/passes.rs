@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt, stream};
 use parking_lot::Mutex;
@@ -15,16 +16,19 @@ use super::report::{SyncPass, SyncProblem, SyncProblemKind};
 use super::work::Staged;
 use super::{SyncedFolder, blocking, fetch, unwritable};
 use crate::catalog::{Entry, HiddenReason};
-use crate::client::{Subscription, Turn, Update, Updates};
+use crate::client::{Subscription, TrackedFolder, Turn, Update, Updates};
 use crate::error::{Error, Reason, Result};
 use crate::portable::folder_name;
 
 /// How many skills are fetched and staged at a time. Each is held in memory meanwhile.
 const SKILLS_AT_ONCE: usize = 4;
+/// How long the first pass waits for the coordinator to store the folder's id.
+const INTRODUCTION_PATIENCE: Duration = Duration::from_secs(10);
 
 /// A [`SyncedFolder`] that follows a subscription.
 pub struct SyncPasses<'a> {
     folder: SyncedFolder,
+    tracked: TrackedFolder,
     subscription: &'a Subscription,
     updates: Updates,
     newest: Option<Update>,
@@ -37,9 +41,9 @@ pub struct SyncPasses<'a> {
 }
 
 impl<'a> SyncPasses<'a> {
-    pub(super) fn new(folder: SyncedFolder, subscription: &'a Subscription) -> Self {
+    pub(super) fn new(folder: SyncedFolder, tracked: TrackedFolder, subscription: &'a Subscription) -> Self {
         let (updates, (allowed, reported)) = (subscription.updates(), Default::default());
-        Self { folder, subscription, updates, newest: None, arrived: 0, passed: 0, allowed, reported }
+        Self { folder, tracked, subscription, updates, newest: None, arrived: 0, passed: 0, allowed, reported }
     }
 
     /// Works until there is something to tell: an update applied, a repair, or a change in the problems.
@@ -50,22 +54,30 @@ impl<'a> SyncPasses<'a> {
         loop {
             let arrived = match &self.newest {
                 None => Some(self.updates.next().await),
+                Some(_) if self.is_being_introduced() => {
+                    tokio::time::timeout(INTRODUCTION_PATIENCE, self.updates.next()).await.ok()
+                }
                 Some(_) if self.arrived > self.passed => self.updates.next().now_or_never(),
                 Some(_) => tokio::time::timeout(self.folder.interval, self.updates.next()).await.ok(),
             };
             if let Some(update) = arrived {
                 (self.newest, self.arrived) = (Some(update?), self.arrived + 1);
+                if self.is_being_introduced() {
+                    continue;
+                }
             }
             let (Some(update), count) = (self.newest.clone(), self.arrived) else { continue };
             let is_news = count > self.passed;
             let Some(mut problems) = self.pass(&update, is_news).await? else { continue };
             let mut done = std::mem::take(&mut self.folder.disk.lock().await.done);
             self.passed = count;
-            let acked = problems.iter().all(|problem| problem.kind != SyncProblemKind::Failed);
+            let acked = problems.iter().all(|problem| problem.kind == SyncProblemKind::Clash);
             if acked {
                 self.subscription.ack(&update);
             }
             problems.sort_by(|a, b| a.name.cmp(&b.name));
+            let differences = problems.iter().filter_map(|problem| problem.name.clone());
+            self.tracked.passed(Some(&update).filter(|update| acked && self.tracked.is_known_at(update)), differences);
             if is_news || done != SyncPass::default() || problems != self.reported {
                 self.reported.clone_from(&problems);
                 for names in [&mut done.written, &mut done.removed] {
@@ -79,14 +91,36 @@ impl<'a> SyncPasses<'a> {
         }
     }
 
+    /// Takes out every skill that it wrote, and has the coordinator forget the folder. Close the subscription
+    /// afterwards, so that this is sent.
+    pub async fn remove_all(self) -> Result<SyncPass> {
+        let empty = self.folder.on_disk(|disk| {
+            let problems = disk.withdraw_all(|_| false, Vec::new());
+            disk.finish()?;
+            Ok(SyncPass { acked: problems.is_empty(), problems, ..std::mem::take(&mut disk.done) })
+        });
+        let pass = empty.await?;
+        if pass.acked {
+            self.tracked.emptied();
+        }
+        Ok(SyncPass { revision: self.newest.map(|update| update.catalog.revision).unwrap_or_default(), ..pass })
+    }
+
+    /// Whether the first pass should wait a moment, since the coordinator is there and is being told of the folder.
+    fn is_being_introduced(&self) -> bool {
+        let is_early = |update: &Update| !update.catalog.stale && !self.tracked.is_known_at(update);
+        self.passed == 0 && self.newest.as_ref().is_some_and(is_early)
+    }
+
     /// One pass, unless an update cuts it short. One that only adds or changes skills waits its
     /// turn, so that steady writing cannot keep every pass from ending.
     async fn pass(&mut self, update: &Update, is_news: bool) -> Result<Option<Vec<SyncProblem>>> {
         if is_news {
             self.allowed.lock().clear();
         }
+        let is_tracked = self.tracked.is_known_at(update);
         let (folder, subscription, allowed) = (&self.folder, self.subscription, &self.allowed);
-        let pass = Pass { folder, subscription, allowed, update, turn: update.turn() };
+        let pass = Pass { folder, subscription, allowed, update, turn: update.turn(), is_tracked };
         let mut running = std::pin::pin!(pass.run());
         loop {
             tokio::select! {
@@ -113,6 +147,9 @@ struct Pass<'a> {
     allowed: &'a Mutex<HashSet<String>>,
     update: &'a Update,
     turn: Turn,
+    /// Whether the coordinator knows of the folder. Until it does, no revocation would wait for what is written, so
+    /// the folder is only repaired.
+    is_tracked: bool,
 }
 
 impl Pass<'_> {
@@ -122,7 +159,7 @@ impl Pass<'_> {
         let revoked = catalog.hidden.iter().filter(|hidden| hidden.reason == HiddenReason::Revoked);
         let revoked = revoked.map(|hidden| folder_name(&hidden.name).into_owned());
         let revoked: Vec<_> = revoked.filter(|folder| fetch::check_folder(folder).is_ok()).collect();
-        let (revision, stale) = (catalog.revision, catalog.stale);
+        let (revision, stale, is_tracked) = (catalog.revision, catalog.stale, self.is_tracked);
         let survey = self.folder.on_disk(move |disk| {
             disk.reopen_if_gone()?;
             if stale && disk.is_ahead_of(revision) {
@@ -132,6 +169,19 @@ impl Pass<'_> {
             let marked = disk.mark(revision);
             problems.extend(disk.withdraw_all(|folder| wanted.contains_key(folder), revoked));
             problems.extend(marked.err().map(|error| SyncProblem::failed(None, &error)));
+            let may_write = |(folder, entry): &(String, Arc<Entry>)| {
+                is_tracked || disk.written(folder) == Some(entry.digest.to_string())
+            };
+            let (wanted, put_off): (Vec<_>, Vec<_>) = wanted.into_iter().partition(may_write);
+            if !put_off.is_empty() {
+                let message = "nothing new is written to it until the coordinator answers, and knows of it";
+                problems.push(SyncProblem::failed(None, &Error::new(Reason::Unreachable, message)));
+            }
+            for (folder, _) in put_off {
+                if matches!(disk.look(&folder), Ok(Found::Edited(_))) {
+                    problems.extend(disk.withdraw(&folder).err().map(|error| SyncProblem::edited(&folder, &error)));
+                }
+            }
             let places = wanted.into_iter().map(|(folder, entry)| (disk.look(&folder), folder, entry));
             Ok((places.collect::<Vec<_>>(), problems))
         });
@@ -170,30 +220,29 @@ impl Pass<'_> {
 
     /// Brings one skill's place as near to its entry as is allowed.
     async fn mend(&self, found: Found, folder: &str, entry: &Entry) -> Result<Option<SyncProblem>> {
-        let is_current = |version: &Version| version.digest == entry.digest.to_string();
-        let (old, outcome) = match found {
-            Found::Nothing => return self.write(folder, entry, false).await,
+        let old = match found {
+            Found::Nothing => return self.write(folder, entry).await,
             Found::Foreign => return Ok(Some(in_the_way(folder))),
-            Found::Intact(old) if is_current(&old) => return Ok(None),
-            Found::Edited(old) if is_current(&old) => return Ok(Some(SyncProblem::edited(folder))),
-            Found::Intact(old) => (old, self.write(folder, entry, false).await),
-            Found::Edited(old) => (old, Ok(Some(SyncProblem::edited(folder)))),
+            Found::Intact(old) if old.digest == entry.digest.to_string() => return Ok(None),
+            Found::Intact(old) => Some(old),
+            Found::Edited(_) => None,
         };
-        if matches!(outcome, Ok(None)) {
-            return outcome;
+        let failure = match self.write(folder, entry).await {
+            Ok(clash) => return Ok(clash),
+            Err(failure) => failure,
+        };
+        // An old version stays in the host's sight only while the desk is allowed it, and an edited one never does.
+        if let Some(old) = &old
+            && self.is_still_allowed(old).await.unwrap_or(true)
+        {
+            return Err(failure);
         }
-        // An old version stays in the host's sight only while the desk is allowed it.
-        match self.is_still_allowed(&old).await {
-            Ok(true) => return outcome,
-            Ok(false) => {}
-            Err(error) => return outcome.and(Err(error)),
+        let name = folder.to_owned();
+        match self.folder.on_disk(move |disk| disk.withdraw(&name)).await {
+            Ok(()) => Err(failure),
+            Err(error) if old.is_none() => Ok(Some(SyncProblem::edited(folder, &error))),
+            Err(error) => Err(error),
         }
-        let outcome = if outcome.is_ok() { self.write(folder, entry, true).await } else { outcome };
-        if outcome.is_err() {
-            let folder = folder.to_owned();
-            self.folder.on_disk(move |disk| disk.withdraw(&folder)).await?;
-        }
-        outcome
     }
 
     async fn is_still_allowed(&self, old: &Version) -> Result<bool> {
@@ -205,7 +254,7 @@ impl Pass<'_> {
         Ok(is_allowed)
     }
 
-    async fn write(&self, folder: &str, entry: &Entry, over_edits: bool) -> Result<Option<SyncProblem>> {
+    async fn write(&self, folder: &str, entry: &Entry) -> Result<Option<SyncProblem>> {
         let files = fetch::files(&self.turn, entry, folder).await?;
         let (private, folder) = (self.folder.disk.lock().await.private(), folder.to_owned());
         let stage = move || Staged::write(&private, folder, &files).map_err(|error| unwritable(&private, error));
@@ -216,6 +265,6 @@ impl Pass<'_> {
             tree: staged.tree.to_string(),
             cursor: self.update.catalog.cursor.clone().map(Into::into),
         };
-        self.folder.on_disk(move |disk| disk.install(staged, version, over_edits)).await
+        self.folder.on_disk(move |disk| disk.install(staged, version)).await
     }
 }

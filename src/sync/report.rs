@@ -15,7 +15,7 @@ pub struct SyncPass {
     pub revision: Revision,
     /// Whether that catalog came with no word from the coordinator, as one from the disk cache does.
     pub stale: bool,
-    /// Whether the update is confirmed, which it is unless something [failed](SyncProblemKind::Failed).
+    /// Whether the update is confirmed, which it is if there is no problem but a [clash](SyncProblemKind::Clash).
     pub acked: bool,
     /// The skills that it added, replaced or repaired.
     pub written: Vec<String>,
@@ -64,7 +64,7 @@ pub struct SyncProblem {
 pub enum SyncProblemKind {
     /// Something that the sync did not write has its name, and is kept.
     Clash,
-    /// It was changed by hand, and is kept so.
+    /// It was changed by hand, and could not be set aside. That is tried again, and holds back the ack.
     Edited,
     /// It could not be fetched, written or removed. That is tried again, and holds back the ack.
     Failed,
@@ -76,8 +76,8 @@ impl SyncProblem {
         Self { name: Some(name.into()), kind: SyncProblemKind::Clash, detail, reason: None }
     }
 
-    pub(super) fn edited(name: &str) -> Self {
-        let detail = format!("{name} has local edits, so it is kept and not updated; delete its folder to sync it");
+    pub(super) fn edited(name: &str, error: &Error) -> Self {
+        let detail = format!("{name} was edited by hand, and is still in use: {error}");
         Self { name: Some(name.into()), kind: SyncProblemKind::Edited, detail, reason: None }
     }
 

@@ -5,8 +5,7 @@ use std::time::Duration;
 use crate::catalog::CopyKind;
 use crate::fleet::{Arrival, NamedCopy};
 use crate::skill::DeskName;
-use crate::store::UNNAMED_MAX_AGE;
-use crate::wire::copy::{MISSED_HEARTBEATS, SHORTEST_MAX_AGE};
+use crate::wire::copy::{MISSED_HEARTBEATS, SHORTEST_MAX_AGE, UNNAMED_MAX_AGE, longest_gap};
 
 /// A stream's account of itself.
 pub(crate) struct Subscribing {
@@ -40,7 +39,7 @@ impl Subscribing {
     /// `prefix` goes before each id, and is empty unless the caller is only a reader.
     pub(super) fn arrival(self, desk: &DeskName, prefix: &str, heartbeat: Duration, has_cursor: bool) -> Arrival {
         // A message may be on its way when the stream ends. The client takes none that comes later than this.
-        let in_flight = heartbeat.saturating_mul(MISSED_HEARTBEATS);
+        let in_flight = longest_gap(heartbeat);
         let named = |copy: Kept| NamedCopy {
             kind: copy.kind,
             id: format!("{prefix}{}", copy.id),

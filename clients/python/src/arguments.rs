@@ -79,7 +79,7 @@ from_attributes! {
     Settings { group, allow, deny, capabilities, tools, declared_desks_only, state, review }
     SettingsChange { group, allow, deny, capabilities, tools, declared_desks_only, state, review }
     Setup { settings, overlays }
-    SubscribeOptions { id, manual_ack, cache; max_age }
+    SubscribeOptions { id, manual_ack, cache; max_age, max_age_after_close }
     SubscriberQuery { desk, group, lagging, dropped, page_size, page }
     SyncOptions { allow_gaps; interval }
     UsageQuery { desk, skill, since }

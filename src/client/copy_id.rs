@@ -1,0 +1,53 @@
+//! The lasting id of a cache or a synced folder, and how a copy is described to the coordinator.
+//!
+//! The id is in a small file, beside that file's own inode. So a folder that is copied, or baked into an image, is
+//! another copy, and cannot confirm a revocation for the first.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+use std::time::SystemTime;
+
+use crate::catalog::CopyKind;
+use crate::error::printable;
+use crate::wire::copy::{HOST_BYTES, PATH_BYTES, is_id_of};
+
+pub(crate) fn new(kind: CopyKind) -> String {
+    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+    format!("{kind}-{:016x}", high ^ low)
+}
+
+/// `None` if the file is absent, damaged, or a copy of another.
+pub(crate) fn read(path: &Path, kind: CopyKind) -> Option<String> {
+    let file = OpenOptions::new().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path).ok()?;
+    let text = io::read_to_string((&file).take(100)).ok()?;
+    let (id, inode) = text.trim_end().split_once(' ')?;
+    (is_id_of(kind, id) && inode.parse() == Ok(file.metadata().ok()?.ino())).then(|| id.into())
+}
+
+/// Replaces the file durably, and gives it this time of modification.
+pub(crate) fn write(path: &Path, id: &str, modified: SystemTime) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    let inode = file.as_file().metadata()?.ino();
+    writeln!(file, "{id} {inode}")?;
+    file.as_file().set_modified(modified)?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    File::open(folder)?.sync_all()
+}
+
+fn within(text: &str, most: usize) -> String {
+    let text = printable(text).replace(char::is_control, " ");
+    text[..text.floor_char_boundary(most)].into()
+}
+
+/// Where a copy is, for an admin who must find it.
+pub(crate) fn location(path: &Path) -> String {
+    within(&std::path::absolute(path).as_deref().unwrap_or(path).to_string_lossy(), PATH_BYTES)
+}
+
+pub(super) fn host() -> String {
+    within(&rustix::system::uname().nodename().to_string_lossy(), HOST_BYTES)
+}
