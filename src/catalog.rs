@@ -32,10 +32,7 @@ pub use holds::Hold;
 pub(crate) use holds::{Freeze, Pin};
 pub use inventory::{Inventory, InventorySkill, Package};
 pub(crate) use layer::{Place, SharedLayer, SharedSkill, Source, joined};
-pub use log::{
-    Confirmation, FileDiff, LogEntry, LogPage, LogQuery, Moment, Proposal, Touch, Verdict,
-    Verification,
-};
+pub use log::{Confirmation, FileDiff, LogEntry, LogPage, LogQuery, Moment, Proposal, Touch, Verdict, Verification};
 pub use report::{DeskSummary, Outcome, OwnEntry, ScopeOverlay, Subscriber, Written};
 pub(crate) use resolve::Resolver;
 pub(crate) use revocation::{Revocations, Revoked, Substance};

@@ -69,12 +69,12 @@ mod watch;
 mod web;
 
 pub use catalog::{
-    Awaited, Candidate, Confirmation, Confirmations, CopyKind, Cursor, Revocation, WriteOff, DeskEffect, DeskState, DeskSummary, Entry, Event,
-    EventKind, EventPage, EventQuery, Explanation, FieldChange, FileDiff, Hidden, HiddenReason, Hold, Inventory,
+    Awaited, Candidate, Confirmation, Confirmations, CopyKind, Cursor, DeskEffect, DeskState, DeskSummary, Entry,
+    Event, EventKind, EventPage, EventQuery, Explanation, FieldChange, FileDiff, Hidden, HiddenReason, Hold, Inventory,
     InventorySkill, LoadedSkill, LogEntry, LogPage, LogQuery, Moment, Outcome, Overlay, OverlayChange, OwnEntry,
-    Package, Proposal, Revision, Role, RootStatus, Rule, RunOutcome, RunPart, Scope, ScopeOverlay, Selector, Settings,
-    SettingsChange, Setup, SetupPlan, SkillUsage, Standing, Status, Subscriber, SubscriberPage, SubscriberQuery, Tier,
-    TokenInfo, Touch, UsageCounts, UsageQuery, Verdict, Verification, Written,
+    Package, Proposal, Revision, Revocation, Role, RootStatus, Rule, RunOutcome, RunPart, Scope, ScopeOverlay,
+    Selector, Settings, SettingsChange, Setup, SetupPlan, SkillUsage, Standing, Status, Subscriber, SubscriberPage,
+    SubscriberQuery, Tier, TokenInfo, Touch, UsageCounts, UsageQuery, Verdict, Verification, WriteOff, Written,
 };
 pub use client::{
     Admin, Bundle, Catalog, Client, ClientBuilder, Desk, Events, Executor, Exported, Local, NewToken, Review, Runner,

@@ -157,8 +157,14 @@ impl Server {
             tracing::info!("the console is at {}://{address}/", if has_tls { "https" } else { "http" });
         }
         let gate = Arc::new(grpc::Gate::new(routes, Arc::clone(&server.watches), allowances));
-        let door =
-            Arc::new(Door { gate, peers, certificate, handshake, streams: config.max_streams, draining: draining.clone() });
+        let door = Arc::new(Door {
+            gate,
+            peers,
+            certificate,
+            handshake,
+            streams: config.max_streams,
+            draining: draining.clone(),
+        });
         server
             .listeners
             .spawn(listener.serve(draining, move |stream, peer| Arc::clone(&door).connection(stream, peer)));

@@ -56,19 +56,48 @@ pub(crate) struct State {
 /// One thing's new value. `None` removes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Edit {
-    Shared { name: SkillName, place: Place, skill: Option<Arc<SharedSkill>> },
-    Own { desk: DeskName, name: SkillName, skill: Option<OwnSkill> },
-    Settings { scope: Scope, settings: Arc<Settings> },
-    Overlay { scope: Scope, name: SkillName, overlay: Option<Arc<Overlay>> },
+    Shared {
+        name: SkillName,
+        place: Place,
+        skill: Option<Arc<SharedSkill>>,
+    },
+    Own {
+        desk: DeskName,
+        name: SkillName,
+        skill: Option<OwnSkill>,
+    },
+    Settings {
+        scope: Scope,
+        settings: Arc<Settings>,
+    },
+    Overlay {
+        scope: Scope,
+        name: SkillName,
+        overlay: Option<Arc<Overlay>>,
+    },
     Token(Arc<Token>),
-    Pin { scope: Scope, name: SkillName, pin: Option<Pin> },
-    Freeze { scope: Scope, freeze: Option<Freeze> },
-    Revocation { name: SkillName, digest: Option<Digest>, revoked: Option<Arc<Substance>> },
+    Pin {
+        scope: Scope,
+        name: SkillName,
+        pin: Option<Pin>,
+    },
+    Freeze {
+        scope: Scope,
+        freeze: Option<Freeze>,
+    },
+    Revocation {
+        name: SkillName,
+        digest: Option<Digest>,
+        revoked: Option<Arc<Substance>>,
+    },
     Proposal(Arc<Proposed>),
     Purge(Arc<Purge>),
     Hold(bool),
     /// A copy that is no longer waited for. It changes no state, and is there for the log.
-    WriteOff { desk: DeskName, id: String },
+    WriteOff {
+        desk: DeskName,
+        id: String,
+    },
 }
 
 impl Edit {

@@ -4,8 +4,8 @@
 //! the difference to whatever view is newest.
 
 mod outbox;
-mod subscribing;
 mod steps;
+mod subscribing;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -244,7 +244,11 @@ impl<'a> Session<'a> {
         // The alarm is set again only once it has rung, since that takes a lock which all streams share.
         let mut alarm = pin!(sleep_until(Instant::now()));
         loop {
-            let beat = Outgoing::Heartbeat { revision: position.revision, cursor: position.cursor(&self.desk), interval: *heartbeat };
+            let beat = Outgoing::Heartbeat {
+                revision: position.revision,
+                cursor: position.cursor(&self.desk),
+                interval: *heartbeat,
+            };
             self.room(&mut None).await?;
             self.out.put(beat);
             let mut due = Instant::now() + *heartbeat;

@@ -69,7 +69,7 @@ fn said(request: Said) -> Bytes {
 }
 
 pub fn goodbye() -> Bytes {
-    said(Said::Goodbye(pb::WatchGoodbye {}))
+    said(Said::Goodbye(pb::WatchGoodbye::default()))
 }
 
 impl Ours {

@@ -171,4 +171,3 @@ pub enum Verdict {
     /// A verdict that only a newer server knows.
     Other,
 }
-

@@ -39,7 +39,9 @@ pub(super) enum Incident {
     #[command(after_help = "Example:\n  skilldesk revocations")]
     Revocations(Common),
     /// Stops waiting for absent caches, folders and subscriptions, on your word that they are gone
-    #[command(after_help = "Example:\n  skilldesk write-off --desk fx --absent-for 1d --reason 'the pods were deleted'")]
+    #[command(
+        after_help = "Example:\n  skilldesk write-off --desk fx --absent-for 1d --reason 'the pods were deleted'"
+    )]
     #[command(group(ArgGroup::new("which").required(true).multiple(true)))]
     WriteOff {
         /// Only these, by the ids that `status` lists
@@ -101,7 +103,8 @@ fn who(copy: &Awaited) -> String {
     if *kind == CopyKind::Untracked {
         return format!("{id}: any copy that was made in the part of the store that was lost");
     }
-    let unless_empty = |before: &str, text: &str| if text.is_empty() { String::new() } else { format!("{before}{text}") };
+    let unless_empty =
+        |before: &str, text: &str| if text.is_empty() { String::new() } else { format!("{before}{text}") };
     let keeper = if kind.is_on_disk() { format!(", kept by {subscriber}") } else { String::new() };
     format!("{kind} {id} of desk {desk}{}{}{keeper}", unless_empty(" on ", host), unless_empty(" at ", path))
 }

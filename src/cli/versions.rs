@@ -96,7 +96,10 @@ impl Versions {
     pub async fn run(self) -> Done {
         let pin = async |name: &str, to, force, Scoped { scope, why, common }| {
             let options = WriteOptions::from(why).force(force);
-            output::written(&common.client()?.admin().update_pin(&scope.scope()?, name, to, options).await?, common.json)
+            output::written(
+                &common.client()?.admin().update_pin(&scope.scope()?, name, to, options).await?,
+                common.json,
+            )
         };
         let freeze = async |frozen, Scoped { scope, why, common }| {
             output::written(&common.client()?.admin().update_freeze(&scope.scope()?, frozen, why).await?, common.json)

@@ -329,7 +329,8 @@ impl Folder {
             // Another process is ahead of this one. Only a catalog that was there before the stream opened, and is
             // still ahead of its snapshot, can be of another history.
             Some(old)
-                if old.revision > new.revision && news != (News::Snapshot { saved_before: Some(old.cursor.clone()) }) =>
+                if old.revision > new.revision
+                    && news != (News::Snapshot { saved_before: Some(old.cursor.clone()) }) =>
             {
                 return Ok(());
             }
@@ -341,7 +342,7 @@ impl Folder {
             }
             _ => write(&path, &new.encode_to_vec(), true)?,
         }
-        self.extend_to(SystemTime::from(held.confirmed) + self.max_age)?;
+        self.extend_to(SystemTime::UNIX_EPOCH + held.confirmed.as_duration().unsigned_abs() + self.max_age)?;
         let wanted: HashSet<_> = new.skills.iter().map(|entry| &entry.content_digest).collect();
         for gone in names(&self.path.join(SKILLS))?.iter().filter(|name| !wanted.contains(name)) {
             // A fetch may be writing into it. The next heartbeat tries again.

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::{Admin, WriteOptions};
 use crate::catalog::{
-    Awaited, Confirmations, FileDiff, LogPage, LogQuery, Proposal, Revision, Revocation, Scope, Verification, WriteOff, Written,
+    Awaited, Confirmations, FileDiff, LogPage, LogQuery, Proposal, Revision, Revocation, Scope, Verification, WriteOff,
+    Written,
 };
 use crate::error::{Error, Reason, Result};
 use crate::flags::Flag;

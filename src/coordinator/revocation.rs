@@ -35,7 +35,12 @@ impl Coordinator {
     }
 
     /// A skill that was removed may still be in a desk's cache or folder, so past versions count too.
-    async fn version_meant(&self, state: &State, name: &SkillName, digest: Option<Digest>) -> Result<Option<Arc<Skill>>> {
+    async fn version_meant(
+        &self,
+        state: &State,
+        name: &SkillName,
+        digest: Option<Digest>,
+    ) -> Result<Option<Arc<Skill>>> {
         let present = match digest {
             Some(digest) => state.version_with(name, digest),
             None => state.versions(name).next().cloned(),

@@ -90,10 +90,7 @@ impl Rig {
             16 => {
                 let digest =
                     self.coordinator.state().shared.winner(&name(skill)).map(|shared| shared.skill.content_digest);
-                Command::Control(Control::Revoke(crate::state::Revoke {
-                    name: name(skill),
-                    digest: digest.filter(|_| rng.bool()),
-                }))
+                Command::Control(Control::Revoke(crate::state::Revoke::new(name(skill), digest.filter(|_| rng.bool()))))
             }
             17 => Command::Control(Control::Reinstate { name: name(skill), digest: None, force: true }),
             18 => settings(SettingsChange { review: FieldChange::Set(rng.bool()), ..SettingsChange::default() }),

@@ -209,7 +209,8 @@ impl Fleet {
                 hidden: Vec::new(),
                 differences: Vec::new(),
             };
-            let info = latest.map(|old| Subscriber { id: subscriber.clone(), connected: true, last_contact: now, ..old });
+            let info =
+                latest.map(|old| Subscriber { id: subscriber.clone(), connected: true, last_contact: now, ..old });
             let firsts = earlier.iter().map(|old| old.first);
             let posting = Posting {
                 key: PostingKey { desk: desk.clone(), id: copy.id, slot },

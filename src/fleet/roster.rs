@@ -145,7 +145,8 @@ impl Fleet {
         };
         let copies = rows.chunk_by(is_same_copy).filter(|rows| rows.iter().all(is_picked)).collect_vec();
         let named = copies.iter().map(|rows| (rows[0].key.desk.clone(), rows[0].key.id.clone())).collect_vec();
-        let unknown = a_few(which.ids.iter().filter(|id| !named.iter().any(|(_, named)| named == *id)).map(|id| quoted(id)));
+        let unknown =
+            a_few(which.ids.iter().filter(|id| !named.iter().any(|(_, named)| named == *id)).map(|id| quoted(id)));
         let refusal = (!unknown.is_empty()).then(|| {
             Error::invalid(format!("no absent copy matches {unknown}, so none was written off; `status` lists them"))
         });

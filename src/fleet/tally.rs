@@ -230,8 +230,8 @@ impl Wait {
         confirmed.retain(|Posting { key, .. }| self.told.insert((key.desk.clone(), key.id.clone())));
         let time_left = self.deadline.saturating_duration_since(Instant::now());
         let end = lease_end(Timestamp::now(), Some(time_left));
-        let is_hopeless = unconfirmed.iter().all(|copy| !fleet.is_around(copy))
-            && unconfirmed.iter().any(|copy| copy.expires > end);
+        let is_hopeless =
+            unconfirmed.iter().all(|copy| !fleet.is_around(copy)) && unconfirmed.iter().any(|copy| copy.expires > end);
         let is_over = unconfirmed.is_empty() || is_hopeless || time_left.is_zero();
         let described = |copies: Vec<&Posting>| copies.into_iter().map(|copy| fleet.describe(copy)).collect();
         Ok(Tally {

@@ -26,7 +26,9 @@ const COPIES_AT_ONCE: usize = 200;
 fn in_messages(Tally { confirmed, confirmed_count, unconfirmed }: Tally) -> Vec<pb::WatchConfirmationsResponse> {
     let blank = || pb::WatchConfirmationsResponse { confirmed_count, ..Default::default() };
     let some = |copies: &[Awaited]| copies.iter().cloned().map(Into::into).collect();
-    let good = confirmed.chunks(COPIES_AT_ONCE).map(|chunk| pb::WatchConfirmationsResponse { confirmed: some(chunk), ..blank() });
+    let good = confirmed
+        .chunks(COPIES_AT_ONCE)
+        .map(|chunk| pb::WatchConfirmationsResponse { confirmed: some(chunk), ..blank() });
     let bad = unconfirmed.iter().flat_map(|all| all.chunks(COPIES_AT_ONCE));
     let bad = bad.map(|chunk| pb::WatchConfirmationsResponse { unconfirmed: some(chunk), ..blank() });
     let mut messages: Vec<_> = good.chain(bad).collect();
@@ -328,7 +330,10 @@ impl ControlService for Edge {
         .await
     }
 
-    async fn write_off_copies(&self, request: Request<pb::WriteOffCopiesRequest>) -> Answer<pb::WriteOffCopiesResponse> {
+    async fn write_off_copies(
+        &self,
+        request: Request<pb::WriteOffCopiesRequest>,
+    ) -> Answer<pb::WriteOffCopiesResponse> {
         answer(async {
             let (call, request) = Call::of(request)?;
             let (actor, sent, options) = (call.actor.clone(), fingerprint(&request), request.options.clone());

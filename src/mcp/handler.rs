@@ -109,7 +109,8 @@ impl ServerHandler for Handler {
     }
 
     async fn read_resource(&self, request: ReadResourceRequestParams, _: Context) -> Answer<ReadResourceResponse> {
-        let contents = resources::read(&self.tools.toolbox, &self.turn().await?, &request.uri).await.map_err(refusal)?;
+        let contents =
+            resources::read(&self.tools.toolbox, &self.turn().await?, &request.uri).await.map_err(refusal)?;
         Ok(ReadResourceResult::new(vec![contents]).into())
     }
 

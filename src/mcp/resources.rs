@@ -62,7 +62,8 @@ pub(super) async fn list(turn: &Turn, cursor: Option<&str>) -> Result<ListResour
 /// A skill that cannot be described is left out. An outage fails the page, since a host would keep a short one.
 pub(super) async fn list_skills(toolbox: &Toolbox, turn: &Turn, cursor: Option<&str>) -> Result<ListSkillsResult> {
     let skills = from(turn, cursor).await?;
-    let fetch = |(name, entry): (String, Arc<Entry>)| async move { (describe(toolbox, turn, &name, &entry).await, name) };
+    let fetch =
+        |(name, entry): (String, Arc<Entry>)| async move { (describe(toolbox, turn, &name, &entry).await, name) };
     let mut fetches = stream::iter(skills.clone()).take(PAGE_SKILLS).map(fetch).buffered(FETCHES);
     let (mut page, mut taken, mut files) = (Vec::new(), 0, 0);
     while files < PAGE_FILES

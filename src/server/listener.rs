@@ -100,7 +100,14 @@ impl Door {
         }
     }
 
-    async fn tls(&self, certificate: &Certificate, stream: TcpStream, peer: SocketAddr, connection: Arc<Connection>, deadline: Instant) {
+    async fn tls(
+        &self,
+        certificate: &Certificate,
+        stream: TcpStream,
+        peer: SocketAddr,
+        connection: Arc<Connection>,
+        deadline: Instant,
+    ) {
         let handshake = timeout_at(deadline, certificate.acceptor().accept(stream).into_fallible());
         match self.draining.run_until_cancelled(handshake).await {
             Some(Ok(Ok(stream))) => self.http2(stream, connection, deadline).await,
@@ -114,7 +121,12 @@ impl Door {
         }
     }
 
-    async fn http2(&self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, connection: Arc<Connection>, mut deadline: Instant) {
+    async fn http2(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        connection: Arc<Connection>,
+        mut deadline: Instant,
+    ) {
         let mut builder = http2::Builder::new(connection.tasks.clone());
         builder
             .timer(TokioTimer::new())

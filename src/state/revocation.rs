@@ -57,9 +57,8 @@ pub(super) fn revoke(state: &State, request: &Revoke, force: bool) -> Result<Dec
 
 /// The warning that names the skills which stay in use with the same instructions under other names.
 fn twins(state: &State, name: &SkillName, substance: &Substance) -> Option<String> {
-    let is_twin = |skill: &Skill| {
-        skill.name() != name && substance.has_instructions_of(skill) && !state.revoked.covers(skill)
-    };
+    let is_twin =
+        |skill: &Skill| skill.name() != name && substance.has_instructions_of(skill) && !state.revoked.covers(skill);
     let label = |(owner, skill): (Option<&Scope>, &Arc<Skill>)| match owner {
         Some(scope) => format!("{} of {scope}", skill.name()),
         None => skill.name().to_string(),

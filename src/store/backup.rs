@@ -3,7 +3,6 @@
 //! A line of text, then parts, each after its length in 4 big-endian bytes, then a length of zero,
 //! and last the SHA-256 of all before it.
 
-use std::collections::HashSet;
 use std::io::{self, Read};
 
 use bytes::Bytes;
@@ -14,11 +13,11 @@ use tokio::sync::mpsc;
 
 use super::pb::backup_part::Part;
 use super::side::{self, SWEEP_ROWS, everything, only};
-use super::{Appended, Batch, Journal, Pending, Provenance, Row, SideWrite, Table, damaged, decode, digest_from, pb};
+use super::{Appended, Batch, Journal, Pending, Row, SideWrite, Table, damaged, decode, digest_from, pb};
 use crate::catalog::Revision;
 use crate::error::{Error, Reason, Result};
 use crate::skill::Blob;
-use crate::state::{Decision, Edit, Position};
+use crate::state::Position;
 
 const MARKER: &str = "skilldesk backup format ";
 const FORMAT: u32 = 1;

@@ -161,7 +161,8 @@ fn decode_posting(key: &[u8], stored: pb::Subscriber) -> Result<Posting> {
         pb::CopyKind::Untracked => CopyKind::Untracked,
     };
     let last_contact = time(stored.contact_micros)?;
-    let lease = stored.lease_millis.map(Duration::from_millis).or((kind == CopyKind::Unnamed).then_some(UNNAMED_MAX_AGE));
+    let lease =
+        stored.lease_millis.map(Duration::from_millis).or((kind == CopyKind::Unnamed).then_some(UNNAMED_MAX_AGE));
     let info = Subscriber {
         desk: parse(&stored.desk)?,
         id: stored.id,
@@ -264,7 +265,8 @@ impl Journal {
     pub async fn save_fleet(&self, FleetChanges { changed, gone, taken, acks }: &FleetChanges) -> Result<()> {
         let (mut blobs, now) = (Vec::new(), micros(Timestamp::now()).to_be_bytes());
         let mut writes: Vec<_> = changed.iter().map(|posting| encode(posting, &mut blobs)).collect();
-        let removals = gone.iter().chain(taken.iter().map(|(key, _)| key)).map(|key| (Table::Subscribers, encode_key(key), None));
+        let removals =
+            gone.iter().chain(taken.iter().map(|(key, _)| key)).map(|key| (Table::Subscribers, encode_key(key), None));
         let notices = taken.iter().map(|(key, replica)| {
             (Table::Joins, [&now[..], &encode_key(key)].concat(), Some(Bytes::copy_from_slice(&replica.to_be_bytes())))
         });

@@ -175,11 +175,7 @@ impl Decoder<'_> {
                 let (desk, name) = (parse(&row.desk)?, SkillName::trusted(&row.name));
                 let (archived, reviewed) = (row.archived, row.reviewed());
                 let skill = row.value.map(|value| self.skill(Some(&desk), &name, value)).transpose()?;
-                Edit::Own {
-                    desk,
-                    name,
-                    skill: skill.map(|skill| OwnSkill { skill, archived, reviewed }),
-                }
+                Edit::Own { desk, name, skill: skill.map(|skill| OwnSkill { skill, archived, reviewed }) }
             }
             Thing::Token(row) => Edit::Token(Arc::new(decode_token(self.text(&row.name), row)?)),
             Thing::Settings(row) => {

@@ -12,15 +12,16 @@ use crate::catalog::Change;
 use crate::catalog::tests::{Folded, fold, whole};
 use crate::catalog::{Source, Subscriber};
 use crate::coordinator::tests::{DESKS, Rig, create, desk};
+use crate::fleet::Terms;
 use crate::skill::Draft;
 use crate::state::State;
 
 async fn watches(rig: &Rig, heartbeat: Duration) -> Arc<Watches> {
     let hour = Duration::from_secs(3600);
+    let terms = Terms { linger: hour, retention: hour, isolation: hour, max_copies: 100 };
     Arc::new(Watches {
         coordinator: Arc::clone(&rig.coordinator),
-        isolation: hour,
-        fleet: Fleet::open(Arc::clone(&rig.journal), hour, hour).await.unwrap(),
+        fleet: Fleet::open(Arc::clone(&rig.coordinator), Arc::clone(&rig.journal), terms).await.unwrap(),
         steps: Steps::default(),
         gate: Semaphore::new(1),
         heartbeat,
@@ -69,7 +70,7 @@ impl Reader {
             actor: Actor::Anonymous,
             desk: self.desk.clone(),
             cursor: self.claim(),
-            subscriber: id.map(String::from),
+            subscriber: id.map(|id| Subscribing { id: id.into(), host: String::new(), copies: vec![], ended: vec![] }),
             connection: 0,
         };
         let ((requests, incoming), (out, responses), watches) =
@@ -97,7 +98,7 @@ impl Reader {
 
     async fn next(&mut self) -> Got {
         let (revision, cursor, got) = match self.stream.as_mut().unwrap().1.next().await.unwrap() {
-            Outgoing::Heartbeat { revision, cursor } => (revision, cursor, Got::Heartbeat),
+            Outgoing::Heartbeat { revision, cursor, .. } => (revision, cursor, Got::Heartbeat),
             Outgoing::Chunk { revision, kind, chunk, cursor, urgent } => {
                 self.chunks.extend(chunk.changes.clone());
                 let Some(cursor) = cursor else { return Got::Chunk };
@@ -290,6 +291,6 @@ async fn a_subscriber_lags_until_it_acks_and_is_remembered_until_it_says_goodbye
     let mut twin = Reader::new("fx");
     twin.connect(&server, Some("one"));
     assert!(matches!(reader.end().await, End::Failed(error) if error.reason() == Reason::SubscriberReplaced));
-    twin.send(Incoming::Goodbye);
+    twin.send(Incoming::Goodbye { cache_max_age: None });
     assert_eq!((twin.end().await, server.fleet.subscribers(None).await.unwrap()), (End::Closed, vec![]));
 }

@@ -147,7 +147,8 @@ pub(super) async fn render(
         let (path, (old, new)) = (&pair.as_ref().into_left().path, pair.as_ref().left_and_right());
         let (before, after) = (visit.coordinator().text(old).await?, visit.coordinator().text(new).await?);
         let (had_text, has_text) = (before.is_some(), after.is_some());
-        let compare = move || after.map(|after| rows(&before.unwrap_or_default(), &after, extent, from, room)).transpose();
+        let compare =
+            move || after.map(|after| rows(&before.unwrap_or_default(), &after, extent, from, room)).transpose();
         let compared = tokio::task::spawn_blocking(compare).await;
         let (rows, rest) =
             compared.map_err(|error| Error::new(Reason::Internal, error.to_string()))??.unwrap_or_default();

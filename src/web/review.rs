@@ -68,7 +68,8 @@ fn verdict_form(visit: &Visit, proposal: &Proposal) -> Markup {
 }
 
 pub(super) async fn proposal(visit: Visit) -> Answer {
-    let ForReview { proposal, flags, files: pairs, extent } = visit.coordinator().review(&visit.actor, visit.subject()?).await?;
+    let ForReview { proposal, flags, files: pairs, extent } =
+        visit.coordinator().review(&visit.actor, visit.subject()?).await?;
     let Proposal { id, desk, name, verdict, .. } = &proposal;
     let body = html! {
         h1 { "Proposal " (id) ": " (name) " " (standing(&proposal)) }

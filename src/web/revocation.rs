@@ -11,8 +11,7 @@ use maud::{Markup, html};
 use super::fleet::whereabouts;
 use super::page::{Answer, Page};
 use super::parts::{
-    ROWS, badge, desk_link, digest, empty, figures, live, number, paged, reason_field, skill_link,
-    skill_path, table,
+    ROWS, badge, desk_link, digest, empty, figures, live, number, paged, reason_field, skill_link, skill_path, table,
 };
 use super::skill::{frame, target};
 use super::visit::{Visit, link};
@@ -77,7 +76,8 @@ pub(super) async fn confirmations(visit: Visit) -> Answer {
     let state = visit.coordinator().state_for(&visit.actor, Act::ReadEverything)?;
     let (skill, revision) = (visit.value::<SkillName>("skill")?, visit.value("revision")?.map(Revision));
     let is_meant = |revoked: &&Revoked| {
-        revision.is_none_or(|revision| revision == revoked.revision) && skill.as_ref().is_none_or(|name| *name == revoked.name)
+        revision.is_none_or(|revision| revision == revoked.revision)
+            && skill.as_ref().is_none_or(|name| *name == revoked.name)
     };
     let content = match state.revoked.all().filter(is_meant).collect::<Vec<_>>()[..] {
         [] => empty("No such revocation is in force.", "To revoke a skill, open it under Skills."),
@@ -101,12 +101,18 @@ async fn tallies(visit: &Visit, skill: Option<&SkillName>) -> Answer<Markup> {
     all.sort_by_key(|one| one.unconfirmed_count == 0);
     let (shown, pages) = paged(visit, &all, ROWS)?;
     let row = |one: &Revocation| {
-        let page = link("/fleet/confirmations", [("skill", one.name.to_string()), ("revision", one.revision.to_string())]);
+        let page =
+            link("/fleet/confirmations", [("skill", one.name.to_string()), ("revision", one.revision.to_string())]);
         let left = match one.unconfirmed_count {
             0 => badge("good", "none"),
             count => badge("bad", &count.to_string()),
         };
-        [html! { a href=(page) { (one.name) } }, which_version(one.content_digest), html! { (one.confirmed_count) }, left]
+        [
+            html! { a href=(page) { (one.name) } },
+            which_version(one.content_digest),
+            html! { (one.confirmed_count) },
+            left,
+        ]
     };
     Ok(html! { (table(["Skill", "Revoked", "Confirmed", "Unconfirmed"], shown.iter().map(row))) (pages) })
 }

@@ -1,5 +1,6 @@
 //! Conversions for events, usage, traces, prompts and searches.
 
+use super::access::or_empty;
 use super::{given, optional, pb, required, skill_name, time, timestamp, twin_enums};
 use crate::catalog::{
     Event, EventKind, EventQuery, Revision, RunOutcome, RunPart, SkillUsage, UsageCounts, UsageQuery,
@@ -13,10 +14,6 @@ twin_enums!(EventKind: Load, RunStart, Step, RunEnd; else Other);
 twin_enums!(RunOutcome: Success, Failure, Unknown, Stopped; else Unknown);
 twin_enums!(MinedState: New, Present, Pending, Rejected; else Other);
 twin_enums!(PromptFormat: Index, Xml, Agentskills, Full, Examples; else Index);
-
-fn or_empty(value: Option<impl ToString>) -> String {
-    value.map(|value| value.to_string()).unwrap_or_default()
-}
 
 impl From<Event> for pb::Event {
     fn from(event: Event) -> Self {

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::{given, optional, or_empty, pb, required, skill_name, time, timestamp, twin_enums};
+use super::access::or_empty;
+use super::{given, optional, pb, required, skill_name, time, timestamp, twin_enums};
 use crate::catalog::{Awaited, CopyKind, Revision, Revocation, WriteOff};
 use crate::error::{Error, Result};
 

@@ -62,11 +62,13 @@ fn another_user_is_refused_with_the_way_out_and_can_still_probe() {
     }
     // A token means nothing to a server that has none.
     assert_failure(&set_note(&firm, STRANGER, &["--token=anything"]), 1, "only its own user");
-    let watch = as_user(&firm, STRANGER, &["./skilldesk", "watch", "--desk=fx", "--no-cache", "--server", &firm.url()]).output();
+    let watch = as_user(&firm, STRANGER, &["./skilldesk", "watch", "--desk=fx", "--no-cache", "--server", &firm.url()])
+        .output();
     assert_failure(&watch.unwrap(), 1, "only its own user");
 
     let console = origin(&firm, "console is at");
-    let revoke = ["-H", "Sec-Fetch-Site: same-origin", "--data", "reason=why", &format!("{console}/skills/hedge/revoke")];
+    let revoke =
+        ["-H", "Sec-Fetch-Site: same-origin", "--data", "reason=why", &format!("{console}/skills/hedge/revoke")];
     for request in [&[&*format!("{console}/skills")][..], &[&format!("{console}/sign-in")], &revoke] {
         let page = curl(&firm, STRANGER, request);
         assert!(page.ends_with("403") && page.contains("--insecure-no-auth") && !page.contains("Hedges."), "{page}");
@@ -98,7 +100,11 @@ fn the_own_user_and_root_get_in_and_no_other_over_each_kind_of_address() {
             assert!(set_note(&firm, uid, &[]).status.success(), "uid {uid} on {address}");
             assert!(curl(&firm, uid, &[&format!("{}/skills", origin(&firm, "console is at"))]).ends_with("200"));
         }
-        assert_failure(&set_note(&firm, STRANGER, &[]), 1, &format!("(uid {own}) and root, and you are uid {STRANGER}"));
+        assert_failure(
+            &set_note(&firm, STRANGER, &[]),
+            1,
+            &format!("(uid {own}) and root, and you are uid {STRANGER}"),
+        );
     }
 }
 

@@ -233,7 +233,12 @@ async fn search(turn: &Turn, words: &str, limit: usize) -> Result<String> {
     Ok(format!("Call `load_skill` with the name that fits.\n{}", lines.join("\n")))
 }
 
-async fn write(toolbox: &Toolbox, turn: &Turn, done: &str, work: impl AsyncFnOnce(Desk) -> Result<Written>) -> Result<String> {
+async fn write(
+    toolbox: &Toolbox,
+    turn: &Turn,
+    done: &str,
+    work: impl AsyncFnOnce(Desk) -> Result<Written>,
+) -> Result<String> {
     let (desk, feed) = match turn.origin() {
         Origin::Asking(desk) => (desk, None),
         Origin::Following(following) => (&following.feed.desk, Some(&following.feed)),

@@ -87,6 +87,7 @@ fn stands_for_unmapped_users(uid: u32) -> bool {
     const DEFAULT_OVERFLOW_UID: u32 = 65_534;
     const ALL_USERS_MAPPED: [&str; 3] = ["0", "0", "4294967295"];
     let overflow = fs::read_to_string("/proc/sys/kernel/overflowuid").ok().and_then(|text| text.trim().parse().ok());
-    let maps_all = fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| map.split_whitespace().eq(ALL_USERS_MAPPED));
+    let maps_all =
+        fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| map.split_whitespace().eq(ALL_USERS_MAPPED));
     uid == overflow.unwrap_or(DEFAULT_OVERFLOW_UID) && !maps_all
 }
