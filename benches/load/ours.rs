@@ -99,7 +99,9 @@ impl Target for Ours {
     async fn watch(&self, connection: &Connection, watcher: usize) -> Call {
         let cursor = self.cursors[watcher].lock().clone();
         let (is_new, subscriber_id) = (cursor.is_empty(), format!("{watcher:036}"));
-        let frames = said(Said::Start(pb::WatchStart { desk: format!("d{watcher}"), cursor, subscriber_id }));
+        let copy = pb::WatchCopy { kind: pb::CopyKind::Subscription.into(), empty: is_new, ..Default::default() };
+        let (desk, copies) = (format!("d{watcher}"), vec![copy]);
+        let frames = said(Said::Start(pb::WatchStart { desk, cursor, subscriber_id, copies, ..Default::default() }));
         let mut call = connection.call(Request { path: "/skilldesk.v1.DeskService/Watch", frames }, false).await;
         let mut entries = 0;
         let cursor = loop {

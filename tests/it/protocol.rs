@@ -11,7 +11,12 @@ use crate::support::pb::watch_response::Response;
 use crate::support::*;
 
 fn start(desk: &str, cursor: &str) -> Request {
-    Request::Start(pb::WatchStart { desk: desk.into(), cursor: cursor.into(), subscriber_id: "raw".into() })
+    Request::Start(pb::WatchStart {
+        desk: desk.into(),
+        cursor: cursor.into(),
+        subscriber_id: "raw".into(),
+        ..Default::default()
+    })
 }
 
 /// Sends these messages and half-closes.
@@ -57,7 +62,7 @@ async fn isolated_a_reader_that_takes_nothing_loses_its_connection_and_delays_no
 async fn a_watch_that_breaks_the_rules_is_told_so() {
     let firm = Firm::serving(&["hedge"]);
     let theirs = firm.json("list --desk rates")["cursor"].as_str().unwrap().to_owned();
-    let goodbye = || Request::Goodbye(pb::WatchGoodbye {});
+    let goodbye = || Request::Goodbye(pb::WatchGoodbye::default());
     for requests in [
         vec![],
         vec![goodbye()],

@@ -73,7 +73,12 @@ impl Watcher {
 
     async fn one_stream(&self, (cursor, held): &mut (String, Held), stalled: &mut watch::Receiver<bool>) -> Option<()> {
         let channel = Endpoint::from_shared(self.url.clone()).unwrap().initial_stream_window_size(1024).connect_lazy();
-        let start = pb::WatchStart { desk: self.desk.into(), cursor: cursor.clone(), subscriber_id: self.name.clone() };
+        let start = pb::WatchStart {
+            desk: self.desk.into(),
+            cursor: cursor.clone(),
+            subscriber_id: self.name.clone(),
+            ..Default::default()
+        };
         let requests =
             stream::iter([pb::WatchRequest { request: Some(Request::Start(start)) }]).chain(stream::pending());
         let mut service = DeskServiceClient::new(channel);
