@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use pyo3::prelude::*;
 use skilldesk::{
     Bundle, Digest, EventQuery, LogQuery, OverlayChange, Revision, Role, Scope, SettingsChange, Setup, SubscriberQuery,
-    UsageQuery, WriteOptions,
+    UsageQuery, WriteOff, WriteOptions,
 };
 
 use crate::arguments::{Arg, FromPy, field};
@@ -82,6 +82,10 @@ calls! {
     revoke(name: String, version: Option<Digest>, write: WriteOptions) => admin.revoke(&name, version, write).await;
     confirmations(revision: Revision, patience: Duration, on_confirmed: Option<Function>) =>
         admin.confirmations(revision, patience, callback(on_confirmed)).await;
+    revocations() => admin.revocations().await;
+    absent_copies(desk: Option<String>, group: Option<String>) =>
+        admin.absent_copies(desk.as_deref(), group.as_deref()).await;
+    write_off(which: WriteOff, write: WriteOptions) => admin.write_off(which, write).await;
     reinstate(name: String, version: Option<Digest>, force: bool, write: WriteOptions) =>
         admin.reinstate(&name, version, force, write).await;
     purge(name: String, desk: Option<String>, write: WriteOptions) => admin.purge(&name, desk.as_deref(), write).await;

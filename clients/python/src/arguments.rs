@@ -16,7 +16,7 @@ use skilldesk::{
     Cursor, DeskName, DeskState, Digest, Draft, EventKind, EventQuery, Example, FieldChange, GroupName, HostFacts,
     LogQuery, MineOptions, Moment, Overlay, OverlayChange, PromptFormat, PromptOptions, Revision, Role, Roots, Scope,
     Selector, Settings, SettingsChange, Setup, SkillName, SubscribeOptions, SubscriberQuery, SyncOptions, UsageQuery,
-    WriteOptions,
+    WriteOff, WriteOptions,
 };
 
 use crate::call::Function;
@@ -83,7 +83,7 @@ from_attributes! {
     SubscriberQuery { desk, group, lagging, dropped, page_size, page }
     SyncOptions { allow_gaps; interval }
     UsageQuery { desk, skill, since }
-    WriteOptions { reason, request_id, expect }
+    WriteOptions { reason, request_id, expect, force }
 }
 
 conversions! {
@@ -153,6 +153,20 @@ conversions! {
             ("desk", Some(desk), None) => Ok(Self::Desk(desk)),
             _ => Err(invalid("a role is admin, publisher, auditor, reviewer (may have group=) or desk (needs desk=)")),
         }
+    };
+    // To the coordinator, no ids or no host means any. A filter that came out empty must not widen a write-off.
+    WriteOff => |object| {
+        let (ids, host) = (field::<Option<Vec<String>>>(object, "ids")?, field::<Option<String>>(object, "host")?);
+        if ids.as_ref().is_some_and(Vec::is_empty) || host.as_ref().is_some_and(String::is_empty) {
+            return Err(invalid("an empty list of ids or an empty host picks no copy; leave it out to mean any"));
+        }
+        Ok(Self {
+            ids: ids.unwrap_or_default(),
+            desk: field(object, "desk")?,
+            host,
+            absent_for: field(object, "absent_for")?,
+            all: field(object, "all")?,
+        })
     };
     Example => |object| Ok(Self { input: field(object, "input")?, output: field(object, "output")? });
     Draft => |object| {

@@ -36,7 +36,7 @@ impl<S: Send + 'static> Output for OwnedMutexGuard<Reader<S>> {
     }
 }
 
-fn closed() -> Error {
+pub fn closed() -> Error {
     Error::new(Reason::Closed, "it is closed, and has nothing more to give")
 }
 
@@ -50,13 +50,25 @@ impl Outlet {
         room.send(Ok(Box::new(next.await?)));
         Ok(())
     }
+
+    /// Gives an error as the last value.
+    pub async fn fail(&self, error: Error) {
+        let _ = self.0.send(Err(error)).await;
+    }
 }
 
 #[derive(Clone)]
-struct Shared {
+pub struct Shared {
     reader: Arc<Mutex<Reader<mpsc::Receiver<Result<Item>>>>>,
     closing: CancellationToken,
     ended: CancellationToken,
+}
+
+impl Shared {
+    pub async fn close(&self) {
+        self.closing.cancel();
+        self.ended.cancelled().await;
+    }
 }
 
 /// The values of a task, which ends when this is closed or dropped.
@@ -65,6 +77,13 @@ pub struct Feed(Owned<Shared>, #[allow(dead_code)] Owned<DropGuard>);
 
 impl Feed {
     pub fn start<F: Future<Output = Result<Infallible>> + Send + 'static>(work: impl FnOnce(Outlet) -> F) -> Self {
+        Self::start_shared(work).0
+    }
+
+    /// Also gives a handle by which Rust can close it.
+    pub fn start_shared<F: Future<Output = Result<Infallible>> + Send + 'static>(
+        work: impl FnOnce(Outlet) -> F,
+    ) -> (Self, Shared) {
         let (sender, items) = mpsc::channel(1);
         let (closing, ended) = (CancellationToken::new(), CancellationToken::new());
         let (work, ending) = (closing.clone().run_until_cancelled_owned(work(Outlet(sender.clone()))), ended.clone());
@@ -77,7 +96,8 @@ impl Feed {
             }
         });
         let guard = closing.clone().drop_guard();
-        Self(Owned::new(Shared { reader: Reader::shared(items), closing, ended }), Owned::new(guard))
+        let shared = Shared { reader: Reader::shared(items), closing, ended };
+        (Self(Owned::new(shared.clone()), Owned::new(guard)), shared)
     }
 }
 
@@ -95,13 +115,14 @@ calls! {
         if feed.closing.is_cancelled() {
             return Err(closed());
         } else if reader.ready.is_none() {
-            reader.ready = Some(reader.source.recv().await.ok_or_else(closed)??);
+            let item = reader.source.recv().await.ok_or_else(closed)?;
+            // Nothing follows an error, even if the task lives on.
+            reader.ready = Some(item.inspect_err(|_| reader.source.close())?);
         }
         Ok(reader)
     }).await;
     close() => {
-        feed.closing.cancel();
-        feed.ended.cancelled().await;
+        feed.close().await;
         Ok(())
     };
 }

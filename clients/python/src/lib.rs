@@ -17,6 +17,7 @@ mod process;
 mod runner;
 mod skills;
 mod subscription;
+mod sync;
 mod tools;
 mod values;
 
@@ -46,6 +47,8 @@ mod _native {
     use crate::skills::{Skills, Turn};
     #[pymodule_export]
     use crate::subscription::{Subscription, Updates, default_cache};
+    #[pymodule_export]
+    use crate::sync::Remover;
     #[pymodule_export]
     use crate::tools::{Tool, Toolbox};
     #[pymodule_export]

@@ -13,7 +13,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::arguments::Arg;
 use crate::call::{Output, within};
 use crate::client::Desk;
-use crate::feed::{Feed, Reader};
+use crate::feed::Reader;
 use crate::process::{Owned, Process};
 use crate::raised;
 use crate::skills::{Skills, Source, Turn};
@@ -116,15 +116,7 @@ calls! {
     sync(path: PathBuf, options: SyncOptions) => {
         let desk = open.get().await?.desk().name().clone();
         let folder = SyncedFolder::open(path, &desk, options).await?;
-        Ok(Feed::start(|outlet| async move {
-            open.until_closed(async {
-                let subscription = open.get().await?;
-                let mut passes = folder.follow(&subscription)?;
-                loop {
-                    outlet.pass_on(passes.next()).await?;
-                }
-            }).await
-        }))
+        Ok(crate::sync::start(open, folder))
     };
     close() => {
         open.closing.cancel();

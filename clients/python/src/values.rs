@@ -61,7 +61,7 @@ macro_rules! records {
 }
 
 records! { |it|
-    Awaited { desk, id, connected };
+    Awaited { desk, id, connected, kind, subscriber, host, path, stopped, last_contact, expires, differences };
     Bundle {
         names = it.names().collect::<Vec<_>>(), size = it.bytes(), skipped = it.skipped(),
         warnings = it.warnings().collect::<Vec<_>>(), flags = it.flags().collect::<Vec<_>>()
@@ -107,6 +107,7 @@ records! { |it|
         id, desk, name, action, proposer, reason, time, content_digest, verdict, reviewer, verdict_reason, stale
     };
     Review { proposal, flags, diff };
+    Revocation { name, content_digest, revision, confirmed_count, unconfirmed_count };
     RootStatus { location, readable, skills, commit };
     Rule { kind, detail };
     RunPart { id, step, called, outcome, duration, arguments, output };
@@ -122,7 +123,9 @@ records! { |it|
     Status { version, revision, changed, writable, authentication, roots, scanned, skipped_count, holds, warnings };
     Step { kind = call_parts(&it.call).0, name = call_parts(&it.call).1, arguments_template, output_key };
     StepResult { name, success, output, steps };
-    Subscriber { desk, id, connected, sent_revision, acked_revision, lagging, behind_since, last_contact, hidden };
+    Subscriber {
+        desk, id, connected, sent_revision, acked_revision, lagging, behind_since, last_contact, hidden, differences
+    };
     SubscriberPage { subscribers, total, next_page };
     SyncPass { revision, stale, acked, written, removed, set_aside, problems };
     SyncProblem { name, kind, detail, reason = it.reason.map(sd::Reason::as_str) };
@@ -165,8 +168,8 @@ conversions! {
     sd::Digest, sd::Selector => |value, py| value.to_string().to_py(py);
     sd::Revision => |value, py| value.0.to_py(py);
     // These are the words of the command line's JSON.
-    sd::DeskState, sd::EventKind, sd::HiddenReason, sd::MinedState, sd::Outcome, sd::RunOutcome, sd::SkipReason,
-    sd::Standing, sd::SyncProblemKind, sd::Tier, sd::Verdict =>
+    sd::CopyKind, sd::DeskState, sd::EventKind, sd::HiddenReason, sd::MinedState, sd::Outcome, sd::RunOutcome,
+    sd::SkipReason, sd::Standing, sd::SyncProblemKind, sd::Tier, sd::Verdict =>
         |value, py| serde_json::to_value(value).unwrap_or_default().as_str().to_py(py);
     sd::NeedKind => |value, py| format!("{value:?}").to_lowercase().to_py(py);
     Bytes => |value, py| Ok(PyBytes::new(py, value).into_any());

@@ -14,6 +14,7 @@ import types as _types
 from . import _native
 from ._admin import Admin, AsyncAdmin
 from ._client import AsyncClient, Client
+from ._copies import Awaited, Confirmations, CopyKind, Revocation
 from ._desk import AsyncDesk, Desk
 from ._errors import (
     AuthenticationError,
@@ -57,9 +58,7 @@ from ._inventory import Bundle, Flag, Inventory, InventorySkill, Package, Skip, 
 from ._local import AsyncLocal, Local
 from ._log import (
     AsyncEvents,
-    Awaited,
     Confirmation,
-    Confirmations,
     Event,
     EventKind,
     EventPage,
@@ -144,6 +143,7 @@ __all__ = [
     "Confirmation",
     "Confirmations",
     "ConflictError",
+    "CopyKind",
     "Desk",
     "DeskEffect",
     "DeskState",
@@ -193,6 +193,7 @@ __all__ = [
     "PromptFormat",
     "Proposal",
     "Review",
+    "Revocation",
     "Role",
     "RootStatus",
     "Rule",

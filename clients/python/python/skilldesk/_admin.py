@@ -110,12 +110,16 @@ class BaseAdmin(Control):
         description: str | EllipsisType | None = ...,
         note: str | EllipsisType | None = ...,
         examples: Iterable[Example] | EllipsisType | None = ...,
+        force: bool = False,
         reason: str = "",
         request_id: str | None = None,
     ) -> Call[Written]:
-        """Changes the fields that are given. `None` unsets one, and an overlay with none left is removed."""
+        """Changes the fields that are given. `None` unsets one, and an overlay with none left is removed.
+
+        It needs `force` for a skill that does not exist yet.
+        """
         change = SimpleNamespace(description=description, note=note, examples=examples)
-        return self._admin.update_overlay(scope, name, change, write(reason, request_id))
+        return self._admin.update_overlay(scope, name, change, write(reason, request_id, force=force))
 
     @call
     def plan(self, setup: Setup, *, prune: bool = False) -> Call[SetupPlan]:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from types import SimpleNamespace
 
 from . import _native
 from ._calls import Seconds, call
+from ._copies import Awaited, Confirmations, Revocation
 from ._desk import write
 from ._firm import Scope
 from ._log import (
-    Awaited,
-    Confirmations,
     EventKind,
     EventPage,
     FileDiff,
@@ -145,19 +144,21 @@ class Control:
 
     @call
     def pin(
-        self, scope: Scope, name: str, *, to: int, reason: str = "", request_id: str | None = None
+        self, scope: Scope, name: str, *, to: int, force: bool = False, reason: str = "", request_id: str | None = None
     ) -> Call[Written]:
-        """Holds a shared skill as it was at a revision, for a scope."""
-        return self._admin.pin(scope, name, to, write(reason, request_id))
+        """Holds a shared skill as it was at a revision, for a scope. It needs `force` to move a frozen desk."""
+        return self._admin.pin(scope, name, to, write(reason, request_id, force=force))
 
     @call
-    def unpin(self, scope: Scope, name: str, *, reason: str = "", request_id: str | None = None) -> Call[Written]:
-        """Ends a pin."""
-        return self._admin.unpin(scope, name, write(reason, request_id))
+    def unpin(
+        self, scope: Scope, name: str, *, force: bool = False, reason: str = "", request_id: str | None = None
+    ) -> Call[Written]:
+        """Ends a pin. It needs `force` to move a frozen desk."""
+        return self._admin.unpin(scope, name, write(reason, request_id, force=force))
 
     @call
     def freeze(self, scope: Scope, *, reason: str = "", request_id: str | None = None) -> Call[Written]:
-        """Holds a scope's whole shared layer as it is now."""
+        """Holds all shared skills as a scope has them now."""
         return self._admin.freeze(scope, write(reason, request_id))
 
     @call
@@ -167,17 +168,60 @@ class Control:
 
     @call
     def revoke(
-        self, name: str, *, content_digest: str | None = None, reason: str = "", request_id: str | None = None
+        self,
+        name: str,
+        *,
+        content_digest: str | None = None,
+        force: bool = False,
+        reason: str = "",
+        request_id: str | None = None,
     ) -> Call[Written]:
-        """Hides a skill, or the version with this content digest, and its dependents from every desk."""
-        return self._admin.revoke(name, content_digest, write(reason, request_id))
+        """Hides a skill, or the version with this digest or content digest, and its dependents from every desk.
+
+        It needs `force` to block a name or a content digest that no skill has had yet.
+        """
+        return self._admin.revoke(name, content_digest, write(reason, request_id, force=force))
 
     @call
     def confirmations(
         self, revision: int, *, timeout: Seconds, on_confirmed: Callable[[Awaited], object] | None = None
     ) -> Call[Confirmations]:
-        """Waits until every subscriber has confirmed a revocation's revision. After `timeout` it says who has not."""
+        """Waits until every copy that may have a revoked skill has confirmed that it is gone.
+
+        `revision` is the revocation's. The wait also ends after `timeout`, or when only stopped copies are left, so
+        the skill is gone only if `unconfirmed` is empty.
+        """
         return self._admin.confirmations(revision, timeout, on_confirmed)
+
+    @call
+    def revocations(self) -> Call[tuple[Revocation, ...]]:
+        """The revocations in force, by name, each with its tally."""
+        return self._admin.revocations()
+
+    @call
+    def absent_copies(self, desk: str | None = None, group: str | None = None) -> Call[tuple[Awaited, ...]]:
+        """The copies that may still hand out skills, and that no connected process keeps, by desk and id."""
+        return self._admin.absent_copies(desk, group)
+
+    @call
+    def write_off(
+        self,
+        ids: Iterable[str] | None = None,
+        *,
+        desk: str | None = None,
+        host: str | None = None,
+        absent_for: Seconds | None = None,
+        all: bool = False,
+        reason: str,
+        request_id: str | None = None,
+    ) -> Call[Written]:
+        """Stops waiting for absent copies, on your word that they are gone.
+
+        A copy must match all that is given. `absent_for` picks those that have been out of contact for that long.
+        With nothing else given, it needs `all`. An empty `ids` or `host` is refused.
+        """
+        which = SimpleNamespace(ids=ids, desk=desk, host=host, absent_for=absent_for, all=all)
+        return self._admin.write_off(which, write(reason, request_id))
 
     @call
     def reinstate(

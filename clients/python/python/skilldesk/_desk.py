@@ -20,8 +20,8 @@ from ._values import LoadedSkill, OwnEntry, Written
 D = TypeVar("D", bound="BaseDesk")
 
 
-def write(reason: str, request_id: str | None, expect: str | None = None) -> SimpleNamespace:
-    return SimpleNamespace(reason=reason, request_id=request_id, expect=expect)
+def write(reason: str, request_id: str | None, expect: str | None = None, force: bool = False) -> SimpleNamespace:
+    return SimpleNamespace(reason=reason, request_id=request_id, expect=expect, force=force)
 
 
 class BaseDesk:
@@ -44,9 +44,12 @@ class BaseDesk:
         """The same desk, reading the catalog as it was served at a revision or a time, with no needs checked."""
         return type(self)(self._desk.as_of(moment))
 
-    def _subscribe(self, **options: object) -> Call[_native.Subscription]:
+    def _subscribe(
+        self, max_age: Seconds | None, max_age_after_close: Seconds | None, **options: object
+    ) -> Call[_native.Subscription]:
         before_subscribing()
-        return self._desk.subscribe(SimpleNamespace(**options))
+        after_close = max_age if max_age_after_close is None else max_age_after_close
+        return self._desk.subscribe(SimpleNamespace(max_age=max_age, max_age_after_close=after_close, **options))
 
     @call
     def own_skills(self) -> Call[tuple[OwnEntry, ...]]:
@@ -166,14 +169,19 @@ class Desk(BaseDesk, Skills):
         manual_ack: bool = False,
         cache: StrPath | None = None,
         max_age: Seconds | None = None,
+        max_age_after_close: Seconds | None = None,
     ) -> Subscription:
         """Follows the desk's catalog. It returns once it has the first.
 
         A second subscription with the same `id` ends the first. With `manual_ack`, only `Subscription.ack`
         confirms an update. With a `cache` folder, the desk can start while the coordinator is down.
         `max_age` is how long the last catalog is served with no word from it: by default seven days.
+
+        `max_age_after_close` is how long after a clean close a process may still start from the cache with no
+        coordinator, and so how long a revocation waits for that cache. It is `max_age` if that is given, and otherwise
+        one hour.
         """
-        native = wait(self._subscribe(id=id, manual_ack=manual_ack, cache=cache, max_age=max_age))
+        native = wait(self._subscribe(max_age, max_age_after_close, id=id, manual_ack=manual_ack, cache=cache))
         return Subscription(native, Desk(native.desk()))
 
 
@@ -187,11 +195,14 @@ class AsyncDesk(BaseDesk, AsyncSkills):
         manual_ack: bool = False,
         cache: StrPath | None = None,
         max_age: Seconds | None = None,
+        max_age_after_close: Seconds | None = None,
     ) -> Opening[AsyncSubscription]:
         """As `Desk.subscribe`. Await it, or use it in `async with`."""
 
         async def subscribe() -> AsyncSubscription:
-            native = await finish(self._subscribe(id=id, manual_ack=manual_ack, cache=cache, max_age=max_age))
+            native = await finish(
+                self._subscribe(max_age, max_age_after_close, id=id, manual_ack=manual_ack, cache=cache)
+            )
             return AsyncSubscription(native, AsyncDesk(native.desk()))
 
         return Opening(subscribe())

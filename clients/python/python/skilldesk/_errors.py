@@ -31,7 +31,7 @@ class InputMissingError(InvalidError):
 
 
 class NotFoundError(Error, LookupError):
-    """There is no such skill, file, token or proposal."""
+    """There is no such skill, file, group, token or proposal."""
 
 
 class SkillHiddenError(NotFoundError):
@@ -55,7 +55,7 @@ class PermissionDeniedError(Error):
 
 
 class LimitError(Error):
-    """The caller is at a limit on its rate, or the desk at its quota."""
+    """The caller is at a limit on its rate, or the desk at its quota or its limit on copies."""
 
 
 class UnavailableError(Error, ConnectionError):
@@ -96,7 +96,7 @@ _REASONS: dict[type[Error], str] = {
     "REQUEST_ID_REUSED PROPOSAL_DECIDED PROPOSAL_STALE HELD_BACK OVERTAKEN UNKNOWN_CURSOR",
     AuthenticationError: "UNAUTHENTICATED",
     PermissionDeniedError: "PERMISSION_DENIED DESK_UNDECLARED DESK_RETIRED",
-    LimitError: "LIMIT_REACHED QUOTA_EXCEEDED",
+    LimitError: "LIMIT_REACHED QUOTA_EXCEEDED TOO_MANY_COPIES",
     UnavailableError: "UNREACHABLE SHUTTING_DOWN STORE_UNAVAILABLE",
     OnHoldError: "ON_HOLD",
     TlsError: "TLS_FAILED",

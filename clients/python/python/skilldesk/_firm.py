@@ -120,6 +120,8 @@ class Subscriber:
     behind_since: datetime | None
     last_contact: datetime
     hidden: tuple[Hidden, ...]
+    differences: tuple[str, ...] = ()
+    """If it syncs a folder, the skills there that differ from its catalog."""
 
 
 @dataclass(frozen=True, kw_only=True)

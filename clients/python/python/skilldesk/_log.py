@@ -171,20 +171,3 @@ class Review:
     proposal: Proposal
     flags: tuple[Flag, ...]
     diff: tuple[FileDiff, ...]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Awaited:
-    """A subscriber that is to confirm a revocation."""
-
-    desk: str
-    id: str
-    connected: bool
-
-
-@dataclass(frozen=True, kw_only=True)
-class Confirmations:
-    """How many subscribers have confirmed a revocation, and which have not."""
-
-    confirmed_count: int
-    unconfirmed: tuple[Awaited, ...]

@@ -53,7 +53,7 @@ class BaseSubscription:
 
     @call
     def close(self) -> Call[None]:
-        """Stops, reports the last loads, and tells the coordinator not to wait for this subscriber."""
+        """Stops, reports the last loads, and tells the coordinator that this process hands out no more skills."""
         return self._subscription.close()
 
 
@@ -92,7 +92,7 @@ class Subscription(BaseSubscription, Skills):
         NFS, where a skill is absent for a moment while it is replaced.
         """
         options = SimpleNamespace(interval=interval, allow_gaps=allow_gaps)
-        return SyncedFolder(wait(self._subscription.sync(folder, options)), self)
+        return SyncedFolder(*wait(self._subscription.sync(folder, options)), self)
 
 
 class AsyncSubscription(BaseSubscription, AsyncSkills):
@@ -125,7 +125,7 @@ class AsyncSubscription(BaseSubscription, AsyncSkills):
 
         async def sync() -> AsyncSyncedFolder:
             options = SimpleNamespace(interval=interval, allow_gaps=allow_gaps)
-            return AsyncSyncedFolder(await finish(self._subscription.sync(folder, options)), self)
+            return AsyncSyncedFolder(*await finish(self._subscription.sync(folder, options)), self)
 
         return Opening(sync())
 

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from ._stream import AsyncFeed, Feed
+from . import _native
+from ._calls import call
+from ._native import Call
+from ._stream import AsyncFeed, BaseFeed, Feed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +24,8 @@ class SetAside:
 class SyncProblem:
     """One way in which the folder differs from the catalog. With no `name`, it is the whole folder's.
 
-    One that `failed` has its error's `reason`, is tried again, and holds back the ack.
+    One that `failed` has its error's `reason`. One that is `edited` was changed by hand, and could not be set aside.
+    Both are tried again, and hold back the ack.
     """
 
     name: str | None
@@ -43,12 +47,27 @@ class SyncPass:
     problems: tuple[SyncProblem, ...]
 
 
-class SyncedFolder(Feed[SyncPass]):
+class BaseSyncedFolder(BaseFeed[SyncPass]):
+    def __init__(self, passes: _native.Feed, remover: _native.Remover, source: object) -> None:
+        super().__init__(passes, source)
+        self._remover = remover
+
+    @call
+    def remove_all(self) -> Call[SyncPass]:
+        """Takes out every skill that it wrote, so that no revocation waits for the folder, and closes it.
+
+        What others wrote is kept. If the pass is not `acked`, its `problems` say which skills are still there.
+        """
+        return self._remover.remove_all()
+
+
+class SyncedFolder(BaseSyncedFolder, Feed[SyncPass]):
     """A folder with a subfolder for each skill: an iterator of passes, which keeps it in step only while it is read.
 
-    It is locked against other syncs until it or its subscription is closed.
+    It is locked against other syncs until it or its subscription is closed. Its skills stay after that, and a
+    revocation waits for them.
     """
 
 
-class AsyncSyncedFolder(AsyncFeed[SyncPass]):
+class AsyncSyncedFolder(BaseSyncedFolder, AsyncFeed[SyncPass]):
     """`SyncedFolder` for asyncio."""

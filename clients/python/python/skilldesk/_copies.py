@@ -1,0 +1,56 @@
+"""The copies of a desk's skills that the coordinator tracks, and how far a revocation has reached them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from typing import Literal
+
+CopyKind = Literal["subscription", "cache", "folder", "unnamed", "untracked"]
+"""`unnamed` is a subscriber that does not say what it keeps. `untracked` stands for whatever copies were made in the
+part of the store that a restore or a failover has lost."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Awaited:
+    """One copy of a desk's skills, which a revocation waits for if it may have the skill.
+
+    Two are equal if their `desk`, `id` and `connected` are.
+    """
+
+    desk: str
+    id: str
+    """A subscription's is its subscriber's."""
+    connected: bool
+    kind: CopyKind = field(default="subscription", compare=False)
+    subscriber: str = field(default="", compare=False)
+    """The id of the subscriber that last kept it."""
+    host: str = field(default="", compare=False)
+    path: str = field(default="", compare=False)
+    """Where it is on that host, if it is on disk."""
+    stopped: bool = field(default=False, compare=False)
+    """Whether it said goodbye, or dropped off too long ago to be expected back."""
+    last_contact: datetime = field(default=datetime.min.replace(tzinfo=timezone.utc), compare=False)
+    expires: datetime | None = field(default=None, compare=False)
+    """When its maximum age ends. `None` while it is connected, and if it has none."""
+    differences: tuple[str, ...] = field(default=(), compare=False)
+    """For a folder, the skills that differed from its catalog when it last said."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Confirmations:
+    """How many copies had a revoked skill and have confirmed that it is gone, and which may still have it."""
+
+    confirmed_count: int
+    unconfirmed: tuple[Awaited, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Revocation:
+    """A revocation that is in force, with its tally. With no `content_digest`, it is of every version."""
+
+    name: str
+    content_digest: str | None
+    revision: int
+    confirmed_count: int
+    unconfirmed_count: int

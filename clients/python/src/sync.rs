@@ -1,0 +1,85 @@
+//! A synced folder: the feed of its passes, and the call that takes its skills out.
+
+use std::convert::Infallible;
+
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use skilldesk::{Result, SyncPass, SyncPasses, SyncedFolder};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::call::Output;
+use crate::feed::{Feed, Outlet, Shared, closed};
+use crate::process::Owned;
+use crate::subscription::Open;
+
+/// Asks the folder's task to remove its skills, and takes the answer.
+type Request = oneshot::Sender<Result<SyncPass>>;
+
+/// Python gets this as a pair.
+pub struct Started {
+    passes: Feed,
+    remover: Remover,
+}
+
+impl Output for Started {
+    fn deliver(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+        (self.passes, self.remover).into_bound_py_any(py)
+    }
+}
+
+pub fn start(open: Open, folder: SyncedFolder) -> Started {
+    let (requests, received) = mpsc::channel(1);
+    let (passes, feed) = Feed::start_shared(|outlet| run(open, folder, outlet, received));
+    Started { passes, remover: Remover(Owned::new(Task { requests, feed })) }
+}
+
+async fn run(
+    open: Open,
+    folder: SyncedFolder,
+    outlet: Outlet,
+    mut requests: mpsc::Receiver<Request>,
+) -> Result<Infallible> {
+    let subscription = open.until_closed(open.get()).await?;
+    let mut passes = folder.follow(&subscription)?;
+    let requested = async {
+        tokio::select! {
+            request = requests.recv() => request.ok_or_else(closed),
+            never = feed(&mut passes, &outlet) => match never {},
+        }
+    };
+    let request = open.until_closed(requested).await?;
+    // The subscription is still borrowed, so its close waits for this, and then tells the coordinator.
+    let _ = request.send(passes.remove_all().await);
+    Err(closed())
+}
+
+/// It does not end at an error, so that the skills can be removed after one too.
+async fn feed(passes: &mut SyncPasses<'_>, outlet: &Outlet) -> Infallible {
+    loop {
+        if let Err(error) = outlet.pass_on(passes.next()).await {
+            outlet.fail(error).await;
+            return std::future::pending().await;
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Task {
+    requests: mpsc::Sender<Request>,
+    feed: Shared,
+}
+
+#[pyclass(frozen, module = "skilldesk._native")]
+pub struct Remover(Owned<Task>);
+
+calls! {
+    impl Remover as task {}
+
+    remove_all() => {
+        let (request, answer) = oneshot::channel();
+        task.requests.send(request).await.map_err(|_| closed())?;
+        let removed = answer.await.map_err(|_| closed())?;
+        task.feed.close().await;
+        removed
+    };
+}
