@@ -17,6 +17,7 @@ mod erasing;
 #[cfg(target_os = "linux")]
 mod faults;
 mod following;
+mod holds;
 mod install;
 mod layers;
 mod limits;
@@ -31,6 +32,7 @@ mod protocol;
 mod reading;
 mod replicas;
 mod review;
+mod revoking;
 mod status;
 mod support;
 mod sync;
@@ -39,5 +41,6 @@ mod traces;
 mod turns;
 mod unreviewed;
 mod usage;
+mod withdrawal;
 
 use support::wire;

@@ -103,6 +103,11 @@ pub fn put_skill(root: impl AsRef<Path>, name: &str, description: &str) -> PathB
     )
 }
 
+/// Writes `root/name/SKILL.md` with these instructions.
+pub fn put_body(root: impl AsRef<Path>, name: &str, body: &str) -> PathBuf {
+    write(root.as_ref().join(name).join("SKILL.md"), format!("---\nname: {name}\ndescription: D\n---\n{body}\n"))
+}
+
 pub struct Firm {
     pub server: Option<Process>,
     /// The same after a restart, so that clients find the server again.
@@ -285,6 +290,16 @@ impl Firm {
     /// Runs a command that must end with this code and a one-line error that has these words.
     pub fn fails(&self, code: i32, line: &str, words: &str) {
         assert_failure(&self.feed(line, "Own steps."), code, words);
+    }
+
+    /// Gives an installed skill these instructions, and answers with the revision.
+    pub fn publish(&self, name: &str, body: &str) -> u64 {
+        put_body(self.installed(), name, body);
+        self.json("rescan")["revision"].as_u64().unwrap()
+    }
+
+    pub fn body(&self, name: &str, desk: &str) -> String {
+        self.json(&format!("show {name} --desk {desk}"))["body"].as_str().unwrap().into()
     }
 
     pub fn names(&self, desk: &str) -> Vec<String> {
