@@ -80,13 +80,14 @@ fn rules() -> BTreeMap<&'static str, (Raw, &'static str)> {
         // A proposal that is another's is not found, so the role is all that can be refused here.
         "auditor firm-reviewer macro-reviewer other-reviewer fx rates" => GetProposalRequest {};
         "firm-reviewer macro-reviewer other-reviewer" => DecideProposalRequest {};
-        "auditor" => ListAuditRequest {}, VerifyLogRequest {}, WatchConfirmationsRequest {};
+        "auditor" => ListAuditRequest {}, VerifyLogRequest {}, WatchConfirmationsRequest {}, ListRevocationsRequest {};
         "" =>
             PromoteSkillRequest { desk: fx(), name: name() },
             UpdatePinRequest { scope: scope(), name: name() },
             UpdateFreezeRequest { scope: scope() },
             RevokeSkillRequest { name: name() },
             ReinstateSkillRequest { name: name() },
+            WriteOffCopiesRequest { all: true },
             PurgeSkillRequest { name: name() };
         "fx" =>
             ReportEventsRequest { desk: fx() },
@@ -100,7 +101,7 @@ fn rules() -> BTreeMap<&'static str, (Raw, &'static str)> {
             ArchiveSkillRequest { skill: skill() },
             RestoreSkillRequest { skill: skill() };
         SCOPE_READERS => GetSettingsRequest { scope: scope() }, ListOverlaysRequest { scope: scope() }, ListSubscribersRequest { desk: fx() };
-        FLEET_READERS => ListDesksRequest {}, GetStatusRequest {};
+        FLEET_READERS => ListDesksRequest {}, GetStatusRequest {}, ListAbsentCopiesRequest {};
         "auditor firm-reviewer macro-reviewer other-reviewer publisher" => ListInventoryRequest {};
         "auditor" => ExportStateRequest {}, ReadBackupRequest {}, ListTokensRequest {}, PlanSetupRequest { setup: Some(Setup::default()) };
         "publisher" =>
