@@ -89,6 +89,33 @@ def test_pins_freezes_and_revocations_hold_and_let_go(admin, desk, workspace):
     assert desk.catalog().get("roll")
 
 
+def test_a_mistyped_name_is_refused_unless_forced(admin):
+    with pytest.raises(skilldesk.NotFoundError, match="hedge"):
+        admin.revoke("hegde", reason="wrong")
+    with pytest.raises(skilldesk.NotFoundError, match="hedge"):
+        admin.update_overlay(FX, "hegde", note="Careful.")
+    assert admin.revoke("hegde", force=True, reason="ahead of time").outcome == "applied"
+    assert admin.update_overlay(FX, "hegde", note="Careful.", force=True).outcome == "applied"
+    admin.update_settings(FX, group="macro")
+    with pytest.raises(skilldesk.NotFoundError, match="macro") as refused:
+        admin.freeze(Scope.group("marco"))
+    assert refused.value.reason == "GROUP_NOT_FOUND"
+
+
+def test_a_pin_moves_a_frozen_desk_only_if_forced(admin, desk, tmp_path):
+    first = admin.install(Bundle.skills(write_skill(tmp_path / "new", "roll", "First."))).revision
+    admin.install(Bundle.skills(write_skill(tmp_path / "new", "roll", "Second.")), replace=True)
+    admin.freeze(FX, reason="year end")
+    with pytest.raises(skilldesk.ConflictError, match="fx"):
+        admin.pin(Scope.firm(), "roll", to=first)
+    admin.pin(Scope.firm(), "roll", to=first, force=True)
+    with pytest.raises(skilldesk.ConflictError, match="fx"):
+        admin.unpin(Scope.firm(), "roll")
+    assert desk.load("roll").body == "First."
+    admin.unpin(Scope.firm(), "roll", force=True)
+    assert desk.load("roll").body == "Second."
+
+
 def test_usage_and_the_audit_show_loads_and_confirmations(admin, desk):
     with desk.subscribe(id="one") as skills:
         skills.load("hedge")
