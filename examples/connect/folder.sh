@@ -13,14 +13,15 @@ sync=
 trap 'test -z "$sync" || { kill "$sync"; wait "$sync"; }; rm -rf "$scratch"' EXIT
 
 echo "== One pass"
-skilldesk sync "$skills" --once
+skilldesk sync "$skills" --once --no-cache
 ls "$skills"
 
 echo "== A skill's script keeps its execute bit"
 "$skills/pre-trade-checks/scripts/notional.sh" 5 100
 
 echo "== Left running, it follows the catalog"
-skilldesk sync "$skills" --no-cache &
+# A revocation waits for a folder that holds the skill, even a deleted one, so this sync empties it when it stops.
+skilldesk sync "$skills" --no-cache --remove-on-exit &
 sync=$!
 skilldesk overlay set hedge --note 'At most 5 lots.'
 tries=0

@@ -4,8 +4,9 @@
     pip install grpcio grpcio-tools
     python examples/connect/grpc_watch.py
 
-It uses one stream, on loopback with no TLS. A watcher that stays also reconnects with its last cursor, and checks
-each entry's `needs` against its machine: see `Watch` in proto/skilldesk/v1/desk.proto.
+It uses one stream, on loopback with no TLS. A watcher that stays also reconnects with its last cursor, stops
+handing out skills once it has heard nothing for its `max_age`, and checks each entry's `needs` against its machine:
+see `Watch` in proto/skilldesk/v1/desk.proto.
 """
 
 import os
@@ -67,7 +68,11 @@ def catalogs(responses: Iterator[Any], requests: queue.SimpleQueue[Any]) -> Iter
 
 def main(desk: Any) -> None:
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    requests.put(pb.WatchRequest(start=pb.WatchStart(desk=DESK, subscriber_id=f"example-{uuid.uuid4()}")))
+    # This says that the catalog is kept only in memory. A subscriber that names no copy may have saved it, so
+    # revocations wait for that one for seven days, even after its goodbye.
+    in_memory = pb.WatchCopy(kind="COPY_KIND_SUBSCRIPTION", max_age={"seconds": 3600}, empty=True)
+    start = pb.WatchStart(desk=DESK, subscriber_id=f"example-{uuid.uuid4()}", copies=[in_memory])
+    requests.put(pb.WatchRequest(start=start))
     updates = catalogs(desk.Watch(iter(requests.get, None), metadata=METADATA), requests)
     next(updates)
 

@@ -18,6 +18,15 @@ fn differences(names: &[SkillName]) -> Markup {
     html! { @if !names.is_empty() { " " (badge("warn", "folder differs")) " " (show::brief(&itertools::join(names, ", "))) } }
 }
 
+/// A cache's or a folder's id says nothing to a person, so its subscriber's goes with it.
+pub(super) fn copy_name(copy: &Awaited) -> Markup {
+    html! { span.name { (copy.id) } @if copy.kind.is_on_disk() { div.quiet { "kept by " (copy.subscriber) } } }
+}
+
+pub(super) fn expiry(copy: &Awaited) -> Markup {
+    html! { @match copy.expires { Some(end) => (time(end)), None => span.name { "never" } } }
+}
+
 pub(super) fn whereabouts(copy: &Awaited) -> Markup {
     html! { (copy.kind) @if !copy.host.is_empty() { " on " (copy.host) } @if !copy.path.is_empty() { " at " code { (copy.path) } } }
 }
@@ -26,17 +35,18 @@ fn absent_copies(copies: &[Awaited]) -> Markup {
     let row = |copy: &Awaited| {
         [
             desk_link(&copy.desk),
-            html! { (copy.id) (differences(&copy.differences)) },
+            copy_name(copy),
             whereabouts(copy),
+            html! { (badge("", show::presence(copy))) (differences(&copy.differences)) },
             time(copy.last_contact),
-            copy.expires.map_or_else(|| html! { "never" }, time),
+            expiry(copy),
         ]
     };
     html! {
         @if !copies.is_empty() {
             h2 { "Absent copies" }
             p.quiet { "These may still hand out skills, so a revocation waits for them. " code { "skilldesk write-off" } " clears those that are gone." }
-            (table(["Desk", "Copy", "Where", "Last contact", "Expires"], copies.iter().take(ROWS).map(row)))
+            (table(["Desk", "Copy", "Where", "State", "Last contact", "Expires"], copies.iter().take(ROWS).map(row)))
             @if copies.len() > ROWS { p { "And " (copies.len() - ROWS) " more, which " code { "skilldesk status" } " lists." } }
         }
     }

@@ -8,7 +8,7 @@ use axum::response::Response;
 use futures_util::TryStreamExt;
 use maud::{Markup, html};
 
-use super::fleet::whereabouts;
+use super::fleet::{copy_name, expiry, whereabouts};
 use super::page::{Answer, Page};
 use super::parts::{
     ROWS, badge, desk_link, digest, empty, figures, live, number, paged, reason_field, skill_link, skill_path, table,
@@ -129,7 +129,12 @@ async fn copies(visit: &Visit, revoked: &Revoked) -> Answer<Markup> {
             (_, true) => badge("warn", "waiting"),
             _ => badge("bad", &format!("{}, and may still use it", show::presence(one))),
         };
-        [desk_link(&one.desk), html! { (one.id) }, whereabouts(one), state]
+        let expires = if *has_confirmed || one.connected {
+            html! {}
+        } else {
+            expiry(one)
+        };
+        [desk_link(&one.desk), copy_name(one), whereabouts(one), state, expires]
     };
     Ok(html! {
         p { (which_version(revoked.digest)) " of " (revoked.name) " is revoked, as of revision " (revoked.revision) "." }
@@ -139,7 +144,7 @@ async fn copies(visit: &Visit, revoked: &Revoked) -> Answer<Markup> {
             @else if waiting.iter().any(|one| !one.connected) {
                 p.notice.warn { "Start each absent copy again, or wait until it expires. If it is gone for good, run " code { "skilldesk write-off" } "." }
             }
-            (table(["Desk", "Copy", "Where", "State"], shown.iter().map(row))) (pages)
+            (table(["Desk", "Copy", "Where", "State", "Expires"], shown.iter().map(row))) (pages)
         }
     })
 }

@@ -97,7 +97,7 @@ class Firm:
         return {skill["name"]: skill["loads"] for skill in self.json("usage") if skill["loads"]}
 
     def subscribers(self) -> list[str]:
-        """Those that a revocation would wait for, connected or not."""
+        """Those that are connected, or dropped off lately."""
         return [subscriber["id"] for subscriber in self.json("status")["subscribers"]]
 
 

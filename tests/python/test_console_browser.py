@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import signal
+import socket
 import subprocess
 
 import pytest
@@ -51,10 +52,21 @@ def sign_in(page, firm, token, path="/"):
 
 def subscribe(firm, desk):
     """The process, and its updates after the first."""
-    process = firm.spawn("watch", f"--desk={desk}", f"--id={desk}-agent", "--json", stdout=subprocess.PIPE)
+    process = firm.spawn(
+        "watch", f"--desk={desk}", f"--id={desk}-agent", "--no-cache", "--json", stdout=subprocess.PIPE
+    )
     updates = map(json.loads, process.stdout)
     next(updates)
     return process, updates
+
+
+def sync_once(firm, desk, folder, *flags):
+    """Leaves a stopped copy behind, and gives the exit code."""
+    return firm.spawn("sync", folder, f"--desk={desk}", "--once", "--no-cache", *flags).wait()
+
+
+def column(page, name):
+    return page.locator(f"td[data-column='{name}']")
 
 
 def tab_to(page, target):
@@ -119,13 +131,68 @@ def test_an_admin_revokes_a_skill_and_sees_each_confirmation_arrive(page, guarde
     )
     page.get_by_role("link", name="rates").focus()
     slow.send_signal(signal.SIGCONT)
-    expect(page.get_by_text("Every subscriber has confirmed: 2 of 2.")).to_be_visible()
+    expect(page.get_by_text("Every copy has confirmed: 2 of 2.")).to_be_visible()
     expect(page.get_by_role("link", name="rates")).to_be_focused()
 
     page.goto(guarded.console + "/skills/hedge/revoke")
     page.get_by_label("Reason").fill("mended")
     page.get_by_role("button", name="Reinstate").click()
     assert [entry["name"] for entry in next(updates)["upserted"]] == ["hedge"]
+
+
+def test_each_revocation_has_its_own_tally_and_a_stopped_folder_is_unconfirmed(page, guarded):
+    subscribe(guarded, "fx")
+    assert sync_once(guarded, "rates", "skills") == 0
+    guarded.run("revoke", "end-of-day")
+    assert sync_once(guarded, "rates", "skills") == 0
+    guarded.run("revoke", "hedge")
+    sign_in(page, guarded, guarded.issue("auditor"))
+    page.get_by_role("link", name="Who has confirmed the revocations").click()
+    expect(column(page, "Skill")).to_have_text(["hedge", "end-of-day"])
+    expect(column(page, "Confirmed")).to_have_text(["1", "2"])
+    expect(column(page, "Unconfirmed")).to_have_text(["1", "none"])
+
+    page.get_by_role("link", name="hedge").click()
+    expect(column(page, "State")).to_have_text(["stopped, and may still use it", "confirmed"])
+    where = f"folder on {socket.gethostname()} at {guarded.folder.resolve() / 'skills'}"
+    expect(column(page, "Where").first).to_have_text(where)
+    expect(page.get_by_text("Every copy has confirmed")).to_have_count(0)
+    assert sync_once(guarded, "rates", "skills") == 0
+    expect(page.get_by_text("Every copy has confirmed: 2 of 2.")).to_be_visible()
+
+
+def test_the_fleet_lists_absent_copies_and_a_folder_that_differs(page, guarded):
+    (guarded.folder / "taken/hedge").mkdir(parents=True)
+    syncing = guarded.spawn("sync", "taken", "--desk=fx", "--id=syncer", "--no-cache")
+    assert sync_once(guarded, "rates", "left") == 0
+    sign_in(page, guarded, guarded.issue("auditor"))
+    subscriber = page.locator("tr", has=column(page, "Subscriber"))
+    expect(subscriber).to_contain_text(re.compile(r"syncer\s*folder differs hedge"))
+    absent = page.locator("tr", has=column(page, "Copy"))
+    expect(absent).to_have_text([re.compile(r"rates.*folder-.*/left.*stopped.*never")])
+
+    syncing.terminate()
+    expect(absent).to_have_text([re.compile(r"fx.*/taken.*stopped folder differs hedge"), re.compile("rates")])
+    expect(subscriber).to_have_count(0)
+    guarded.run("write-off", "--desk=rates", "--reason=the machine was wiped")
+    expect(absent).to_have_text([re.compile("/taken")])
+
+
+def test_markup_in_a_copys_path_or_its_subscribers_id_stays_text(page, guarded):
+    markup = "<img src=fetched onerror=\"document.title='ran'\"><b>"
+    assert sync_once(guarded, "fx", markup + "x" * 150, f"--id={markup}sell\u202eyub") == 0
+    guarded.spawn("watch", "--desk=fx", f"--id={markup}" + "y" * 60, stdout=subprocess.PIPE).stdout.readline()
+    guarded.run("revoke", "hedge")
+    sign_in(page, guarded, guarded.token)
+    page.set_viewport_size({"width": 340, "height": 700})
+    for path in ("/fleet", "/fleet/confirmations"):
+        page.goto(guarded.console + path)
+        expect(column(page, "Where").filter(has_text="folder on")).to_contain_text(f"/{markup}xxx")
+        text = page.locator("main").text_content()
+        assert f"{markup}yyy" in text and f"kept by {markup}sellU+202Eyub" in text, path
+        assert page.title().endswith("skilldesk")
+        assert page.locator("main :is(img, b, [onerror])").count() == 0
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), path
 
 
 def test_a_live_page_says_when_it_is_out_of_date_and_leaves_when_its_token_is_revoked(page, guarded):

@@ -1,5 +1,6 @@
 """The examples run as their first lines say, and end by themselves."""
 
+import os
 import re
 import subprocess
 import sys
@@ -26,6 +27,14 @@ def test_the_grpc_watcher_sees_a_skill_come_and_go(firm):
     catalogs = [line for line in output.splitlines() if line.startswith("revision ")]
     assert [("hedge" in line, "lesson-" in line) for line in catalogs] == [(True, False), (True, True), (True, False)]
     assert "Halve the size." in output
+    assert firm.json("status")["absent"] == []
+
+
+def test_the_folder_example_leaves_no_copy_for_a_revocation_to_wait_for(firm):
+    env = firm.env | {"PATH": f"{Path(firm.binary).parent}{os.pathsep}{firm.env['PATH']}"}
+    output = subprocess.check_output(["sh", firm.root / "examples/connect/folder.sh"], env=env, text=True)
+    assert "At most 5 lots." in output
+    assert firm.json("status")["absent"] == []
 
 
 def test_the_rust_agent_loads_a_skill(firm):

@@ -96,6 +96,19 @@ def test_a_revocation_waits_for_the_ack(firm, pb, desk):
     watch.leave()
 
 
+def test_a_client_that_names_no_copy_is_waited_for_after_its_goodbye(firm, pb, desk):
+    watch = Watch(pb, desk)
+    watch.send(ack={"cursor": watch.update().cursor})
+    watch.leave()
+    assert [(one["id"], one["kind"]) for one in firm.json("status")["absent"]] == [("python", "unnamed")]
+    assert firm.spawn("revoke", "hedge", "--wait=100s").wait() == 1
+
+    watch = Watch(pb, desk)
+    watch.send(ack={"cursor": watch.update().cursor})
+    watch.leave()
+    assert firm.json("revoke", "hedge", "--wait=100s")["confirmed_count"] == 1
+
+
 def test_a_skill_and_its_files_are_read_at_a_cursor(pb, desk):
     loaded = desk.GetSkill(pb.GetSkillRequest(desk="fx", name="pre-trade-checks"))
     assert [file.path for file in loaded.skill.files] == ["SKILL.md", "scripts/notional.sh"]

@@ -25,11 +25,13 @@ SUBJECTS = [*sorted(help_pages.pages().keys() - NO_JSON), EXPORT]
 VARYING_TEXT = {
     r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z": "<time>",
     r"skd_[\w-]+": "<token>",
+    r"\b(cache|folder)-[0-9a-f]{16}\b": r"<\1 id>",
+    r"(?<=/cache/rates-)[0-9a-f]{16}": "<server>",
     r"\b[0-9a-f]{32}\b": "<id>",
     r"\b[0-9a-f]{12}\b": "<token id>",
     r"(?<=/aside/)[^/]+": "<time and id>",
 }
-VARYING_KEYS = {"cursor", "head", "next_page"}
+VARYING_KEYS = {"cursor", "head", "host", "next_page"}
 
 
 def steady(value, key=""):
@@ -75,7 +77,8 @@ def transcribe(terminal):
     assert status["version"] in firm.run("--version").split()
     status["version"] = "<version>"
     do("remove end-of-day --workspace=workspace")
-    return [[line, lines] for line, lines in terminal.transcript]
+    # A copy's path is absolute.
+    return json.loads(json.dumps(terminal.transcript).replace(str(firm.folder.resolve()), "<folder>"))
 
 
 def snapshot_of(subject):

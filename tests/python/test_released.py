@@ -147,6 +147,12 @@ def test_a_request_is_not_applied_again_after_an_upgrade(released, terminal, pos
 
 def test_a_cache_serves_with_no_coordinator(released, terminal):
     facts, firm = released.json("cache"), terminal.firm
+    released.unpack("synced")
+    whole = files(firm.folder / "synced")
+    # With no coordinator a sync only repairs, so every byte of every skill has to come from the cache.
+    for name in whole:
+        (firm.folder / "synced" / name).write_bytes(b"Damaged.")
+        (firm.folder / "synced" / name).chmod(0o644)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         firm.env["SKILLDESK_SERVER"] = f"http://127.0.0.1:{deaf.getsockname()[1]}"
@@ -154,9 +160,10 @@ def test_a_cache_serves_with_no_coordinator(released, terminal):
         assert differences(facts["watch"], terminal.first_line("watch --desk=rates")) == []
         ran = terminal.ask(facts["command"])[0]
         assert differences(facts["run"], ran | {"run_id": facts["run"]["run_id"]}) == []
-        terminal.first_line("sync from-cache --desk=rates")
-    released.unpack("synced")
-    assert files(firm.folder / "from-cache") == files(firm.folder / "synced")
+        repaired = terminal.first_line("sync synced --desk=rates")
+    assert (repaired["stale"], repaired["problems"]) == (True, [])
+    assert repaired["written"] == sorted({Path(name).parts[0] for name in whole})
+    assert files(firm.folder / "synced") == whole
 
 
 def test_the_events_that_wait_in_a_cache_are_sent(released, terminal):

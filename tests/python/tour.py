@@ -191,7 +191,12 @@ def activity(terminal: Terminal, token: str) -> None:
     terminal.do("sync mirror --desk=rates --id=mirror --once --no-cache")
     terminal.put({"mirror/hedge/SKILL.md": "Edited.", "mirror/margin/node_modules/left": ""})
     terminal.do("desk set --desk=rates --deny=margin")
-    terminal.do("sync mirror --desk=rates --id=mirror --once --no-cache", code=1)
+    terminal.do("sync mirror --desk=rates --id=mirror --once --no-cache")
+    terminal.put({"taken/hedge/SKILL.md": "Somebody else's."})
+    terminal.do("sync taken --desk=equities --id=taken --once --no-cache", code=1)
+    passing = "sync passing --desk=rates --id=passing --remove-on-exit --no-cache"
+    terminal.transcript.append((passing, [terminal.first_line(passing)]))
+    assert [path.name for path in (terminal.firm.folder / "passing").iterdir()] == ["..skilldesk"]
 
 
 def incident(terminal: Terminal) -> None:
@@ -210,8 +215,13 @@ def incident(terminal: Terminal) -> None:
     watching = "watch --desk=fx --id=screen --no-cache"
     watch = terminal.start(watching)
     confirmed(1)
-    do("revoke curve-check --wait=60s --reason='the pillars have moved'")
+    # The runs' cache and the two folders have stopped, and may still hold it.
+    do("revoke curve-check --wait=60s --reason='the pillars have moved'", code=1)
     confirmed(2)
+    do("revocations")
+    do("write-off --desk=rates --reason='the machine was wiped'")
+    terminal.ask("sync taken --desk=equities --id=taken --once --no-cache", code=1)
+    do("revoke curve-check --wait=60s")
     terminal.transcript.append((watching, [json.loads(watch.stdout.readline()) for _ in range(2)]))
     # With no goodbye, it stays in the store as a subscriber that has dropped off.
     watch.kill()

@@ -37,7 +37,9 @@ class Release:
         self.messages = message_factory.GetMessages(descriptor_pb2.FileDescriptorSet.FromString(image).file)
 
     def save(self, name: str, content: bytes) -> None:
-        for private in (str(self.scratch), str(ROOT), "xyzzy"):
+        # A cache or a folder is stored with its absolute path. A root must not be, since the tests move the store.
+        roots = (str(self.scratch / firm / root) for firm in ("sled", "postgres") for root in ("workspace", "more"))
+        for private in (*roots, str(ROOT), "xyzzy"):
             assert private.encode() not in content, f"{name} has {private} in it"
         (self.folder / name).write_bytes(lzma.compress(content) if name.endswith(".xz") else content)
 
