@@ -9,6 +9,7 @@ use super::args::{Common, Why};
 use super::input;
 use super::output::{self, Done, Failure};
 use crate::catalog::{DeskEffect, Setup, SetupPlan};
+use crate::client::WriteOptions;
 use crate::wire::REQUEST_BYTES;
 
 /// Sets up the firm, its groups and its desks from one YAML file, as one revision
@@ -23,6 +24,9 @@ pub(super) struct Apply {
     /// Removes the settings and overlays that the file lacks. A desk's own skills always stay
     #[arg(long)]
     prune: bool,
+    /// Changes a frozen desk's group, though that changes its skills
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     why: Why,
     #[command(flatten)]
@@ -37,7 +41,8 @@ impl Apply {
         if self.dry_run {
             return print_plan(&admin.plan(&setup, self.prune).await?, self.common.json);
         }
-        output::written(&admin.apply(&setup, self.prune, self.why).await?, self.common.json)
+        let options = WriteOptions::from(self.why).force(self.force);
+        output::written(&admin.apply(&setup, self.prune, options).await?, self.common.json)
     }
 }
 

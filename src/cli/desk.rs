@@ -8,6 +8,7 @@ use super::args::{Common, ForScope, Why, change, items};
 use super::output::{self, Done};
 use crate::catalog::{DeskState, Scope, Settings, SettingsChange};
 use crate::show;
+use crate::client::WriteOptions;
 use crate::skill::{DeskName, GroupName};
 
 /// Chooses which skills the firm, a group or a desk sees
@@ -76,6 +77,9 @@ pub(super) struct Set {
     /// Makes a field inherited again
     #[arg(long, value_name = "FIELD", value_delimiter = ',', group = "fields", value_parser = ["allow", "deny", "capabilities", "tools", "group", "review", "declared-desks-only", "allowed-secrets"])]
     unset: Vec<String>,
+    /// Changes a frozen desk's group, though that changes its skills
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     scope: ForScope,
     #[command(flatten)]
@@ -98,6 +102,7 @@ impl Desk {
                 declare,
                 declared_desks_only,
                 unset,
+                force,
                 scope,
                 why,
                 common,
@@ -113,8 +118,9 @@ impl Desk {
                     allowed_secrets: change("allowed-secrets", items(allowed_secrets)?, &unset)?,
                     state: change("state", declare.then_some(DeskState::Declared), &unset)?,
                 };
+                let options = WriteOptions::from(why).force(force);
                 output::written(
-                    &common.client()?.admin().update_settings(&scope.scope()?, &change, why).await?,
+                    &common.client()?.admin().update_settings(&scope.scope()?, &change, options).await?,
                     common.json,
                 )
             }

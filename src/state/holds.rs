@@ -5,9 +5,9 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::{Decision, Edit, State, revocation};
-use crate::catalog::{Freeze, Hold, Pin, Scope, SharedSkill, a_few};
+use crate::catalog::{Freeze, Hold, Pin, Scope, SharedSkill, View, a_few};
 use crate::error::{Error, Reason, Result};
-use crate::skill::SkillName;
+use crate::skill::{Digest, SkillName};
 
 /// Sets a scope's pin of a skill, or with `None` removes it.
 pub(super) fn pin(state: &State, scope: &Scope, name: &SkillName, pin: Option<&Pin>, force: bool) -> Result<Decision> {
@@ -30,9 +30,7 @@ pub(super) fn pin(state: &State, scope: &Scope, name: &SkillName, pin: Option<&P
 /// In words, the desks whose version of a skill differs between two states, of those that are frozen by a scope
 /// inside `changed`. A frozen group with no desks yet is named itself. Empty if there are none.
 fn moved_though_frozen(before: &State, after: &State, changed: &Scope, name: &SkillName) -> String {
-    let version = |state: &State, scope: &Scope| {
-        state.view_in(scope).shared_winner(name).map(|shared| shared.skill.content_digest)
-    };
+    let version = |state: &State, scope: &Scope| version(&state.view_in(scope), name);
     let is_moved = |scope: &&Scope| {
         let mut inside = before.lineage(scope).into_iter().skip_while(|wider| wider != changed).skip(1);
         inside.any(|inner| before.scope(&inner).freeze.is_some()) && version(before, scope) != version(after, scope)
@@ -40,6 +38,31 @@ fn moved_though_frozen(before: &State, after: &State, changed: &Scope, name: &Sk
     let moved = before.scopes.keys().filter(is_moved);
     let (desks, groups): (Vec<_>, Vec<_>) = moved.partition(|scope| matches!(scope, Scope::Desk(_)));
     a_few(if desks.is_empty() { groups } else { desks })
+}
+
+/// Refuses edits that would change a frozen desk's shared skills by moving it into or out of a group.
+pub(super) fn check_moves(state: &State, edits: &[Edit]) -> Result<()> {
+    let is_frozen = |desk: &Scope| state.lineage(desk).iter().any(|scope| state.scope(scope).freeze.is_some());
+    let mut after = None;
+    for edit in edits {
+        let Edit::Settings { scope, settings } = edit else { continue };
+        if settings.group == state.scope(scope).settings.group || !is_frozen(scope) {
+            continue;
+        }
+        let (old, new) = (state.view_in(scope), after.get_or_insert_with(|| state.with(edits)).view_in(scope));
+        let pinned = [&old, &new].into_iter().flat_map(|view| &view.group).flat_map(|group| group.pins.keys());
+        let names = old.shared.differences(&new.shared).chain(pinned).unique();
+        let changed = a_few(names.filter(|name| version(&old, name) != version(&new, name)));
+        if !changed.is_empty() {
+            let message = format!("{scope} is frozen, and a change of its group would change {changed}");
+            return Err(Error::new(Reason::HeldBack, message).unless_forced("moves it all the same"));
+        }
+    }
+    Ok(())
+}
+
+fn version(view: &View, name: &SkillName) -> Option<Digest> {
+    view.shared_winner(name).map(|shared| shared.skill.content_digest)
 }
 
 /// A freeze keeps what its desks have now. Inside a wider freeze, that is what the wider one holds.

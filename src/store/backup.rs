@@ -20,7 +20,7 @@ use crate::skill::Blob;
 use crate::state::Position;
 
 const MARKER: &str = "skilldesk backup format ";
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 const PIECE_BYTES: usize = 64 << 10;
 const RECORDS_AT_ONCE: usize = 512;
 const BLOBS_AT_ONCE: usize = 64;

@@ -160,9 +160,9 @@ async fn a_store_from_a_newer_version_is_refused_untouched() {
     let dir = tempfile::tempdir().unwrap();
     fs::create_dir(dir.path().join("sled")).unwrap();
     fs::write(dir.path().join("sled/db"), "of some later kind").unwrap();
-    fs::write(dir.path().join("FORMAT"), "skilldesk store format 2\n").unwrap();
+    fs::write(dir.path().join("FORMAT"), "skilldesk store format 3\n").unwrap();
     let before = files(dir.path());
-    assert!(refusal(dir.path()).await.contains("has format 2, from a newer skilldesk"));
+    assert!(refusal(dir.path()).await.contains("has format 3, from a newer skilldesk"));
     assert_eq!(files(dir.path()), before);
 }
 

@@ -83,7 +83,7 @@ fn a_cut_or_altered_backup_is_refused_and_leaves_nothing_behind() {
         firm.fails(1, "restore spoiled --data new", "the backup ");
         assert!(!firm.path("new").exists());
     }
-    write(firm.path("newer"), "skilldesk backup format 2\n");
+    write(firm.path("newer"), "skilldesk backup format 3\n");
     firm.fails(1, "restore newer --data new", "from a newer skilldesk");
     firm.fails(2, "restore absent --data new", "cannot read absent");
 

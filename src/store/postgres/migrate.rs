@@ -4,7 +4,7 @@ use super::connection::{Borrowed, failed};
 use crate::error::{Error, Reason, Result};
 
 /// In order. One that has been released is never edited.
-const MIGRATIONS: [&str; 1] = [include_str!("001.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("001.sql"), include_str!("002.sql")];
 
 /// All is one transaction under one lock, so replicas may start together and a failure leaves nothing.
 pub(super) async fn migrate(connection: &Borrowed) -> Result<()> {

@@ -16,7 +16,7 @@ use super::notes::{self, Notes};
 use crate::error::{Error, Reason, Result};
 
 /// The newest format that this release reads, and the one that it writes.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 const MARKER: &str = "skilldesk store format ";
 /// sled's default is 1 GiB. Served state is in memory already, so this is for look-ups alone. With
 /// much less, each leaf that is read pushes out the pages above it.
@@ -36,13 +36,13 @@ impl Folder {
         // Opening sled changes its files, so the format is read before anything else is touched.
         let read_format = || match fs::read_to_string(path.join("FORMAT")) {
             Ok(text) => match text.trim().strip_prefix(MARKER).and_then(|number| number.parse::<u32>().ok()) {
-                Some(1..=FORMAT) => Ok(true),
+                Some(known @ 1..=FORMAT) => Ok(Some(known)),
                 Some(newer @ 1..) => Err(refuse(format!(
                     "has format {newer}, from a newer skilldesk; this one reads up to format {FORMAT}, so upgrade it"
                 ))),
                 _ => Err(refuse("has a FORMAT file that skilldesk did not write; choose another folder".into())),
             },
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(failed(error)),
         };
         read_format()?;
@@ -54,7 +54,8 @@ impl Folder {
             }
             TryLockError::Error(error) => failed(error),
         })?;
-        let exists = read_format()?;
+        let format = read_format()?;
+        let exists = format.is_some();
         let has_data = fs::metadata(path.join("pack")).is_ok_and(|pack| pack.len() > pack::EMPTY);
         if (has_data && !exists) || (exists && !(path.join("sled/db").exists() && Notes::exist(path))) {
             return Err(refuse("has lost some of its files; bring it back from a backup".into()));
@@ -63,7 +64,8 @@ impl Folder {
         folder.forget_cached();
         let index = folder.open_index().map_err(|error| refuse(format!("cannot be opened: {error}")))?;
         let pack = Pack::open(&path.join("pack"), !exists).map_err(failed)?;
-        if !exists {
+        // Format 1 reads as it is. It is marked, since an older release would misread what is written from now on.
+        if format != Some(FORMAT) {
             folder.mark().map_err(failed)?;
         }
         Ok((folder, index, pack))

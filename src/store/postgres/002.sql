@@ -1,0 +1,3 @@
+-- Format 2 has the same tables. This step is recorded so that an older release, which would misread the new kinds of
+-- row, refuses to start.
+SELECT;
