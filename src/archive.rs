@@ -26,6 +26,8 @@ pub(crate) struct Fetched {
     pub top: PathBuf,
     /// Where it came from, without any password.
     pub origin: String,
+    /// Whether it is the tree of a commit, in which every file is tracked.
+    pub is_commit: bool,
     /// What to call `top` in a message.
     shown: String,
     is_unpacked: bool,
@@ -82,7 +84,8 @@ pub(crate) fn fetch(source: &Path, git_ref: Option<&str>, inside: Option<&str>) 
         Some(stem.rsplit(['/', ':']).next().unwrap_or_default()).filter(|stem| stem.contains(char::is_alphanumeric));
     let unpacked = scratch.path().join("files").join(stem.unwrap_or("source"));
     let mut wrapper = String::new();
-    let top = if git_ref.is_some() || git::is_repository(source) {
+    let is_commit = git_ref.is_some() || git::is_repository(source);
+    let top = if is_commit {
         let commit = git::unpack(source, git_ref, &scratch.path().join("git"), &unpacked, &inside)?;
         origin += &format!("{} at commit {commit}", git_ref.map(|name| format!(" {name}")).unwrap_or_default());
         unpacked
@@ -136,7 +139,7 @@ pub(crate) fn fetch(source: &Path, git_ref: Option<&str>, inside: Option<&str>) 
     if !folder.is_dir() {
         return Err(Error::new(Reason::PathUnreadable, format!("{shown} has no folder {}", quoted(&inside))));
     }
-    Ok(Fetched { is_unpacked: top.starts_with(&scratch), folder, top, origin, shown, _scratch: scratch })
+    Ok(Fetched { is_unpacked: top.starts_with(&scratch), folder, top, origin, is_commit, shown, _scratch: scratch })
 }
 
 /// The folder that an archive wraps everything in, if it has one.

@@ -33,6 +33,12 @@ impl Error {
         self
     }
 
+    /// Puts what the error is about in front of its message.
+    pub(crate) fn about(mut self, what: &str) -> Self {
+        self.message = format!("{what}: {}", self.message);
+        self
+    }
+
     /// Marks a refusal as one that `--force` overrides, and says what that would do.
     pub(crate) fn unless_forced(mut self, effect: &str) -> Self {
         let stop = if self.message.ends_with('?') { "" } else { ";" };
@@ -88,6 +94,8 @@ reasons! {
     InvalidArgument = "INVALID_ARGUMENT",
     /// The write would leave a skill that does not meet the standard.
     InvalidSkill = "INVALID_SKILL",
+    /// The write holds a private key or a token. The message gives its fingerprint.
+    SecretFound = "SECRET_FOUND",
     /// A stated limit on size was passed.
     TooLarge = "TOO_LARGE",
     /// The cursor is not from this store's history. Read the catalog again.

@@ -1,4 +1,4 @@
-//! What a reviewer should look at twice. Flags advise, and never block. Pure.
+//! What a reviewer should look at twice. Flags advise, and never block: `skill/screen.rs` does that. Pure.
 
 use std::sync::LazyLock;
 

@@ -1,5 +1,6 @@
 //! What a skill is, and how its files are read. Pure: callers bring the bytes.
 
+mod conflict;
 mod digest;
 mod draft;
 pub(crate) mod fields;
@@ -13,6 +14,8 @@ pub(crate) mod package;
 pub(crate) mod path;
 mod read;
 mod repair;
+pub(crate) mod screen;
+mod secret;
 mod template;
 pub(crate) mod text;
 pub(crate) mod toml_file;
@@ -30,6 +33,7 @@ pub use needs::{Host, HostFacts, Need, NeedKind};
 pub(crate) use notice::{Fault, code};
 pub use notice::{Skip, SkipReason, Warning};
 pub(crate) use read::{Reading, Sources, body_alone, read};
+pub(crate) use secret::{AllowedSecrets, check_fingerprints};
 pub(crate) use template::{Template, starts_word};
 
 /// What a skill's header or `skill.toml` says of it.
@@ -190,6 +194,15 @@ impl Skill {
 
     pub fn size(&self) -> u64 {
         self.files.iter().map(|file| file.size).sum()
+    }
+
+    /// Whether it lacks what `old` told an agent to do. Steps may take the place of a whole `SKILL.md`, but not of
+    /// the text below a header that is still there, which is how a file looks when it is cut off.
+    pub fn has_lost_instructions_of(&self, old: &Self) -> bool {
+        let has_text = |skill: &Self| skill.body != Digest::of("");
+        let lost_text = has_text(old) && (self.steps.is_empty() || self.file(path::MARKDOWN).is_some());
+        let lost_steps = !old.steps.is_empty() && self.steps.is_empty();
+        !has_text(self) && (lost_text || lost_steps)
     }
 
     pub fn warns_of(&self, code: &str) -> bool {

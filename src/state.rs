@@ -2,6 +2,7 @@
 //! next state. Pure, so the writer, a replica and a restore all reach the same one.
 
 mod access;
+mod admission;
 mod apply;
 mod command;
 mod control;
@@ -17,6 +18,7 @@ use std::sync::{Arc, LazyLock};
 use imbl::OrdMap;
 
 pub(crate) use access::{Act, Actor, Token, no_token, on_hold, unknown_token};
+pub(crate) use admission::{Arrival, check_skill};
 pub(crate) use apply::{Apply, effect};
 pub(crate) use command::{Blobs, Command, Context, Decision, Quota};
 pub(crate) use control::{Control, Purge, Purges, Target};

@@ -6,6 +6,7 @@ mod disk;
 #[cfg(feature = "server")]
 mod events;
 mod git;
+mod gitignore;
 mod load;
 #[cfg(feature = "server")]
 mod plan;
@@ -51,6 +52,9 @@ pub struct Roots {
     pub packages: Vec<PathBuf>,
     /// Other folders that links in the roots may lead into.
     pub allow_links: Vec<PathBuf>,
+    /// The fingerprints of the test keys and tokens that skills may contain. A server goes by the firm's
+    /// [`Settings::allowed_secrets`](crate::catalog::Settings::allowed_secrets) instead.
+    pub allowed_secrets: Vec<String>,
     /// The real path of the store's folder, which is never read even if it is inside a root.
     pub(crate) store: Option<PathBuf>,
 }
@@ -77,6 +81,12 @@ impl Roots {
     /// Lets links lead into this folder.
     pub fn allow_links(mut self, folder: impl Into<PathBuf>) -> Self {
         self.allow_links.push(folder.into());
+        self
+    }
+
+    /// Lets through the test key or token that has this fingerprint.
+    pub fn allow_secret(mut self, fingerprint: impl Into<String>) -> Self {
+        self.allowed_secrets.push(fingerprint.into());
         self
     }
 

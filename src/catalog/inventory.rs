@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{Resolved, Resolver, Revision, SharedLayer, SharedSkill, Standing, Tier, View};
+use crate::error::quoted;
 use crate::flags::Flag;
 use crate::skill::{Digest, SkillName, Skip, Warning, code, normalise};
 
@@ -106,6 +107,21 @@ impl InventorySkill {
 }
 
 impl SharedLayer {
+    /// A warning for each name that a package on disk takes from another package. No install had to be forced for it.
+    pub fn name_clashes(&self) -> impl Iterator<Item = Warning> {
+        self.skills.iter().filter(|(_, candidates)| candidates.len() > 1).filter_map(|(name, _)| {
+            let mut packages = self.in_packages(name);
+            let first = packages.next().filter(|first| !first.place.source.is_uploaded())?;
+            let other = packages.find(|other| !other.is_in_package_of(first))?;
+            let detail = format!(
+                "package {} takes the name {name} from package {}; rename or remove one of the two skills",
+                quoted(first.package()?),
+                quoted(other.package()?)
+            );
+            Some(Warning::new(code::NAME_CLASH, None, detail))
+        })
+    }
+
     /// Every candidate by name and rank, without its content.
     pub fn inventory(self: &Arc<Self>) -> Vec<(Arc<SharedSkill>, InventorySkill)> {
         let view = View { shared: Arc::clone(self), ..View::default() };

@@ -96,6 +96,11 @@ impl SharedSkill {
         self.entry.package.as_deref()
     }
 
+    /// Packages are the same if their names are, wherever each came from.
+    pub fn is_in_package_of(&self, other: &Self) -> bool {
+        self.package().map(crate::skill::normalise) == other.package().map(crate::skill::normalise)
+    }
+
     /// Without any of its text.
     pub fn purged(&self) -> Self {
         let bare = Self::new(
@@ -152,6 +157,11 @@ impl SharedLayer {
 
     pub fn winner(&self, name: &SkillName) -> Option<&Arc<SharedSkill>> {
         self.candidates(name).first()
+    }
+
+    /// The candidates that packages have for a name, by rank.
+    pub fn in_packages(&self, name: &SkillName) -> impl Iterator<Item = &Arc<SharedSkill>> + use<'_> {
+        self.candidates(name).iter().filter(|shared| shared.package().is_some())
     }
 
     /// The names whose candidates differ, at a cost that follows what the layers do not share.

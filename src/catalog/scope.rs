@@ -95,6 +95,12 @@ impl Settings {
 }
 
 impl Overlay {
+    /// Every text in it.
+    pub(crate) fn texts(&self) -> impl Iterator<Item = &String> {
+        let examples = self.examples.iter().flatten().flat_map(|example| [&example.input, &example.output]);
+        self.description.iter().chain(&self.note).chain(examples)
+    }
+
     /// This overlay, with `other`'s fields for those that are unset.
     pub(crate) fn or(self, other: &Self) -> Self {
         let Self { description, note, examples } = other.clone();

@@ -31,6 +31,9 @@ pub(super) struct Check {
     /// Another folder that links may lead into
     #[arg(long, value_name = "DIR")]
     allow_links: Vec<PathBuf>,
+    /// The fingerprints of the test keys and tokens that skills may contain, as in the firm's settings
+    #[arg(long, value_name = "FINGERPRINTS", value_delimiter = ',')]
+    allowed_secrets: Vec<String>,
     /// Exits 1 on a warning too
     #[arg(long)]
     strict: bool,
@@ -47,7 +50,7 @@ impl Check {
             _ => path,
         };
         let installed = self.folders.into_iter().map(folder_of).collect();
-        let roots = Roots { workspace: self.workspace, installed, allow_links: self.allow_links, ..Roots::default() };
+        let roots = Roots { workspace: self.workspace, installed, allow_links: self.allow_links, allowed_secrets: self.allowed_secrets, ..Roots::default() };
         // The process is about to end, and freeing ten thousand skills one by one takes a while.
         let mut scanner = ManuallyDrop::new(Scanner::new(roots, if self.json { Keep::All } else { Keep::Flags }));
         report(&ManuallyDrop::new(check_with(&mut scanner)?), self.json, self.strict)

@@ -14,7 +14,7 @@ use super::output::{self, Done, Failure};
 use super::until_interrupted;
 use crate::archive::fetch;
 use crate::catalog::Written;
-use crate::client::{Bundle, Exported};
+use crate::client::{Bundle, Exported, WriteOptions};
 use crate::error::Result;
 use crate::workspace::{delete_package, delete_skill};
 
@@ -33,6 +33,9 @@ pub(super) struct Install {
     /// Replaces uploaded skills of the same names, or the whole package
     #[arg(long)]
     replace: bool,
+    /// Even if a package takes a skill's name from another package
+    #[arg(long)]
+    force: bool,
     /// The branch, tag or commit of a git repository
     #[arg(long = "ref", value_name = "REF")]
     git_ref: Option<String>,
@@ -52,7 +55,7 @@ impl Install {
             ProgressBar::new_spinner().with_message("reading the source").with_finish(ProgressFinish::AndClear);
         spinner.enable_steady_tick(Duration::from_millis(100));
         let fetched = fetch(&self.source, self.git_ref.as_deref(), self.path.as_deref())?;
-        let bundle = Bundle::shared(&fetched.folder, self.package.as_deref(), &fetched.top)?
+        let bundle = Bundle::shared(&fetched.folder, self.package.as_deref(), &fetched.top, fetched.is_commit)?
             .origin(&fetched.origin)
             .replace(self.replace);
         drop(spinner);
@@ -60,8 +63,9 @@ impl Install {
             .gaps()
             .for_each(|gap| output::tell(&format!("warning: {gap}; if that matters, install from a full checkout")));
         let names = bundle.names().sorted().join(", ");
+        let options = WriteOptions::from(self.why).force(self.force);
         let written =
-            send(bundle, |text| fetched.readable(text), async |bundle| admin.install(&bundle, self.why).await).await?;
+            send(bundle, |text| fetched.readable(text), async |bundle| admin.install(&bundle, options).await).await?;
         output::tell(&format!("installed {names}"));
         output::written(&written, self.common.json)
     }
@@ -146,6 +150,9 @@ pub(super) struct Import {
     /// Replaces what the store has, where the two differ
     #[arg(long)]
     replace: bool,
+    /// Even if a package takes a skill's name from another package
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     scope: ForScope,
     #[command(flatten)]
@@ -159,7 +166,8 @@ impl Import {
         let admin = self.common.client()?.admin();
         let bundle = Bundle::import(&self.folder, self.scope.given()?.as_ref())?.replace(self.replace);
         let summary = format!("skills: {}, overlays: {}", bundle.names().count(), bundle.overlays());
-        let written = send(bundle, str::to_owned, async |bundle| admin.import(&bundle, self.why).await).await?;
+        let options = WriteOptions::from(self.why).force(self.force);
+        let written = send(bundle, str::to_owned, async |bundle| admin.import(&bundle, options).await).await?;
         output::tell(&summary);
         output::written(&written, self.common.json)
     }

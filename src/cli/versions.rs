@@ -23,6 +23,9 @@ pub(super) enum Versions {
         /// The revision to go back to
         #[arg(long, value_name = "REVISION")]
         to: u64,
+        /// Even if a package takes the name from another package
+        #[arg(long)]
+        force: bool,
         #[command(flatten)]
         whose: Whose,
         #[command(flatten)]
@@ -99,11 +102,12 @@ impl Versions {
             Self::Unpin { name, scoped } => pin(&name, None, scoped).await,
             Self::Freeze(scoped) => freeze(true, scoped).await,
             Self::Thaw(scoped) => freeze(false, scoped).await,
-            Self::Rollback { name, to, whose, why, common } => {
+            Self::Rollback { name, to, force, whose, why, common } => {
+                let options = WriteOptions::from(why).force(force);
                 let written = common
                     .client()?
                     .admin()
-                    .rollback(&name, whose.desk()?.as_ref().map(DeskName::as_str), Revision(to), why)
+                    .rollback(&name, whose.desk()?.as_ref().map(DeskName::as_str), Revision(to), options)
                     .await?;
                 output::written(&written, common.json)
             }

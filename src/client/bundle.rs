@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::catalog::{Scope, Setup, read_optimized};
 use crate::error::{Error, Reason, Result};
 use crate::skill::limits::{FOLDER_DEPTH, MANIFEST_BYTES, UploadTally};
-use crate::skill::{Digest, Fault, SkillName, Skip, Warning, code, package, path};
+use crate::skill::{Digest, Fault, SkillName, Skip, Warning, code, package, path, text};
 use crate::wire::pb::part::Part;
 use crate::wire::pb::skill_start::Owner;
 use crate::wire::{file_parts, pb};
@@ -20,6 +20,8 @@ use crate::workspace::{
 pub(super) const INSTALLED: &str = "uploaded/installed";
 pub(super) const PACKAGES: &str = "uploaded/packages";
 pub(super) const SETTINGS: &str = "settings.yaml";
+/// The first line of an export's settings. An export has only files that were stored, so no `.gitignore` applies to it.
+pub(super) const EXPORT_MARK: &str = "# Written by `skilldesk export`.";
 const SETTINGS_BYTES: u64 = 64 << 20;
 const OPTIMIZED: &str = "optimized.toml";
 
@@ -33,6 +35,8 @@ pub struct Bundle {
     setup: Setup,
     skipped: Vec<Skip>,
     warnings: Vec<Warning>,
+    /// Whether every file is meant to be there, whatever a `.gitignore` says: the source is a commit or an export.
+    all_tracked: bool,
     pub(super) origin: String,
     pub(super) replace: bool,
     progress: Option<Arc<dyn Fn(u64) + Send + Sync>>,
@@ -41,20 +45,20 @@ pub struct Bundle {
 impl Bundle {
     /// Every skill in a folder, at any depth, as installed skills.
     pub fn skills(folder: impl AsRef<Path>) -> Result<Self> {
-        Self::shared(folder.as_ref(), None, folder.as_ref())
+        Self::shared(folder.as_ref(), None, folder.as_ref(), false)
     }
 
     /// The skills in a folder as one package: those under `skills/` if it is laid out as a package, else all.
     pub fn package(name: &str, folder: impl AsRef<Path>) -> Result<Self> {
-        Self::shared(folder.as_ref(), Some(name), folder.as_ref())
+        Self::shared(folder.as_ref(), Some(name), folder.as_ref(), false)
     }
 
     /// `around` is a folder that links may lead into.
-    pub(crate) fn shared(folder: &Path, package: Option<&str>, around: &Path) -> Result<Self> {
+    pub(crate) fn shared(folder: &Path, package: Option<&str>, around: &Path, all_tracked: bool) -> Result<Self> {
         package.map(package::check_name).transpose()?;
         let is_package = package.is_some() && ["skills", package::PLUGIN].iter().any(|name| folder.join(name).exists());
         let roots = if is_package { Roots::default().package(folder) } else { Roots::default().installed(folder) };
-        let mut bundle = Self::from(folder);
+        let mut bundle = Self { all_tracked, ..Self::from(folder) };
         bundle.add(roots.allow_links(around), |_| package.map(|name| Owner::Package(name.into())), false)?;
         Ok(bundle)
     }
@@ -66,8 +70,10 @@ impl Bundle {
         let top = folder.as_ref();
         fs::read_dir(top).map_err(|error| unreadable(top, error))?;
         let mut bundle = Self::from(top);
-        if let Some(setup) = bundle.read(&top.join(SETTINGS), SETTINGS_BYTES, Setup::read) {
+        let read = |bytes: &[u8]| Ok((Setup::read(bytes)?, text::decode(bytes)?.starts_with(EXPORT_MARK)));
+        if let Some((setup, is_export)) = bundle.read(&top.join(SETTINGS), SETTINGS_BYTES, read) {
             bundle.setup = setup;
+            bundle.all_tracked = is_export;
         }
         let within = |roots: Roots| roots.allow_links(top);
         if top.join(INSTALLED).exists() {
@@ -160,7 +166,9 @@ impl Bundle {
     }
 
     fn add(&mut self, roots: Roots, owner: impl Fn(&Found) -> Option<Owner>, archived: bool) -> Result<()> {
-        let scan = Scanner::new(roots, Keep::All).scan_all()?;
+        // Only the server knows which test keys the firm allows. It refuses the others before it stores anything.
+        let scanner = Scanner::new(roots, Keep::All).allowing_secrets();
+        let scan = if self.all_tracked { scanner.without_gitignore() } else { scanner }.scan_all()?;
         self.skipped.extend(scan.skipped.into_iter().map(|skipped| skipped.skip));
         self.warnings.extend(scan.warnings);
         for found in scan.found {
@@ -247,6 +255,10 @@ impl Bundle {
 
     /// Hands over each part, reading one file at a time, until `send` gives `false`.
     pub(super) fn each_part(&self, mut send: impl FnMut(Part) -> bool) -> Result<()> {
+        // The settings go first, since they may allow a test key that a skill holds.
+        if !self.setup.clone().into_parts().all(&mut send) {
+            return Ok(());
+        }
         let mut sent = 0;
         for (owner, archived, Found { shared, detail, .. }) in &self.skills {
             let Some(detail) = detail else { continue };
@@ -276,7 +288,6 @@ impl Bundle {
                 });
             }
         }
-        self.setup.clone().into_parts().all(send);
         Ok(())
     }
 }

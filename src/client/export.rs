@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use super::bundle::{INSTALLED, PACKAGES, SETTINGS};
+use super::bundle::{EXPORT_MARK, INSTALLED, PACKAGES, SETTINGS};
 use crate::catalog::Setup;
 use crate::error::{Error, Reason, Result};
 use crate::skill::{DeskName, normalise, package, path};
@@ -84,7 +84,7 @@ impl Exporter {
     pub fn finish(self) -> Result<()> {
         let (staging, settings) = (self.top.join(STAGING), self.setup.to_yaml()?);
         let publish = || {
-            fs::write(staging.join(SETTINGS), settings)?;
+            fs::write(staging.join(SETTINGS), format!("{EXPORT_MARK}\n{settings}"))?;
             fs::read_dir(&staging)?
                 .collect::<io::Result<Vec<_>>>()?
                 .iter()

@@ -18,7 +18,7 @@ use crate::catalog::{
 };
 use crate::error::{Error, Reason, Result};
 use crate::search::{TermsCache, terms_cache};
-use crate::skill::{Digest, Draft, Host, Skill, SkillName};
+use crate::skill::{AllowedSecrets, Digest, Draft, Host, Skill, SkillName, screen};
 use crate::workspace::{Found, Keep, Roots, Scan, Scanner, read_file};
 
 /// One desk's skills with no coordinator. The tiers, lists and overlays are the same, and the
@@ -41,6 +41,7 @@ pub struct Local {
     agent: Option<(PathBuf, Arc<Mutex<Scanner>>)>,
     in_code: Arc<Mutex<BTreeMap<SkillName, InCode>>>,
     scope: ScopeData,
+    allowed_secrets: AllowedSecrets,
     host: Arc<dyn Host>,
     terms: Arc<TermsCache>,
 }
@@ -72,12 +73,14 @@ impl Default for Local {
 impl Local {
     /// Reads installed skills and packages from these folders. One that is missing is an error at each call.
     pub fn new(roots: Roots) -> Self {
+        let allowed_secrets = AllowedSecrets::listed(&roots.allowed_secrets);
         let shared = Arc::new(Mutex::new(Scanner::new(roots, Keep::All)));
         Self {
             shared,
             agent: None,
             in_code: Arc::default(),
             scope: ScopeData::default(),
+            allowed_secrets,
             host: Arc::new(SystemHost),
             terms: Arc::new(terms_cache()),
         }
@@ -86,8 +89,9 @@ impl Local {
     /// Reads the desk's own skills from this folder, which need not exist yet.
     pub fn agent_folder(mut self, folder: impl Into<PathBuf>) -> Self {
         let folder = folder.into();
-        self.agent =
-            Some((folder.clone(), Arc::new(Mutex::new(Scanner::new(Roots::default().installed(folder), Keep::All)))));
+        let mut scanner = Scanner::new(Roots::default().installed(&folder), Keep::All);
+        scanner.allowed_secrets = self.allowed_secrets.clone();
+        self.agent = Some((folder, Arc::new(Mutex::new(scanner))));
         self
     }
 
@@ -117,6 +121,7 @@ impl Local {
 
     /// Adjusts one skill.
     pub fn overlay(mut self, name: &str, overlay: Overlay) -> Result<Self> {
+        overlay.texts().try_for_each(|text| screen::text(text, &self.allowed_secrets))?;
         self.scope.overlays.insert(name.parse()?, Arc::new(overlay));
         Ok(self)
     }
@@ -139,6 +144,10 @@ impl Local {
             return Err(Error::invalid(format!("there is a tool named {} already", tool.spec().name)));
         }
         let (reading, blobs) = draft.read()?;
+        let blobs = Arc::new(blobs.into_iter().map(|blob| (blob.digest, blob.bytes)).collect::<HashMap<_, _>>());
+        for file in &reading.skill.files {
+            screen::file(&file.path, &blobs[&file.digest], &self.allowed_secrets)?;
+        }
         let name = reading.skill.name().clone();
         let place = Place { source: Source::Uploaded, path: name.to_string() };
         let shared = Arc::new(SharedSkill::new(place, None, Arc::new(reading.skill)));
@@ -149,7 +158,6 @@ impl Local {
                 format!("a skill named {name} was added already; remove it first"),
             ));
         }
-        let blobs = Arc::new(blobs.into_iter().map(|blob| (blob.digest, blob.bytes)).collect());
         in_code.insert(name, InCode { shared: Arc::clone(&shared), blobs, frontmatter: reading.frontmatter, tools });
         Ok(Arc::clone(&shared.entry))
     }

@@ -11,8 +11,8 @@ use tokio::time::{sleep, sleep_until};
 use super::{Coordinator, Stager, Write, stopping};
 use crate::catalog::{Revision, Written};
 use crate::error::Result;
-use crate::skill::{DeskName, SkillName, SkipReason, code};
-use crate::state::{Actor, Command, abridged};
+use crate::skill::{AllowedSecrets, DeskName, Digest, Hasher, SkillName, SkipReason, code};
+use crate::state::{Actor, Command, State, abridged};
 use crate::workspace::{Events, Hints, Keep, Plan, Roots, RootsReport, Scan, Scanner, plan};
 
 /// A scan waits for events to pause this long.
@@ -40,20 +40,33 @@ pub(super) struct Rescan {
     pub answer: oneshot::Sender<Result<Written>>,
 }
 
-/// What a scan's knowledge of the store depends on.
+/// What a scan's knowledge of the store and of the files depends on.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 struct Terms {
     /// The last purge, which also erases bytes that were staged and never used.
     purged: Revision,
     forks: u64,
+    /// A digest of the firm's allowed secrets. When they change, other files are skipped.
+    allowed_secrets: Digest,
     /// Without an epoch another replica imports, and a scan stores nothing and only reports.
     epoch: Option<u64>,
 }
 
+impl Terms {
+    fn of(state: &State, epoch: Option<u64>) -> Self {
+        let allowed_secrets = Hasher::new("allowed secrets").texts(state.allowed_secrets()).finish();
+        Self { purged: state.purges.revision, forks: state.forks, allowed_secrets, epoch }
+    }
+
+    /// Whether the change from `old` calls for a scan at once. A purge only changes how the next one is done.
+    fn need_scan_after(self, old: Self) -> bool {
+        Self { purged: old.purged, ..self } != old
+    }
+}
+
 impl Coordinator {
     fn terms(&self) -> Terms {
-        let state = self.state();
-        Terms { purged: state.purges.revision, forks: state.forks, epoch: self.importing() }
+        Terms::of(&self.state(), self.importing())
     }
 }
 
@@ -137,7 +150,7 @@ impl Importer {
             }
             let terms = self.coordinator.terms();
             let full =
-                Instant::now() >= next_full || (terms.epoch, terms.forks) != (self.terms.epoch, self.terms.forks);
+                Instant::now() >= next_full || terms.need_scan_after(self.terms);
             let due = full || self.hints.last().is_some();
             if !due && self.with_eyes(|eyes| eyes.events.roots_moved(&eyes.scanner)).await != Ok(true) {
                 continue;
@@ -217,14 +230,15 @@ impl Importer {
                 self.coordinator.refresh().await?;
             }
             let (coordinator, state, terms) = (Arc::clone(&self.coordinator), self.coordinator.state(), self.terms);
-            let terms = Terms { purged: state.purges.revision, ..terms };
+            let terms = Terms::of(&state, terms.epoch);
             let scanned = self.with_eyes(move |eyes| {
                 if std::mem::replace(&mut eyes.terms, terms) != terms {
                     eyes.scanner.forget();
                     eyes.scanner.banned = Arc::clone(&state.purges.shared_contents);
+                    eyes.scanner.allowed_secrets = AllowedSecrets::listed(state.allowed_secrets());
                 }
                 let scan = eyes.scan(full, &coordinator)?;
-                let mut plan = plan(&state.shared, &scan, accept_removals);
+                let mut plan = plan(&state, &scan, accept_removals);
                 plan.based_on = state.head.revision;
                 plan.report.scanned = Some(jiff::Timestamp::now());
                 plan.report.roots = eyes.scanner.roots.clone();

@@ -8,12 +8,15 @@ use crate::catalog::{
 };
 use crate::error::{Error, Result, quoted};
 use crate::skill::path::{MARKDOWN, TOML};
-use crate::skill::{self, Blob, FileInfo, Skill, SkillName, Sources, Warning};
+use crate::skill::{self, AllowedSecrets, Blob, Fault, FileInfo, Skill, SkillName, Sources, Warning, screen};
 use crate::state::{Act, Actor, Owner, Uploaded};
 use crate::workspace::{RootsReport, not_imported};
 
 /// How many bytes are gathered before they go to the store.
 const STAGE_BYTES: usize = 2 << 20;
+
+/// A copy of a large package clashes on every name, and the status must stay small.
+const MOST_CLASHES: usize = 100;
 
 type Listed = (Arc<SharedSkill>, InventorySkill);
 
@@ -40,13 +43,18 @@ impl Stager {
         self.blobs
     }
 
-    /// Reads an uploaded skill as a scan would its folder. Its bytes are kept only if it loads.
+    /// Reads an uploaded skill as a scan would its folder. Its bytes are kept only if it may go live.
     pub async fn add_skill(
         &mut self,
         coordinator: &Coordinator,
         folder: &str,
         files: Vec<(FileInfo, Blob)>,
+        allowed: &AllowedSecrets,
     ) -> Result<Arc<Skill>> {
+        let about = |fault: Fault| Error::from(fault).about(&format!("the skill in {}", quoted(folder)));
+        for (file, blob) in &files {
+            screen::file(&file.path, &blob.bytes, allowed).map_err(about)?;
+        }
         let (files, blobs): (Vec<_>, Vec<_>) = files.into_iter().unzip();
         let manifest =
             |name: &str| files.iter().position(|file| file.path == name).map(|index| &blobs[index].bytes[..]);
@@ -58,8 +66,7 @@ impl Stager {
             files,
             warnings: Vec::new(),
         };
-        let about = |error: Error| Error::new(error.reason(), format!("the skill in {}: {error}", quoted(folder)));
-        let reading = skill::read(sources).map_err(|fault| about(fault.into()))?;
+        let reading = skill::read(sources).map_err(about)?;
         for blob in blobs.into_iter().chain([reading.body]) {
             self.add(coordinator, blob).await?;
         }
@@ -74,7 +81,8 @@ impl Coordinator {
         let is_imported =
             |(desk, name): &&(Option<_>, _)| desk.as_ref().is_some_and(|desk| state.desk(desk).own.contains_key(name));
         let left = report.desk_skills.iter().filter(|skill| !is_imported(skill)).count();
-        report.warnings.iter().cloned().chain(not_imported(&report.roots, left)).collect()
+        let clashes = state.shared.name_clashes().take(MOST_CLASHES);
+        report.warnings.iter().cloned().chain(not_imported(&report.roots, left)).chain(clashes).collect()
     }
 
     /// The inventory with its skills apart, each beside the version that [`Self::fill`] wants.

@@ -246,6 +246,12 @@ impl Writer {
             return Err(Error::new(Reason::Overtaken, "another replica has taken over importing the roots"));
         }
         pending.under_epoch(epoch_of(write));
+        if write.command.is_prepared() && pending.state.purges.revision > write.prepared {
+            return Err(Error::new(
+                Reason::Overtaken,
+                "a skill was purged while this was under way, and nothing was done; try again",
+            ));
+        }
         let mut blobs = Blobs::new();
         for digest in write.command.reads(&pending.state) {
             let bytes = match pending.blob(&digest) {
@@ -253,12 +259,6 @@ impl Writer {
                 None => self.journal.blob(digest).await?,
             };
             blobs.insert(digest, bytes);
-        }
-        if write.command.is_prepared() && pending.state.purges.revision > write.prepared {
-            return Err(Error::new(
-                Reason::Overtaken,
-                "a skill was purged while this was under way, and nothing was done; try again",
-            ));
         }
         let (purge, kept) = match census {
             Some(census) => {

@@ -244,7 +244,7 @@ impl DeskService for Edge {
             let start = required(first.start, "start")?;
             self.coordinator
                 .state_for(&call.actor, Act::WriteOwn(&required(start.skill.as_ref(), "skill")?.desk.parse()?))?;
-            path::check(&start.path)?;
+            path::check_new(&start.path)?;
             Tally::default().add(&start.path, start.size)?;
             let mut hold = call.allowance.buffer();
             hold.resize(start.size)?;

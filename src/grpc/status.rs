@@ -13,7 +13,7 @@ const MESSAGE_BYTES: usize = 1500;
 
 fn code(reason: Reason) -> Code {
     match reason {
-        Reason::InvalidArgument | Reason::InvalidSkill | Reason::TooLarge | Reason::RequestIdReused => {
+        Reason::InvalidArgument | Reason::InvalidSkill | Reason::SecretFound | Reason::TooLarge | Reason::RequestIdReused => {
             Code::InvalidArgument
         }
         Reason::UnknownCursor

@@ -9,10 +9,11 @@ use super::status::status;
 use super::stream::{Out, next};
 use super::{Call, Edge, fingerprint};
 use crate::allowance::Hold;
+use crate::catalog::Scope;
 use crate::coordinator::{Coordinator, Stager};
 use crate::error::{Error, Reason, Result, quoted};
 use crate::skill::limits::{Tally, UploadTally};
-use crate::skill::{Blob, FileInfo, Hasher, package, path};
+use crate::skill::{AllowedSecrets, Blob, FileInfo, Hasher, package, path};
 use crate::state::{Act, Command, Owner, Upload, Uploaded};
 use crate::wire::pb::part::Part;
 use crate::wire::pb::skill_start;
@@ -73,7 +74,7 @@ impl Gathering<'_> {
             Part::File(start) => {
                 let (_, tally, _) =
                     self.skill.as_mut().ok_or_else(|| Error::invalid("a file must follow its skill"))?;
-                path::check(&start.path)?;
+                path::check_new(&start.path)?;
                 tally.add(&start.path, start.size)?;
                 self.total.add(start.size)?;
                 self.hold.grow(start.size)?;
@@ -116,6 +117,13 @@ impl Gathering<'_> {
         Ok(())
     }
 
+    /// An import's own list takes the place of the firm's, as it will once the import is applied.
+    fn allowed_secrets(&self) -> AllowedSecrets {
+        let state = self.coordinator.state();
+        let imported = self.upload.setup.settings.get(&Scope::Firm).and_then(|firm| firm.allowed_secrets.as_deref());
+        AllowedSecrets::listed(imported.unwrap_or(state.allowed_secrets()))
+    }
+
     async fn end_skill(&mut self) -> Result<()> {
         let Some((pb::SkillStart { folder, owner, archived }, _, files)) = self.skill.take() else { return Ok(()) };
         if folder.len() > 255 || folder.contains('/') {
@@ -130,7 +138,8 @@ impl Gathering<'_> {
             Some(skill_start::Owner::Package(name)) => package::check_name(&name).map(|()| Owner::Package(name))?,
             None => Owner::Installed,
         };
-        let skill = self.stager.add_skill(self.coordinator, &folder, files).await?;
+        let allowed = self.allowed_secrets();
+        let skill = self.stager.add_skill(self.coordinator, &folder, files, &allowed).await?;
         self.upload.skills.push(Uploaded { owner, folder, skill });
         self.hold.resize(0)
     }

@@ -57,7 +57,7 @@ impl Draft {
         let mut files = vec![FileInfo::of(MARKDOWN, &markdown, false)];
         let mut blobs = vec![markdown.clone()];
         for (path, (bytes, executable)) in &self.files {
-            path::check(path)?;
+            path::check_new(path)?;
             let blob = Blob::new(bytes.clone());
             files.push(FileInfo::of(path, &blob, *executable));
             blobs.push(blob);

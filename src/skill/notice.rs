@@ -28,6 +28,8 @@ pub(crate) mod code {
     pub const NOT_WATCHED: &str = "not-watched";
     pub const NOT_IMPORTED: &str = "not-imported";
     pub const OUT_OF_PLACE: &str = "out-of-place";
+    pub const SKILL_LEFT_OUT: &str = "skill-left-out";
+    pub const NAME_CLASH: &str = "name-clash";
     pub const NO_SKILLS: &str = "no-skills";
     // These are about the server.
     pub const STORE_UNWRITABLE: &str = "store-unwritable";
@@ -82,6 +84,12 @@ pub enum SkipReason {
     Unreadable,
     /// Past one of the [`limits`](super::limits).
     TooLarge,
+    /// One of its text files has the markers of an unfinished merge.
+    MergeConflict,
+    /// One of its files holds a private key or a token.
+    Secret,
+    /// It had instructions, and now has none. Only a server can tell.
+    InstructionsLost,
     /// One that a newer server knows.
     Other,
 }
@@ -94,6 +102,9 @@ impl fmt::Display for SkipReason {
             Self::DuplicateName => "duplicate-name",
             Self::Unreadable => "unreadable",
             Self::TooLarge => "too-large",
+            Self::MergeConflict => "merge-conflict",
+            Self::Secret => "secret",
+            Self::InstructionsLost => "instructions-lost",
             Self::Other => "other",
         })
     }
@@ -153,7 +164,11 @@ impl fmt::Display for Fault {
 
 impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
-        let reason = if fault.reason == SkipReason::TooLarge { Reason::TooLarge } else { Reason::InvalidSkill };
+        let reason = match fault.reason {
+            SkipReason::TooLarge => Reason::TooLarge,
+            SkipReason::Secret => Reason::SecretFound,
+            _ => Reason::InvalidSkill,
+        };
         let message = fault.file.map_or_else(|| fault.to_string(), |file| format!("{file}: {fault}"));
         Error::new(reason, message).with("skip_reason", fault.reason)
     }

@@ -25,8 +25,23 @@ pub(crate) fn is_ignored(name: &str) -> bool {
 
 /// Why a file of this name is not handed to desks, if it is not.
 pub(crate) fn left_out(name: &str) -> Option<&'static str> {
+    if is_environment_file(name) { Some(HOLDS_SECRETS) } else { never_stored(name) }
+}
+
+const HOLDS_SECRETS: &str = "it usually holds secrets; keep it outside the skill";
+
+/// `.env` and `.env.*`, but for the examples and templates that show what such a file needs.
+fn is_environment_file(name: &str) -> bool {
+    const EXAMPLES: [&str; 7] = ["example", "examples", "sample", "template", "tmpl", "tpl", "dist"];
+    let starts_so = name.get(..4).is_some_and(|start| start.eq_ignore_ascii_case(".env"));
+    let is_example = || name.split(['.', '-', '_']).any(|part| EXAMPLES.contains(&part.to_lowercase().as_str()));
+    starts_so && matches!(name.as_bytes().get(4), None | Some(b'.')) && !is_example()
+}
+
+/// The part of [`left_out`] that holds for every stored skill, whichever release stored it.
+fn never_stored(name: &str) -> Option<&'static str> {
     if name == ".env" {
-        Some("it usually holds secrets; keep it outside the skill")
+        Some(HOLDS_SECRETS)
     } else if name.contains(|c: char| c == '\\' || c.is_control()) {
         Some("its name has a backslash or a control character; rename it")
     } else {
@@ -35,7 +50,16 @@ pub(crate) fn left_out(name: &str) -> Option<&'static str> {
 }
 
 /// Accepts the paths that reading the skill's folder from disk would give, and no others.
+pub(crate) fn check_new(path: &str) -> Result<(), Fault> {
+    check_with(path, left_out)
+}
+
+/// Accepts the paths that a stored skill may have, each of which is safe to write inside a folder.
 pub(crate) fn check(path: &str) -> Result<(), Fault> {
+    check_with(path, never_stored)
+}
+
+fn check_with(path: &str, left_out: fn(&str) -> Option<&'static str>) -> Result<(), Fault> {
     let refuse = |why: &str| Err(Fault::malformed(format!("{} cannot be a skill's file: {why}", quoted(path))));
     if path == MARKDOWN || path == TOML {
         return Ok(());

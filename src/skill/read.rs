@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::fields::Fields;
 use super::limits::Tally;
 use super::path::{self, MARKDOWN, TOML};
-use super::{Blob, Fault, FileInfo, Skill, Warning, code, content_digest, header, text, toml_file};
+use super::{Blob, Fault, FileInfo, Skill, Warning, code, content_digest, header, secret, text, toml_file};
 
 /// A skill's files: the bytes of its manifests, and the digests of all.
 #[derive(Default)]
@@ -37,6 +37,25 @@ fn checked(mut files: Vec<FileInfo>) -> Result<Vec<FileInfo>, Fault> {
 }
 
 pub(crate) fn read(sources: Sources<'_>) -> Result<Reading, Fault> {
+    let manifests = [sources.markdown, sources.toml];
+    let mut outcome = parse(sources);
+    // Faults and warnings quote the manifests, and end up in logs.
+    let details: Vec<_> = match &mut outcome {
+        Ok(reading) => reading.skill.warnings.iter_mut().map(|warning| &mut warning.detail).collect(),
+        Err(fault) => vec![&mut fault.detail],
+    };
+    if !details.is_empty() {
+        let secrets: Vec<_> = manifests.into_iter().flatten().flat_map(secret::find).collect();
+        for detail in details {
+            if let Some(secret) = secrets.iter().find(|secret| secret.is_quoted_in(detail)) {
+                *detail = format!("the text that is at fault has {} in it, and is not shown", secret.kind);
+            }
+        }
+    }
+    outcome
+}
+
+fn parse(sources: Sources<'_>) -> Result<Reading, Fault> {
     let Sources { folder, markdown, toml, files, warnings } = sources;
     let files = checked(files)?;
 
@@ -44,7 +63,7 @@ pub(crate) fn read(sources: Sources<'_>) -> Result<Reading, Fault> {
     let (mut body, mut headerless) = (String::new(), false);
     if let Some(bytes) = markdown {
         let text = text::decode(bytes).map_err(|fault| fault.within(MARKDOWN))?;
-        let text = text::unfenced(&text).filter(|inner| inner.trim_start().starts_with("---\n")).unwrap_or(text);
+        let text = text::unfenced_skill(text);
         let parts = header::split(&text).map_err(|fault| fault.within(MARKDOWN))?;
         headerless = parts.header.is_none();
         parts.header.into_iter().for_each(|header| fields.add(MARKDOWN, header));

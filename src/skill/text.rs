@@ -19,6 +19,12 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<String, Fault> {
     }
 }
 
+/// The text of a file that begins with UTF-16's byte-order mark, for a search that takes any other file as bytes.
+pub(super) fn from_utf16(bytes: &[u8]) -> Option<String> {
+    let (encoding, _) = Encoding::for_bom(bytes).filter(|(encoding, _)| *encoding != UTF_8)?;
+    Some(encoding.decode_with_bom_removal(bytes).0.into_owned())
+}
+
 pub(crate) fn with_lf(text: &str) -> String {
     if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.to_owned() }
 }
@@ -29,6 +35,11 @@ pub(crate) fn unfenced(text: &str) -> Option<String> {
     let marks = &opening[..opening.len() - opening.trim_start_matches('`').len()];
     let inside = rest.trim_end().strip_suffix(marks).filter(|_| marks.len() >= 3)?;
     Some("\n".repeat(line_at(text, text.len() - rest.len()) as usize - 1) + inside)
+}
+
+/// A `SKILL.md` without the code fence around all of it, if it has one.
+pub(super) fn unfenced_skill(text: String) -> String {
+    unfenced(&text).filter(|inner| inner.trim_start().starts_with("---\n")).unwrap_or(text)
 }
 
 /// Parses a file of keys and values. If that fails, it tries again without what pasting adds: a

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::scopes::{check_settings, picks_any, settings_edits, tidy_overlay};
-use super::{Decision, Edit, State, abridged};
+use super::{Decision, Edit, State, abridged, admission};
 use crate::catalog::{
     Change, DeskEffect, DeskState, HiddenReason, Overlay, Resolved, Resolver, Revision, Scope, Settings, Setup,
     SetupPlan, View, changes,
@@ -124,6 +124,7 @@ impl Apply {
     /// `more_desks` are those that the state does not know of, such as the ones that only subscribe.
     pub fn plan(&self, state: &State, more_desks: impl Iterator<Item = DeskName>) -> Result<SetupPlan> {
         let Decision { edits, warnings, .. } = self.decide(state)?;
+        admission::check_overlays(state, &edits)?;
         let after = state.with(&edits);
         let named =
             after.scopes.keys().filter_map(|scope| if let Scope::Desk(desk) = scope { Some(desk) } else { None });

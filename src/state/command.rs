@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::{
-    Act, Actor, Apply, Control, Edit, OwnCommand, OwnWrite, Purge, Removal, State, Target, Token, Upload, access,
+    Act, Actor, Apply, Control, Edit, OwnCommand, OwnWrite, Purge, Removal, State, Target, Token, Upload, access, admission,
     control, review, scopes,
 };
 use crate::catalog::{OverlayChange, Scope, SettingsChange, Source};
@@ -152,13 +152,21 @@ impl Command {
 
     /// The blobs that [`Self::decide`] will want in this state.
     pub fn reads(&self, state: &State) -> Vec<Digest> {
-        match self {
+        let mut digests = match self {
             Self::Own(command) => command.reads(state),
             _ => Vec::new(),
-        }
+        };
+        digests.extend(admission::reads(state, self));
+        digests
     }
 
     pub fn decide(&self, state: &State, context: &Context<'_>) -> Result<Decision> {
+        let decision = self.decide_unchecked(state, context)?;
+        admission::admit(state, context, self, &decision)?;
+        Ok(decision)
+    }
+
+    fn decide_unchecked(&self, state: &State, context: &Context<'_>) -> Result<Decision> {
         match self {
             Self::Own(command) => command.decide(state, context),
             Self::Settings { scope, change } => scopes::settings(state, scope, change),

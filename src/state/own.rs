@@ -237,7 +237,7 @@ impl OwnCommand {
         let mut files: Vec<_> = skill.files.iter().filter(|other| other.path != path).cloned().collect();
         match &file {
             Some((blob, executable)) => {
-                path::check(path)?;
+                path::check_new(path)?;
                 files.push(FileInfo::of(path, blob, *executable));
             }
             None if skill.file_or_error(path)?.is_manifest() && !files.iter().any(FileInfo::is_manifest) => {

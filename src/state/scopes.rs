@@ -6,7 +6,7 @@ use super::{Decision, Edit, State};
 use crate::catalog::{DeskState, Overlay, OverlayChange, Scope, Selector, Settings, SettingsChange, not_found};
 use crate::error::{Error, Reason, Result, quoted};
 use crate::skill::limits::DESCRIPTION_CHARS;
-use crate::skill::{Digest, Skill, SkillName};
+use crate::skill::{Skill, SkillName, check_fingerprints};
 
 const LIST_ITEMS: usize = 1000;
 const OVERLAY_BYTES: usize = 64 << 10;
@@ -86,15 +86,10 @@ fn check_allowed_secrets(scope: &Scope, fingerprints: &[String]) -> Result<()> {
     if *scope != Scope::Firm {
         return Err(Error::invalid(format!("only the firm has allowed-secrets, and this is {scope}")));
     }
-    let is_fingerprint = |text: &String| text.parse::<Digest>().is_ok_and(|digest| digest.to_string() == *text);
-    // What was given may be the secret itself, so it is not repeated.
-    if fingerprints.len() > LIST_ITEMS || !fingerprints.iter().all(is_fingerprint) {
-        return Err(Error::invalid(format!(
-            "allowed-secrets takes up to {LIST_ITEMS} fingerprints, each of 64 lower-case hexadecimal digits; \
-             copy one from the message that refused the secret"
-        )));
+    if fingerprints.len() > LIST_ITEMS {
+        return Err(Error::new(Reason::TooLarge, format!("allowed-secrets is over the limit of {LIST_ITEMS} items")));
     }
-    Ok(())
+    check_fingerprints(fingerprints)
 }
 
 /// The own skills of the desks in a scope.

@@ -8,7 +8,10 @@ use crate::catalog::{Candidate, InventorySkill, Package, ScopeOverlay, Setup};
 use crate::error::{Error, Result, quoted};
 use crate::skill::{FileInfo, Skip, SkipReason, Warning};
 
-twin_enums!(SkipReason: MissingName, MalformedFrontmatter, DuplicateName, Unreadable, TooLarge; else Other);
+twin_enums!(
+    SkipReason: MissingName, MalformedFrontmatter, DuplicateName, Unreadable, TooLarge, MergeConflict, Secret,
+    InstructionsLost; else Other
+);
 
 impl From<Warning> for pb::Warning {
     fn from(Warning { code, detail, line }: Warning) -> Self {

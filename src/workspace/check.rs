@@ -56,6 +56,7 @@ impl Scan {
         self.found.iter().for_each(|found| layer.insert(Arc::clone(&found.shared)));
         let mut found: HashMap<_, _> =
             self.found.into_iter().map(|found| (found.shared.place.clone(), found)).collect();
+        let warnings = self.warnings.into_iter().chain(layer.name_clashes()).collect();
         let skills = Arc::new(layer).inventory().into_iter().map(|(shared, skill)| match found.remove(&shared.place) {
             Some(found) => found.complete(skill),
             None => skill,
@@ -66,7 +67,7 @@ impl Scan {
             skills: skills.collect(),
             skipped,
             packages: self.packages,
-            warnings: self.warnings,
+            warnings,
         }
     }
 }

@@ -42,6 +42,13 @@ pub(super) enum Kind {
     Special,
 }
 
+impl Kind {
+    /// That of a regular file's stamp.
+    pub fn version(self) -> Option<u64> {
+        if let Self::File(stamp) = self { Some(stamp.version) } else { None }
+    }
+}
+
 /// Sorted by name.
 pub(super) type Listing = Arc<[(OsString, Kind)]>;
 
@@ -60,6 +67,9 @@ pub(super) struct Disk {
     folders: HashMap<OsString, Known>,
     /// Files that an event named, and that must be read again whatever their times say.
     named: HashSet<PathBuf>,
+    /// What [`Self::find`] saw in folders that are not listed, in this scan and in the last.
+    looked_up: HashMap<PathBuf, Option<Kind>>,
+    last_looked_up: HashMap<PathBuf, Option<Kind>>,
     watcher: Option<Box<dyn Watcher>>,
     scan: u64,
 }
@@ -77,6 +87,16 @@ impl Disk {
         let entries = read_folder(folder, &self.named, self.scan)?;
         (known.listing, known.fresh) = (entries.into(), true);
         Ok(Arc::clone(&known.listing))
+    }
+
+    /// What has this name in a folder. A folder that is not listed, such as one above a root, stays so, and unwatched.
+    pub fn find(&mut self, folder: &Path, name: &str) -> Option<Kind> {
+        match self.folders.get(folder.as_os_str()).filter(|known| known.fresh) {
+            Some(Known { listing, .. }) => {
+                listing.binary_search_by(|(other, _)| other.as_os_str().cmp(name.as_ref())).ok().map(|at| listing[at].1)
+            }
+            None => *self.looked_up.entry(folder.join(name)).or_insert_with_key(|path| look_up(path, self.scan)),
+        }
     }
 
     /// Lists these folders and all below them on two threads, ahead of a walk that will ask for them.
@@ -125,6 +145,7 @@ impl Disk {
             }
         }
         self.named.clear();
+        self.last_looked_up = std::mem::take(&mut self.looked_up);
         self.scan += 1;
     }
 }
@@ -164,13 +185,22 @@ impl Disk {
                 && !has_link
                 && read_folder(folder.as_ref(), &self.named, self.scan).is_ok_and(|now| now[..] == known.listing[..])
         };
-        self.folders.iter().all(is_same)
+        self.folders.iter().all(is_same) && self.last_looked_up.iter().all(|(path, kind)| look_up(path, self.scan) == *kind)
     }
 
     /// How many readable folders only a periodic scan will notice changes in.
     pub fn unwatched(&self) -> usize {
         self.folders.values().filter(|known| known.fresh && !known.watched).count()
     }
+}
+
+fn look_up(path: &Path, scan: u64) -> Option<Kind> {
+    Some(match fs::symlink_metadata(path).ok()? {
+        metadata if metadata.is_dir() => Kind::Folder,
+        metadata if metadata.is_symlink() => Kind::Link,
+        metadata if metadata.is_file() => Kind::File(stamp(&metadata, SystemTime::now(), false, scan)),
+        _ => Kind::Special,
+    })
 }
 
 fn read_folder(folder: &Path, named: &HashSet<PathBuf>, scan: u64) -> io::Result<Vec<(OsString, Kind)>> {

@@ -13,7 +13,7 @@ use crate::error::{Result, quoted};
 use crate::flags::{self, Flag};
 use crate::skill::limits::{Tally, most_bytes};
 use crate::skill::path::{MARKDOWN, TOML};
-use crate::skill::{self, Blob, Fault, FileInfo, Reading, Sources, text, toml_file};
+use crate::skill::{self, AllowedSecrets, Blob, Fault, FileInfo, Reading, Sources, screen, text, toml_file};
 
 /// Each thread holds a whole skill in memory, and may have another waiting.
 const MOST_THREADS: usize = 4;
@@ -46,6 +46,7 @@ pub(super) enum Loaded {
 pub(super) fn load_all(
     all: &[&Files],
     flagged: bool,
+    allowed: &AllowedSecrets,
     mut take: impl FnMut(usize, Loaded, Vec<Blob>) -> Result<()>,
 ) -> Result<()> {
     let threads = match all.len() / SKILLS_FOR_A_THREAD {
@@ -55,7 +56,7 @@ pub(super) fn load_all(
     let taken = AtomicUsize::new(0);
     let next = || {
         let index = taken.fetch_add(1, Ordering::Relaxed);
-        all.get(index).map(|files| (index, load(files, flagged)))
+        all.get(index).map(|files| (index, load(files, flagged, allowed)))
     };
     thread::scope(|scope| {
         let (sender, loaded) = mpsc::sync_channel(threads);
@@ -68,7 +69,7 @@ pub(super) fn load_all(
     })
 }
 
-fn load(found: &Files, flagged: bool) -> (Loaded, Vec<Blob>) {
+fn load(found: &Files, flagged: bool, allowed: &AllowedSecrets) -> (Loaded, Vec<Blob>) {
     let (files, mut blobs) = match read_all(found) {
         Ok(read) => read,
         Err(fault) => return (Loaded::Fault(fault), Vec::new()),
@@ -76,7 +77,14 @@ fn load(found: &Files, flagged: bool) -> (Loaded, Vec<Blob>) {
     let manifest = |name: &str| files.iter().position(|file| file.path == name).map(|index| &blobs[index].bytes[..]);
     let (markdown, toml) = (manifest(MARKDOWN), manifest(TOML));
     let sources = Sources { folder: found.folder.as_deref(), markdown, toml, files, warnings: found.warnings.clone() };
-    match skill::read(sources) {
+    let reading = skill::read(sources);
+    if reading.is_err() && found.folder.is_none() && toml.is_some_and(|toml| is_foreign(toml, found.incidental)) {
+        return (Loaded::Foreign, Vec::new());
+    }
+    // A conflict in a header also breaks its YAML, and is the more useful of the two faults.
+    let screened =
+        found.files.iter().zip(&blobs).try_for_each(|((path, ..), blob)| screen::file(path, &blob.bytes, allowed));
+    match screened.and(reading) {
         Ok(reading) => {
             let files = itertools::Itertools::sorted_by_key(
                 found.files.iter().zip(&blobs).filter(|_| flagged),
@@ -85,9 +93,6 @@ fn load(found: &Files, flagged: bool) -> (Loaded, Vec<Blob>) {
             let flags = files.flat_map(|((path, ..), blob)| flags::scan(path, &blob.bytes)).collect();
             blobs.push(reading.body.clone());
             (Loaded::Skill(Box::new(reading), flags), blobs)
-        }
-        Err(_) if found.folder.is_none() && toml.is_some_and(|toml| is_foreign(toml, found.incidental)) => {
-            (Loaded::Foreign, Vec::new())
         }
         Err(fault) => (Loaded::Fault(fault), Vec::new()),
     }

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::{PACKAGES, Roots, Scan, Skipped};
-use crate::catalog::{Package, Place, RootStatus, SharedLayer, SharedSkill, Source};
+use crate::catalog::{Package, Place, RootStatus, SharedSkill, Source};
 use crate::skill::{DeskName, Fault, SkillName, SkipReason, Warning, code};
-use crate::state::Edit;
+use crate::state::{Arrival, Edit, State, check_skill};
 
 /// An unmounted volume looks like an emptied one, so emptying a root of this many skills is held.
 const MASS_REMOVAL: usize = 10;
@@ -53,24 +53,24 @@ impl Plan {
     }
 }
 
-/// The edits that make the layer's skills on disk what the scan found.
-pub(crate) fn plan(layer: &SharedLayer, scan: &Scan, accept_removals: bool) -> Plan {
+/// The edits that make the state's skills on disk what the scan found.
+pub(crate) fn plan(state: &State, scan: &Scan, accept_removals: bool) -> Plan {
     let mut plan = Plan::default();
     plan.report.skipped.clone_from(&scan.skipped);
     plan.report.packages.clone_from(&scan.packages);
     plan.report.warnings.clone_from(&scan.warnings);
     let counts = itertools::Itertools::counts(scan.found.iter().map(|found| &found.shared.place.source));
-    let state = |source: &Source| RootStatus {
+    let status = |source: &Source| RootStatus {
         location: source.folder().unwrap_or_default().into(),
         readable: !scan.failed.iter().any(|(root, _)| root.as_ref() == Some(source)),
         skills: counts.get(source).map_or(0, |count| *count as u32),
         commit: scan.commits.iter().find(|(root, _)| root == source).map(|(_, commit)| commit.clone()),
     };
-    plan.report.states = scan.sources.iter().map(state).collect();
+    plan.report.states = scan.sources.iter().map(status).collect();
     for (_, error) in &scan.failed {
         plan.report.warn(code::ROOT_UNREADABLE, format!("{error}; its skills stay as they were"));
     }
-    let on_disk = || layer.all().filter(|old| !old.place.source.is_uploaded());
+    let on_disk = || state.shared.all().filter(|old| !old.place.source.is_uploaded());
     let mut stored: HashMap<&Place, &Arc<SharedSkill>> = on_disk().map(|old| (&old.place, old)).collect();
     // A deny list may pick a package by its name, so a broken manifest must not change that.
     let last_names: HashMap<_, _> = on_disk()
@@ -84,16 +84,20 @@ pub(crate) fn plan(layer: &SharedLayer, scan: &Scan, accept_removals: bool) -> P
             let renamed = SharedSkill::new(new.place.clone(), *name, Arc::clone(&new.skill));
             new = Arc::new(SharedSkill { entry: renamed.entry, ..SharedSkill::clone(&new) });
         }
-        match stored.remove(&new.place) {
-            Some(old) if *old == new => continue,
-            Some(old) if new.skill.warns_of(code::NO_CLOSING_FENCE) && !old.skill.warns_of(code::NO_CLOSING_FENCE) => {
-                let skip = Fault::malformed("the header has lost its closing `---`; put it back").skip(&found.location);
+        let old = stored.remove(&new.place);
+        if old == Some(&new) {
+            continue;
+        }
+        if let Err(fault) = check_file(state, Arrival { new: &new.skill, old: old.map(|old| &*old.skill) }) {
+            if old.is_some() {
                 plan.report.kept.insert(new.place.clone(), plan.report.skipped.len());
-                plan.report.skipped.push(Skipped { place: new.place.clone(), opaque: false, skip });
-                continue;
             }
-            Some(old) if old.skill.name() != new.skill.name() => plan.edits.push(Edit::remove_shared(old)),
-            _ => {}
+            let skip = fault.skip(&found.location);
+            plan.report.skipped.push(Skipped { place: new.place.clone(), opaque: false, skip });
+            continue;
+        }
+        if let Some(renamed) = old.filter(|old| old.skill.name() != new.skill.name()) {
+            plan.edits.push(Edit::remove_shared(renamed));
         }
         plan.edits.push(Edit::put_shared(new));
     }
@@ -151,6 +155,15 @@ pub(crate) fn plan(layer: &SharedLayer, scan: &Scan, accept_removals: bool) -> P
         }
     }
     plan
+}
+
+/// Why a file that loads must still not go live. It is then skipped, and keeps its last good version.
+fn check_file(state: &State, arrival: Arrival<'_>) -> Result<(), Fault> {
+    let Arrival { new, old } = arrival;
+    if new.warns_of(code::NO_CLOSING_FENCE) && old.is_some_and(|old| !old.warns_of(code::NO_CLOSING_FENCE)) {
+        return Err(Fault::malformed("the header has lost its closing `---`; put it back"));
+    }
+    check_skill(state, arrival)
 }
 
 /// The unit that can be emptied by mistake: one installed root, or all packages.

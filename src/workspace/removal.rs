@@ -14,8 +14,9 @@ use crate::skill::{SkillName, Skip, SkipReason, normalise};
 /// Takes each path that has been deleted.
 type Deleted<'a> = dyn FnMut(&Path) + 'a;
 
+/// A skill that git ignores or that holds a secret is still one to delete by its name, or to spare inside another.
 fn scan(workspace: &Path) -> Result<Scan> {
-    Scanner::new(Roots::default().workspace(workspace), Keep::Nothing).scan_all()
+    Scanner::new(Roots::default().workspace(workspace), Keep::Nothing).allowing_secrets().without_gitignore().scan_all()
 }
 
 /// Deletes every skill of this name, or else those in folders of this name, even if they do not load.

@@ -7,15 +7,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::disk::Disk;
+use super::gitignore::Gitignores;
 use super::load::{Loaded, load_all, read_file};
-use super::walk::{Child, Files, Site, Target, Walker, cannot_list};
+use super::walk::{Child, Files, IGNORED, Site, Target, Walker, cannot_list};
 use super::{Detail, Found, PACKAGES, Roots, Scan, Sink, Skipped, git};
 use crate::catalog::{Package, Place, SharedSkill, Source, joined};
 use crate::error::{Error, Reason, Result};
 use crate::flags::Flag;
 use crate::skill::limits::MANIFEST_BYTES;
 use crate::skill::package::{self, PackageManifest};
-use crate::skill::{Digest, Fault, Reading, SkipReason, Warning, code};
+use crate::skill::{AllowedSecrets, Digest, Fault, Reading, SkipReason, Warning, check_fingerprints, code};
 
 /// How often a scan starts again because a link moved under it, before it gives up.
 const ATTEMPTS: usize = 8;
@@ -34,6 +35,10 @@ pub(crate) struct Scanner {
     pub(super) disk: Disk,
     /// The content digests of versions that were purged, whose bytes must not reach the sink again.
     pub banned: Arc<BTreeSet<Digest>>,
+    /// A skill with any other secret is skipped, and none of its bytes reach the sink.
+    pub allowed_secrets: AllowedSecrets,
+    /// `None` if files are read whatever a `.gitignore` says of them.
+    gitignores: Option<Gitignores>,
     keep: Keep,
     /// What the last scan read at each place, and the signature of the files that it read.
     known: HashMap<Place, (u64, Found)>,
@@ -58,7 +63,25 @@ impl Root {
 
 impl Scanner {
     pub fn new(roots: Roots, keep: Keep) -> Self {
-        Self { roots, disk: Disk::default(), banned: Arc::default(), keep, known: HashMap::new() }
+        Self {
+            allowed_secrets: AllowedSecrets::listed(&roots.allowed_secrets),
+            roots,
+            disk: Disk::default(),
+            banned: Arc::default(),
+            gitignores: Some(Gitignores::default()),
+            keep,
+            known: HashMap::new(),
+        }
+    }
+
+    /// Loads skills that hold secrets too, for a caller that serves none of them.
+    pub fn allowing_secrets(self) -> Self {
+        Self { allowed_secrets: AllowedSecrets::All, ..self }
+    }
+
+    /// Reads the files that a `.gitignore` names too.
+    pub fn without_gitignore(self) -> Self {
+        Self { gitignores: None, ..self }
     }
 
     /// Makes the next scan list every folder again, as it must when no events have been followed.
@@ -68,6 +91,7 @@ impl Scanner {
 
     /// Scans once, for a caller that needs every root and keeps no bytes.
     pub fn scan_all(&mut self) -> Result<Scan> {
+        check_fingerprints(&self.roots.allowed_secrets)?;
         self.doubt_all();
         let scan = self.scan(&mut |_| Ok(()))?;
         scan.failed.first().map(|(_, error)| error.clone()).map_or(Ok(scan), Err)
@@ -76,14 +100,16 @@ impl Scanner {
     /// Scans the roots. Every blob of a skill that is read anew goes to `sink`.
     pub fn scan(&mut self, sink: &mut Sink<'_>) -> Result<Scan> {
         for _ in 0..ATTEMPTS {
-            let mut survey = Survey { walker: Walker::new(&mut self.disk), scan: Scan::default(), roots: Vec::new() };
+            let walker = Walker::new(&mut self.disk, self.gitignores.as_mut());
+            let mut survey = Survey { walker, scan: Scan::default(), roots: Vec::new() };
             survey.all(&self.roots);
             let Survey { walker, mut scan, roots } = survey;
             let mut known = HashMap::with_capacity(self.known.len());
-            let reader = Reader { keep: self.keep, before: &self.known, banned: &self.banned };
+            let reader = Reader { keep: self.keep, before: &self.known, banned: &self.banned, allowed_secrets: &self.allowed_secrets };
             let read = roots.into_iter().try_for_each(|root| reader.root(root, &mut scan, &mut known, sink));
             let swapped = walker.saw_a_swap();
             self.disk.end_scan();
+            self.gitignores.iter_mut().for_each(Gitignores::end_scan);
             read?;
             self.known = known;
             if !swapped {
@@ -138,6 +164,7 @@ impl Survey<'_> {
                 Ok(real) => {
                     self.scan.commits.extend(git::commit(&real).map(|commit| (source.clone(), commit)));
                     let sites = self.walker.sites(&real, "", &name_of(&given, &real), &mut HashSet::new());
+                    self.warn_of_ignored(&given.to_string_lossy());
                     self.roots.push(Root {
                         source,
                         shown: given.to_string_lossy().into(),
@@ -245,6 +272,7 @@ impl Survey<'_> {
                 }
             }
         }
+        self.warn_of_ignored(&root.shown);
         let has_none = seen.is_empty();
         let remedy = "a package's skills must be in its skills/ folder; move this one there";
         for site in self
@@ -264,7 +292,17 @@ impl Survey<'_> {
                 ));
             }
         }
+        // What is outside skills/ would not be read anyway.
+        self.walker.ignored_skills.clear();
         Ok(())
+    }
+
+    /// Reports the skills that the walk of a root left out whole.
+    fn warn_of_ignored(&mut self, root: &str) {
+        for path in self.walker.ignored_skills.drain(..) {
+            let detail = format!("{} is left out: {IGNORED}", joined(root, &path));
+            self.scan.warnings.push(Warning::new(code::SKILL_LEFT_OUT, None, detail));
+        }
     }
 }
 
@@ -273,6 +311,7 @@ struct Reader<'a> {
     keep: Keep,
     before: &'a HashMap<Place, (u64, Found)>,
     banned: &'a BTreeSet<Digest>,
+    allowed_secrets: &'a AllowedSecrets,
 }
 
 impl Reader<'_> {
@@ -303,6 +342,7 @@ impl Reader<'_> {
         load_all(
             &stale.iter().map(|(_, files, _)| *files).collect::<Vec<_>>(),
             self.keep != Keep::Nothing,
+            self.allowed_secrets,
             |index, loaded, blobs| {
                 let (site, files, signature) = stale[index];
                 match loaded {

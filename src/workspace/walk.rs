@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::disk::{Disk, Kind, Stamp};
+use super::gitignore::Gitignores;
 use crate::catalog::joined;
 use crate::error::quoted;
 use crate::skill::limits::{FOLDER_DEPTH, Tally};
@@ -15,6 +16,12 @@ use crate::skill::{Fault, Warning, code};
 
 /// The link that Kubernetes swaps to change a mounted ConfigMap or Secret at once.
 const DATA_LINK: &str = "..data";
+
+/// Why a file that git ignores is not read.
+pub(super) const IGNORED: &str = "a .gitignore names it, and git does not track it; to send it, add it to git";
+
+/// A skill's warnings name at most this many files that are left out. A folder of logs would give thousands.
+const MOST_LEFT_OUT: usize = 20;
 
 /// What a name in a folder leads to.
 #[derive(Clone, Debug)]
@@ -39,6 +46,12 @@ pub(super) struct Child {
     pub target: Target,
 }
 
+/// What is in a folder, with the files and folders that git ignores apart.
+struct Contents {
+    children: Vec<Child>,
+    ignored: Vec<Child>,
+}
+
 /// A skill's files, found and not yet read.
 #[derive(Default)]
 pub(super) struct Files {
@@ -60,7 +73,12 @@ impl Files {
     }
 
     fn leave_out(&mut self, path: &str, why: &str) {
-        self.warnings.push(Warning::new(code::FILE_LEFT_OUT, None, format!("{} is left out: {why}", quoted(path))));
+        let detail = match self.warnings.len() {
+            ..MOST_LEFT_OUT => format!("{} is left out: {why}", quoted(path)),
+            MOST_LEFT_OUT => "more files are left out than are listed here".into(),
+            _ => return,
+        };
+        self.warnings.push(Warning::new(code::FILE_LEFT_OUT, None, detail));
     }
 
     /// Differs whenever reading them may give something else.
@@ -97,6 +115,9 @@ impl Site {
 
 pub(super) struct Walker<'a> {
     disk: &'a mut Disk,
+    gitignores: Option<&'a mut Gitignores>,
+    /// The manifests that [`Self::sites`] passed over because git ignores them, by their paths in the root.
+    pub ignored_skills: Vec<String>,
     /// The real folders that links may lead into.
     pub allowed: Vec<PathBuf>,
     /// A real folder that is passed over, with all that is in it.
@@ -106,8 +127,8 @@ pub(super) struct Walker<'a> {
 }
 
 impl<'a> Walker<'a> {
-    pub fn new(disk: &'a mut Disk) -> Self {
-        Self { disk, allowed: Vec::new(), spared: None, followed: HashSet::new() }
+    pub fn new(disk: &'a mut Disk, gitignores: Option<&'a mut Gitignores>) -> Self {
+        Self { disk, gitignores, ignored_skills: Vec::new(), allowed: Vec::new(), spared: None, followed: HashSet::new() }
     }
 
     /// Resolves a folder that may be a link to anywhere.
@@ -140,6 +161,18 @@ impl<'a> Walker<'a> {
                 .filter_map(|(name, kind)| self.child(folder, name, *kind)),
         );
         Ok(children)
+    }
+
+    fn contents(&mut self, folder: &Path) -> io::Result<Contents> {
+        let mut children = self.children(folder)?;
+        let Some(gitignores) = &mut self.gitignores else { return Ok(Contents { children, ignored: Vec::new() }) };
+        let is_ignored = |child: &mut Child| {
+            // To git a link is a file, wherever it leads.
+            let is_folder = matches!(child.target, Target::Folder { linked: false, .. });
+            gitignores.leaves_out(self.disk, folder, &child.name, is_folder)
+        };
+        let ignored = children.extract_if(.., is_ignored).collect();
+        Ok(Contents { children, ignored })
     }
 
     /// What a path of plain names below a real folder leads to, if anything.
@@ -205,6 +238,9 @@ impl<'a> Walker<'a> {
     /// A folder in `seen` is passed over, and links wait their turn until no plain folder is left,
     /// so a folder that can be reached twice is found once, by its own path.
     pub fn sites(&mut self, start: &Path, path: &str, name: &str, seen: &mut HashSet<OsString>) -> Vec<Site> {
+        if let Some(gitignores) = &mut self.gitignores {
+            gitignores.start(start, &self.allowed);
+        }
         let mut sites = Vec::new();
         let mut plain = VecDeque::from([(start.to_owned(), path.to_owned(), 0, false)]);
         let mut linked = VecDeque::new();
@@ -212,10 +248,10 @@ impl<'a> Walker<'a> {
             if !seen.insert(real.clone().into_os_string()) {
                 continue;
             }
-            let children =
-                if depth > FOLDER_DEPTH { Err(too_deep()) } else { self.children(&real).map_err(cannot_list) };
-            let children = match children {
-                Ok(children) => children,
+            let contents =
+                if depth > FOLDER_DEPTH { Err(too_deep()) } else { self.contents(&real).map_err(cannot_list) };
+            let contents = match contents {
+                Ok(contents) => contents,
                 // Inside a skill, the fault is that skill's, and gathering its files meets it.
                 Err(_) if in_skill => continue,
                 Err(fault) => {
@@ -224,13 +260,26 @@ impl<'a> Walker<'a> {
                 }
             };
             let manifests =
-                [MARKDOWN, TOML].map(|standard| manifest(&children, standard).map(|child| child.name.clone()));
+                [MARKDOWN, TOML].map(|standard| manifest(&contents.children, standard).map(|child| child.name.clone()));
             if manifests.iter().any(Option::is_some) {
                 let name = if depth == 0 { name } else { path.rsplit('/').next().unwrap_or_default() };
                 let files =
-                    self.gather(&real, depth, &children).map(|files| Files { folder: Some(name.into()), ..files });
+                    self.gather(&real, depth, &contents).map(|files| Files { folder: Some(name.into()), ..files });
                 sites.push(Site { path: path.clone(), manifests, files, opaque: false });
                 in_skill = true;
+            }
+            let Contents { mut children, ignored } = contents;
+            for child in ignored {
+                let is_skill = path::manifest_name(&child.name).is_some() || (depth == 0 && is_flat_toml(&child.name));
+                match child.target {
+                    // The skill that it is in has a warning of it.
+                    _ if in_skill => {}
+                    // The walk goes on, to name the skills that are left out, and to find any checkout in there.
+                    Target::Folder { linked: false, .. } => children.push(child),
+                    Target::Folder { .. } => self.ignored_skills.push(joined(&path, &child.name)),
+                    _ if is_skill => self.ignored_skills.push(joined(&path, &child.name)),
+                    _ => {}
+                }
             }
             if depth == 0 {
                 let plain_folder = |child: &Child| {
@@ -261,10 +310,10 @@ impl<'a> Walker<'a> {
     }
 
     /// The files of the skill in `top`, less those of any skill nested in it.
-    fn gather(&mut self, top: &Path, depth: usize, children: &[Child]) -> Result<Files, Fault> {
+    fn gather(&mut self, top: &Path, depth: usize, contents: &Contents) -> Result<Files, Fault> {
         let mut files = Files::default();
         for standard in [MARKDOWN, TOML] {
-            match manifest(children, standard).map(|child| &child.target) {
+            match manifest(&contents.children, standard).map(|child| &child.target) {
                 Some(Target::File { real, stamp }) => files.add(standard.into(), real.clone(), *stamp),
                 Some(Target::Folder { .. }) => Err(Fault::unreadable(NOT_REGULAR)),
                 Some(Target::Bad { why, .. }) => Err(Fault::unreadable(why)),
@@ -273,7 +322,10 @@ impl<'a> Walker<'a> {
             .map_err(|fault| fault.within(standard))?;
         }
         let mut waiting = VecDeque::new();
-        let mut take = |folder: &str, depth: usize, children: &[Child], waiting: &mut VecDeque<_>| {
+        let mut take = |folder: &str, depth: usize, Contents { children, ignored }: &Contents, waiting: &mut VecDeque<_>| {
+            for Child { name, .. } in ignored {
+                files.leave_out(&joined(folder, name), path::left_out(name).unwrap_or(IGNORED));
+            }
             for Child { name, target } in children {
                 let path = joined(folder, name);
                 match (path::manifest_name(name), path::left_out(name), target) {
@@ -293,18 +345,18 @@ impl<'a> Walker<'a> {
             }
             Ok::<_, Fault>(())
         };
-        take("", depth, children, &mut waiting)?;
+        take("", depth, contents, &mut waiting)?;
         let mut seen = HashSet::new();
         while let Some((real, path, depth)) = waiting.pop_front() {
             if depth > FOLDER_DEPTH {
                 return Err(too_deep());
             }
             let unlisted = |error| Fault::unreadable(format!("{}: {}", quoted(&path), cannot_list(error)));
-            let children = self.children(&real).map_err(unlisted)?;
+            let contents = self.contents(&real).map_err(unlisted)?;
             if seen.insert(real.into_os_string())
-                && !children.iter().any(|child| path::manifest_name(&child.name).is_some())
+                && !contents.children.iter().any(|child| path::manifest_name(&child.name).is_some())
             {
-                take(&path, depth, &children, &mut waiting)?;
+                take(&path, depth, &contents, &mut waiting)?;
             }
         }
         Ok(files)

@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod admission;
 mod agent;
 mod apply;
 mod cache;
@@ -17,6 +18,7 @@ mod erasing;
 #[cfg(target_os = "linux")]
 mod faults;
 mod following;
+mod gitignore;
 mod install;
 mod layers;
 mod limits;

@@ -75,15 +75,15 @@ from_attributes! {
     Overlay { description, note, examples }
     OverlayChange { description, note, examples }
     PromptOptions { format, budget, location_root }
-    Roots { workspace, installed, packages, allow_links }
-    Settings { group, allow, deny, capabilities, tools, declared_desks_only, state, review }
-    SettingsChange { group, allow, deny, capabilities, tools, declared_desks_only, state, review }
+    Roots { workspace, installed, packages, allow_links, allowed_secrets }
+    Settings { group, allow, deny, capabilities, tools, declared_desks_only, state, review, allowed_secrets }
+    SettingsChange { group, allow, deny, capabilities, tools, declared_desks_only, state, review, allowed_secrets }
     Setup { settings, overlays }
     SubscribeOptions { id, manual_ack, cache; max_age }
     SubscriberQuery { desk, group, lagging, dropped, page_size, page }
     SyncOptions { allow_gaps; interval }
     UsageQuery { desk, skill, since }
-    WriteOptions { reason, request_id, expect }
+    WriteOptions { reason, request_id, expect, force }
 }
 
 conversions! {

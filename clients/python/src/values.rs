@@ -114,7 +114,7 @@ records! { |it|
     Scope { kind = scope_parts(it).0, name = scope_parts(it).1 };
     ScopeOverlay { scope, name, overlay };
     SetAside { name, path };
-    Settings { group, allow, deny, capabilities, tools, declared_desks_only, state, review };
+    Settings { group, allow, deny, capabilities, tools, declared_desks_only, state, review, allowed_secrets };
     Setup { settings, overlays };
     SetupPlan { revision, changes, desks, warnings };
     SkillUsage { name, total, desks };

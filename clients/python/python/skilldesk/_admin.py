@@ -80,6 +80,7 @@ class BaseAdmin(Control):
         declared_desks_only: bool | EllipsisType | None = ...,
         state: DeskState | EllipsisType | None = ...,
         review: bool | EllipsisType | None = ...,
+        allowed_secrets: Iterable[str] | EllipsisType | None = ...,
         reason: str = "",
         request_id: str | None = None,
     ) -> Call[Written]:
@@ -93,6 +94,7 @@ class BaseAdmin(Control):
             declared_desks_only=declared_desks_only,
             state=state,
             review=review,
+            allowed_secrets=allowed_secrets,
         )
         return self._admin.update_settings(scope, change, write(reason, request_id))
 
@@ -189,6 +191,7 @@ class BaseAdmin(Control):
         bundle: Bundle,
         *,
         replace: bool = False,
+        force: bool = False,
         origin: str | None = None,
         on_progress: Callable[[int], object] | None = None,
         reason: str = "",
@@ -197,9 +200,10 @@ class BaseAdmin(Control):
         """Uploads `Bundle.skills` or a `Bundle.package`, as one revision or not at all.
 
         `origin` is where it came from, for the record. `on_progress` is told how many bytes are sent so far.
+        `force` lets a package take a skill's name from another package.
         """
         upload = SimpleNamespace(bundle=bundle, replace=replace, origin=origin, on_progress=on_progress)
-        return self._admin.install(upload, write(reason, request_id))
+        return self._admin.install(upload, write(reason, request_id, force=force))
 
     @call
     def import_(
@@ -207,6 +211,7 @@ class BaseAdmin(Control):
         bundle: Bundle,
         *,
         replace: bool = False,
+        force: bool = False,
         origin: str | None = None,
         on_progress: Callable[[int], object] | None = None,
         reason: str = "",
@@ -214,7 +219,7 @@ class BaseAdmin(Control):
     ) -> Call[Written]:
         """Like `install`, for a `Bundle.import_`. What the store has already is left alone."""
         upload = SimpleNamespace(bundle=bundle, replace=replace, origin=origin, on_progress=on_progress)
-        return self._admin.import_(upload, write(reason, request_id))
+        return self._admin.import_(upload, write(reason, request_id, force=force))
 
     @call
     def export(self, folder: StrPath) -> Call[Exported]:

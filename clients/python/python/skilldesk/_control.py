@@ -104,10 +104,20 @@ class Control:
 
     @call
     def rollback(
-        self, name: str, *, to: int, desk: str | None = None, reason: str = "", request_id: str | None = None
+        self,
+        name: str,
+        *,
+        to: int,
+        desk: str | None = None,
+        force: bool = False,
+        reason: str = "",
+        request_id: str | None = None,
     ) -> Call[Written]:
-        """Makes a desk's own or an uploaded skill what it was at a revision, as a new revision."""
-        return self._admin.rollback(name, desk, to, write(reason, request_id))
+        """Makes a desk's own or an uploaded skill what it was at a revision, as a new revision.
+
+        `force` lets a package take the name from another package.
+        """
+        return self._admin.rollback(name, desk, to, write(reason, request_id, force=force))
 
     @call
     def proposals(self, *, desk: str | None = None, decided: bool = False) -> Call[tuple[Proposal, ...]]:

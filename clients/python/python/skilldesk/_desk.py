@@ -20,8 +20,8 @@ from ._values import LoadedSkill, OwnEntry, Written
 D = TypeVar("D", bound="BaseDesk")
 
 
-def write(reason: str, request_id: str | None, expect: str | None = None) -> SimpleNamespace:
-    return SimpleNamespace(reason=reason, request_id=request_id, expect=expect)
+def write(reason: str, request_id: str | None, expect: str | None = None, force: bool = False) -> SimpleNamespace:
+    return SimpleNamespace(reason=reason, request_id=request_id, expect=expect, force=force)
 
 
 class BaseDesk:

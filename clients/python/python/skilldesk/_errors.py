@@ -23,7 +23,7 @@ class Error(Exception):
 
 
 class InvalidError(Error, ValueError):
-    """An argument or a skill is ill-formed, or too large."""
+    """An argument or a skill is ill-formed, too large, or holds a secret."""
 
 
 class InputMissingError(InvalidError):
@@ -87,7 +87,7 @@ class ForkError(Error):
 
 
 _REASONS: dict[type[Error], str] = {
-    InvalidError: "INVALID_ARGUMENT INVALID_SKILL TOO_LARGE",
+    InvalidError: "INVALID_ARGUMENT INVALID_SKILL SECRET_FOUND TOO_LARGE",
     InputMissingError: "INPUT_MISSING",
     NotFoundError: "SKILL_NOT_FOUND FILE_NOT_FOUND GROUP_NOT_FOUND TOKEN_NOT_FOUND PROPOSAL_NOT_FOUND",
     SkillHiddenError: "SKILL_HIDDEN",

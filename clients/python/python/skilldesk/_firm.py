@@ -50,6 +50,8 @@ class Settings:
     declared_desks_only: bool | None = None
     state: DeskState | None = None
     review: bool | None = None
+    allowed_secrets: Sequence[str] | None = None
+    """The fingerprints of the test keys and tokens that skills may contain. Only the firm has this."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,7 +18,7 @@ class Skip:
     """A file or folder that gave no skill."""
 
     location: str
-    reason: Literal["missing-name", "malformed-frontmatter", "duplicate-name", "unreadable", "too-large", "other"]
+    reason: Literal["missing-name", "malformed-frontmatter", "duplicate-name", "unreadable", "too-large", "merge-conflict", "secret", "instructions-lost", "other"]
     detail: str
     line: int | None
 
@@ -87,12 +87,14 @@ def check(
     workspace: StrPath | None = None,
     packages: Iterable[StrPath] = (),
     allow_links: Iterable[StrPath] = (),
+    allowed_secrets: Iterable[str] = (),
 ) -> Inventory:
     """Reads every skill in these folders, with no server. Between `folders` the first wins.
 
+    `allowed_secrets` are the fingerprints of the test keys and tokens that skills may contain.
     It blocks; from asyncio, call it through `asyncio.to_thread`.
     """
-    roots = SimpleNamespace(workspace=workspace, installed=folders, packages=packages, allow_links=allow_links)
+    roots = SimpleNamespace(workspace=workspace, installed=folders, packages=packages, allow_links=allow_links, allowed_secrets=allowed_secrets)
     return wait(_native.check(roots))
 
 

@@ -21,6 +21,7 @@ class BaseLocal:
         workspace: StrPath | None = None,
         packages: Iterable[StrPath] = (),
         allow_links: Iterable[StrPath] = (),
+        allowed_secrets: Iterable[str] = (),
         agent_folder: StrPath | None = None,
         allow: Iterable[str] | None = None,
         deny: Iterable[str] | None = None,
@@ -33,9 +34,9 @@ class BaseLocal:
 
         Links may lead into `allow_links`. `allow` and `deny` take names and patterns, such as `tag:equities`.
         `capabilities` hides the skills that want any other, and `tools` the pipelines that call any other.
-        `overlays` are by the skill's name.
+        `overlays` are by the skill's name. `allowed_secrets` are the fingerprints of test keys that skills may contain.
         """
-        roots = SimpleNamespace(workspace=workspace, installed=folders, packages=packages, allow_links=allow_links)
+        roots = SimpleNamespace(workspace=workspace, installed=folders, packages=packages, allow_links=allow_links, allowed_secrets=allowed_secrets)
         options = SimpleNamespace(
             agent_folder=agent_folder,
             allow=allow,

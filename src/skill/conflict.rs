@@ -1,0 +1,144 @@
+//! Finds the markers that an unfinished merge leaves in a text file.
+
+use itertools::Itertools;
+use memchr::memmem;
+
+use super::text;
+
+const START: &str = "<<<<<<<";
+const MIDDLE: &str = "=======";
+const END: &str = ">>>>>>>";
+
+/// Git takes a file for binary if it has a NUL among this many first bytes, and then writes no markers in it.
+const SNIFFED_BYTES: usize = 8000;
+
+/// A line that begins with a marker.
+struct Marker<'a> {
+    kind: &'static str,
+    /// What follows the marker, such as the name of a branch.
+    label: &'a str,
+    line: u32,
+    /// Whether it is inside a code fence, where it is an example.
+    fenced: bool,
+}
+
+impl Marker<'_> {
+    /// Whether it is a marker even with the others deleted. Git's label is one word, or a commit and its subject.
+    /// Any other text after the marker is prose about it.
+    fn is_left_over(&self) -> bool {
+        let name = self.label.split(" (").next().unwrap_or_default();
+        self.kind != MIDDLE && !name.is_empty() && !name.contains(' ')
+    }
+}
+
+/// The line of the first marker of a merge conflict, if the file has one. Markers in a code fence are examples.
+pub(super) fn find(bytes: &[u8], is_markdown: bool) -> Option<u32> {
+    let utf16 = text::from_utf16(bytes);
+    let bytes = utf16.as_ref().map_or(bytes, String::as_bytes);
+    let is_binary = bytes[..bytes.len().min(SNIFFED_BYTES)].contains(&0);
+    if is_binary || [START, END].iter().all(|marker| memmem::find(bytes, marker.as_bytes()).is_none()) {
+        return None;
+    }
+    let text = text::with_lf(String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}'));
+    let text = text::unfenced_skill(text);
+    let markers = markers(&text, is_markdown);
+    let whole = markers.iter().tuple_windows().find_map(|(start, middle, end)| {
+        let is_conflict = [start.kind, middle.kind, end.kind] == [START, MIDDLE, END];
+        (is_conflict && !(start.fenced && middle.fenced && end.fenced)).then_some(start)
+    });
+    let left_over = markers.iter().find(|marker| !marker.fenced && marker.is_left_over());
+    whole.into_iter().chain(left_over).map(|marker| marker.line).min()
+}
+
+/// A Markdown parser cannot tell what is fenced here: `>>>>>>>` is a quote to it, and a fence need never close.
+fn markers(text: &str, is_markdown: bool) -> Vec<Marker<'_>> {
+    let mut markers = Vec::<Marker<'_>>::new();
+    // The fence that is open, and how many markers came before it.
+    let mut open: Option<(&str, usize)> = None;
+    for (line, content) in (1..).zip(text.lines()) {
+        if let Some((kind, label)) = marker(content) {
+            // In Markdown `=======` also underlines a heading, so only the first after a start counts.
+            if kind != MIDDLE || markers.last().is_some_and(|last| last.kind == START) {
+                markers.push(Marker { kind, label, line, fenced: false });
+            }
+            continue;
+        }
+        match (open, fence(content, is_markdown)) {
+            (None, Some((marks, _))) => open = Some((marks, markers.len())),
+            (Some((opening, before)), Some((marks, ""))) if marks.starts_with(opening) => {
+                markers[before..].iter_mut().for_each(|marker| marker.fenced = true);
+                open = None;
+            }
+            _ => {}
+        }
+    }
+    markers
+}
+
+/// A line's marker and its label.
+fn marker(line: &str) -> Option<(&'static str, &str)> {
+    let (marks, label) = line.trim_end().split_once(' ').unwrap_or((line.trim_end(), ""));
+    let kind = [START, MIDDLE, END].into_iter().find(|kind| *kind == marks)?;
+    // Prompts that teach a model to edit files use the same markers with these labels.
+    let is_edit_block = matches!(label, "SEARCH" | "REPLACE");
+    (!is_edit_block && (kind != MIDDLE || label.is_empty())).then_some((kind, label))
+}
+
+/// The marks of a code fence, and the text after them. Outside Markdown a row of tildes is an underline.
+fn fence(line: &str, is_markdown: bool) -> Option<(&str, &str)> {
+    // A fence may open on the first line of a list's item.
+    let line = line.trim_start_matches(|c: char| c.is_whitespace() || c.is_ascii_digit() || "-*+.)".contains(c));
+    let mark = line.chars().next().filter(|&mark| mark == '`' || (mark == '~' && is_markdown))?;
+    let (marks, rest) = line.split_at(line.len() - line.trim_start_matches(mark).len());
+    (marks.len() >= 3 && !rest.contains('`')).then_some((marks, rest.trim()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Spells the markers `<`, `=` and `>`, so that this file has no conflict in it.
+    fn line_in(sketch: &str, is_markdown: bool) -> Option<u32> {
+        let text = sketch.replace('<', START).replace('=', MIDDLE).replace('>', END);
+        let line = find(text.as_bytes(), is_markdown);
+        let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        assert_eq!(find(windows.as_bytes(), is_markdown), line, "{sketch}");
+        assert_eq!(find(&windows.encode_utf16().flat_map(u16::to_be_bytes).collect_vec(), is_markdown), line);
+        line
+    }
+
+    #[test]
+    fn a_conflict_is_found_even_if_half_resolved_or_beside_a_fence() {
+        for (sketch, line) in [
+            ("< HEAD\n5\n=\n50\n> wider", 1),
+            ("A\n< Updated upstream\n5\n||||||| base\n1\n=\n50\n> Stashed changes\n", 2),
+            ("<\n=\n>", 1),
+            ("5\n50\n> 1a2b3c4 (Widen the limit)\n", 3),
+            ("```\n< HEAD\n=\n> b\n```\n< HEAD\n5", 6),
+            ("```sh\n< our side\na\n```\n=\nb\n```\n> their side\n", 2),
+            ("```\nnever closed\n< HEAD\n=\n> b\n", 3),
+            ("1. ```sh\n   a\n   ```\n< HEAD\n=\n> b\n```\nb\n```", 4),
+            ("```markdown\n---\nname: a\n---\n< HEAD\n=\n> b\n```", 5),
+        ] {
+            assert_eq!(line_in(sketch, true), Some(line), "{sketch}");
+        }
+        assert_eq!(line_in("A\n~~~\n< HEAD\n=\n> b\nB\n~~~\n", false), Some(3));
+    }
+
+    #[test]
+    fn text_that_shows_markers_is_no_conflict() {
+        for sketch in [
+            "Remove `<`, `=` and `>`.",
+            "< starts our side,\n= parts the two, and\n> ends theirs.",
+            "Heading\n=\n\n    < HEAD\n    =\n    > b",
+            "```diff\n< HEAD\nours\n=\ntheirs\n> b\n```",
+            "A\n~~~\n< HEAD\n=\n> b\n~~~",
+            "A\n````\n```\n< HEAD\n```\n=\n> b\n````",
+            "< SEARCH\nold\n=\nnew\n> REPLACE",
+            "<<\n==\n>>",
+        ] {
+            assert_eq!(line_in(sketch, true), None, "{sketch}");
+        }
+        assert_eq!(find(format!("\0\n{START} HEAD\n").as_bytes(), false), None);
+    }
+}
