@@ -50,7 +50,13 @@ impl Check {
             _ => path,
         };
         let installed = self.folders.into_iter().map(folder_of).collect();
-        let roots = Roots { workspace: self.workspace, installed, allow_links: self.allow_links, allowed_secrets: self.allowed_secrets, ..Roots::default() };
+        let roots = Roots {
+            workspace: self.workspace,
+            installed,
+            allow_links: self.allow_links,
+            allowed_secrets: self.allowed_secrets,
+            ..Roots::default()
+        };
         // The process is about to end, and freeing ten thousand skills one by one takes a while.
         let mut scanner = ManuallyDrop::new(Scanner::new(roots, if self.json { Keep::All } else { Keep::Flags }));
         report(&ManuallyDrop::new(check_with(&mut scanner)?), self.json, self.strict)

@@ -149,8 +149,7 @@ impl Importer {
                 () = sleep_until(next_full.min(Instant::now() + ANCHOR_POLL).into()) => {}
             }
             let terms = self.coordinator.terms();
-            let full =
-                Instant::now() >= next_full || terms.need_scan_after(self.terms);
+            let full = Instant::now() >= next_full || terms.need_scan_after(self.terms);
             let due = full || self.hints.last().is_some();
             if !due && self.with_eyes(|eyes| eyes.events.roots_moved(&eyes.scanner)).await != Ok(true) {
                 continue;

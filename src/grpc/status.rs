@@ -13,9 +13,11 @@ const MESSAGE_BYTES: usize = 1500;
 
 fn code(reason: Reason) -> Code {
     match reason {
-        Reason::InvalidArgument | Reason::InvalidSkill | Reason::SecretFound | Reason::TooLarge | Reason::RequestIdReused => {
-            Code::InvalidArgument
-        }
+        Reason::InvalidArgument
+        | Reason::InvalidSkill
+        | Reason::SecretFound
+        | Reason::TooLarge
+        | Reason::RequestIdReused => Code::InvalidArgument,
         Reason::UnknownCursor
         | Reason::SkillHidden
         | Reason::SharedSkill

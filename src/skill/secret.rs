@@ -129,18 +129,8 @@ fn starts_a_word(before: &[u8]) -> bool {
 /// Tells the random part of a secret from a placeholder of the same length.
 fn looks_random(part: &[u8]) -> bool {
     const STAND_INS: [&str; 12] = [
-        "your",
-        "Your",
-        "YOUR",
-        "example",
-        "Example",
-        "EXAMPLE",
-        "REDACTED",
-        "xxxxxx",
-        "XXXXXX",
-        "12345678",
-        "abcdefgh",
-        "ABCDEFGH",
+        "your", "Your", "YOUR", "example", "Example", "EXAMPLE", "REDACTED", "xxxxxx", "XXXXXX", "12345678",
+        "abcdefgh", "ABCDEFGH",
     ];
     let classes = [u8::is_ascii_uppercase, u8::is_ascii_lowercase, u8::is_ascii_digit];
     classes.into_iter().filter(|class| part.iter().any(class)).count() >= 2
@@ -182,7 +172,7 @@ fn is_end_line(text: &[u8]) -> bool {
 fn stated_length(key: &str) -> Option<usize> {
     const SEQUENCE: u8 = 0x30;
     let bytes = match base64::engine::general_purpose::STANDARD.decode(key.get(..8)?).ok()?[..] {
-        [SEQUENCE, length @ ..0x80, ..] => 2 + usize::from(length),
+        [SEQUENCE, length @ ..=0x7f, ..] => 2 + usize::from(length),
         [SEQUENCE, 0x81, length, ..] => 3 + usize::from(length),
         [SEQUENCE, 0x82, high, low, ..] => 4 + usize::from(u16::from_be_bytes([high, low])),
         _ => return None,

@@ -122,7 +122,9 @@ impl State {
 /// One change may both allow a test key and use it.
 fn allowed_after(state: &State, edits: &[Edit]) -> AllowedSecrets {
     let changed = edits.iter().find_map(|edit| match edit {
-        Edit::Settings { scope: Scope::Firm, settings } => Some(settings.allowed_secrets.as_deref().unwrap_or_default()),
+        Edit::Settings { scope: Scope::Firm, settings } => {
+            Some(settings.allowed_secrets.as_deref().unwrap_or_default())
+        }
         _ => None,
     });
     AllowedSecrets::listed(changed.unwrap_or(state.allowed_secrets()))
@@ -135,7 +137,8 @@ pub(super) fn check_overlays(state: &State, edits: &[Edit]) -> Result<()> {
         let Edit::Overlay { scope, name, overlay: Some(new) } = edit else { continue };
         let old = state.scope(scope).overlays.get(name);
         for text in new.texts().filter(|text| !old.is_some_and(|old| old.texts().any(|other| other == *text))) {
-            screen::text(text, &allowed).map_err(|fault| about(&format!("the overlay of {scope} for {name}"), fault))?;
+            screen::text(text, &allowed)
+                .map_err(|fault| about(&format!("the overlay of {scope} for {name}"), fault))?;
         }
     }
     Ok(())
@@ -143,7 +146,8 @@ pub(super) fn check_overlays(state: &State, edits: &[Edit]) -> Result<()> {
 
 /// Refuses edits that would give one package a name that another has.
 fn check_takeovers(state: &State, edits: &[Edit]) -> Result<()> {
-    let arrives_in_package = |edit: &&Edit| matches!(edit, Edit::Shared { skill: Some(new), .. } if new.package().is_some());
+    let arrives_in_package =
+        |edit: &&Edit| matches!(edit, Edit::Shared { skill: Some(new), .. } if new.package().is_some());
     let mut arriving = edits.iter().filter(arrives_in_package).peekable();
     if arriving.peek().is_none() {
         return Ok(());

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::{
-    Act, Actor, Apply, Control, Edit, OwnCommand, OwnWrite, Purge, Removal, State, Target, Token, Upload, access, admission,
-    control, review, scopes,
+    Act, Actor, Apply, Control, Edit, OwnCommand, OwnWrite, Purge, Removal, State, Target, Token, Upload, access,
+    admission, control, review, scopes,
 };
 use crate::catalog::{OverlayChange, Scope, SettingsChange, Source};
 use crate::error::{Error, Reason, Result};

@@ -62,13 +62,7 @@ impl Scan {
             None => skill,
         });
         let skipped = self.skipped.into_iter().map(|skipped| skipped.skip).collect();
-        Inventory {
-            revision: None,
-            skills: skills.collect(),
-            skipped,
-            packages: self.packages,
-            warnings,
-        }
+        Inventory { revision: None, skills: skills.collect(), skipped, packages: self.packages, warnings }
     }
 }
 

@@ -185,7 +185,8 @@ impl Disk {
                 && !has_link
                 && read_folder(folder.as_ref(), &self.named, self.scan).is_ok_and(|now| now[..] == known.listing[..])
         };
-        self.folders.iter().all(is_same) && self.last_looked_up.iter().all(|(path, kind)| look_up(path, self.scan) == *kind)
+        self.folders.iter().all(is_same)
+            && self.last_looked_up.iter().all(|(path, kind)| look_up(path, self.scan) == *kind)
     }
 
     /// How many readable folders only a periodic scan will notice changes in.

@@ -105,7 +105,12 @@ impl Scanner {
             survey.all(&self.roots);
             let Survey { walker, mut scan, roots } = survey;
             let mut known = HashMap::with_capacity(self.known.len());
-            let reader = Reader { keep: self.keep, before: &self.known, banned: &self.banned, allowed_secrets: &self.allowed_secrets };
+            let reader = Reader {
+                keep: self.keep,
+                before: &self.known,
+                banned: &self.banned,
+                allowed_secrets: &self.allowed_secrets,
+            };
             let read = roots.into_iter().try_for_each(|root| reader.root(root, &mut scan, &mut known, sink));
             let swapped = walker.saw_a_swap();
             self.disk.end_scan();

@@ -128,7 +128,14 @@ pub(super) struct Walker<'a> {
 
 impl<'a> Walker<'a> {
     pub fn new(disk: &'a mut Disk, gitignores: Option<&'a mut Gitignores>) -> Self {
-        Self { disk, gitignores, ignored_skills: Vec::new(), allowed: Vec::new(), spared: None, followed: HashSet::new() }
+        Self {
+            disk,
+            gitignores,
+            ignored_skills: Vec::new(),
+            allowed: Vec::new(),
+            spared: None,
+            followed: HashSet::new(),
+        }
     }
 
     /// Resolves a folder that may be a link to anywhere.
@@ -322,7 +329,10 @@ impl<'a> Walker<'a> {
             .map_err(|fault| fault.within(standard))?;
         }
         let mut waiting = VecDeque::new();
-        let mut take = |folder: &str, depth: usize, Contents { children, ignored }: &Contents, waiting: &mut VecDeque<_>| {
+        let mut take = |folder: &str,
+                        depth: usize,
+                        Contents { children, ignored }: &Contents,
+                        waiting: &mut VecDeque<_>| {
             for Child { name, .. } in ignored {
                 files.leave_out(&joined(folder, name), path::left_out(name).unwrap_or(IGNORED));
             }

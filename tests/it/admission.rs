@@ -54,7 +54,7 @@ fn each_write(firm: &Firm, text: &str) -> Vec<Output> {
         format!("overlay set hedge --desk fx --note '{text}'"),
         "agent create fresh --desk fx --description D --body-file - --reason r".into(),
         format!("agent patch own --desk fx --old 'Own steps.' --new '{text}' --reason r"),
-        "agent put-file own notes.txt --from - --desk fx --reason r".into(),
+        "agent put-file own notes.txt --file - --desk fx --reason r".into(),
     ];
     lines.iter().map(|line: &String| firm.feed(line, text)).collect()
 }
@@ -164,7 +164,7 @@ fn a_stored_version_with_a_secret_does_not_come_back_and_can_be_mended() {
 
     put_body(firm.path("source"), "quote", "Ask for a token.");
     firm.ok("install source --replace");
-    firm.ok("agent put-file mended notes.txt --from - --desk fx --reason r");
+    firm.ok("agent put-file mended notes.txt --file - --desk fx --reason r");
     firm.ok(&format!("agent patch mended --desk fx --old {token} --new Mended. --reason r"));
     firm.ok("agent archive archived --desk fx --reason r");
     firm.ok("overlay set hedge --firm --description Hedges.");
@@ -199,7 +199,7 @@ async fn no_write_takes_all_of_a_skills_instructions() {
     assert_eq!((refusal.reason(), &*refusal.metadata()["skip_reason"]), (Reason::InvalidSkill, "instructions-lost"));
 
     let header = "[skill]\nname = 'own'\ndescription = 'D'\n";
-    let put_toml = |text: &str| firm.feed("agent put-file own skill.toml --from - --desk fx --reason r", text);
+    let put_toml = |text: &str| firm.feed("agent put-file own skill.toml --file - --desk fx --reason r", text);
     assert!(put_toml(&format!("{header}[[skill.steps]]\ntool_name = 'quote'\n")).status.success());
     firm.ok("agent delete-file own SKILL.md --desk fx --reason 'the steps say it all'");
     assert_failure(&put_toml(header), 1, lost);
@@ -214,8 +214,11 @@ fn environment_files_stay_behind_but_for_examples() {
     }
     let told = String::from_utf8(firm.feed("install source", "").stderr).unwrap();
     assert!(told.contains("\".env.local\" is left out: it usually holds secrets"), "{told}");
-    assert_eq!(firm.json("show quote --desk fx")["files"], json!([".env.example", ".env.local.template", ".environment"]));
-    firm.fails(1, "agent put-file own .env.local --from - --desk fx --reason r", "usually holds secrets");
+    assert_eq!(
+        firm.json("show quote --desk fx")["files"],
+        json!([".env.example", ".env.local.template", ".environment"])
+    );
+    firm.fails(1, "agent put-file own .env.local --file - --desk fx --reason r", "usually holds secrets");
 }
 
 #[test]
@@ -256,5 +259,8 @@ fn a_skill_or_an_overlay_given_in_code_is_screened_too() {
     Local::new(Roots::default().allow_secret(fingerprint)).add(draft()).unwrap();
     let mut overlay = Overlay::default();
     overlay.note = Some(conflict());
-    assert_eq!(Local::default().overlay("quote", overlay).err().map(|error| error.reason()), Some(Reason::InvalidSkill));
+    assert_eq!(
+        Local::default().overlay("quote", overlay).err().map(|error| error.reason()),
+        Some(Reason::InvalidSkill)
+    );
 }

@@ -1,6 +1,7 @@
 """The admin's calls."""
 
 from datetime import datetime, timedelta, timezone
+from hashlib import sha256
 
 import pytest
 
@@ -41,6 +42,30 @@ def test_a_setup_is_planned_and_applied(admin, desk):
     assert [admin.apply(setup).outcome for _ in range(2)] == ["applied", "unchanged"]
     admin.apply(Setup(settings={FX: Settings(allow=["end-of-day"])}), prune=True)
     assert names(desk.catalog().skills) == ["end-of-day"]
+
+
+def test_a_test_key_gets_in_by_its_fingerprint(admin, tmp_path):
+    token = "ghp_" + sha256(b"a test").hexdigest()[:36]
+    allowed = (sha256(token.encode()).hexdigest(),)
+    write_skill(tmp_path / "new", "roll")
+    (tmp_path / "new/roll/token.txt").write_text(token)
+    assert [skip.reason for skip in typed(skilldesk.check(tmp_path / "new")).skipped] == ["secret"]
+    assert names(skilldesk.check(tmp_path / "new", allowed_secrets=allowed).skills) == ["roll"]
+    assert skilldesk.Local(tmp_path / "new", allowed_secrets=allowed).load("roll").body == "Do it."
+    with pytest.raises(skilldesk.InvalidError, match=allowed[0]):
+        admin.install(Bundle.skills(tmp_path / "new"))
+    admin.update_settings(Scope.firm(), allowed_secrets=allowed)
+    assert admin.settings(Scope.firm())[0][1] == Settings(allowed_secrets=allowed)
+    assert admin.install(Bundle.skills(tmp_path / "new")).outcome == "applied"
+
+
+def test_a_package_takes_anothers_name_only_if_forced(admin, desk, tmp_path):
+    source = write_skill(tmp_path / "new", "roll")
+    admin.install(Bundle.package("risk", source))
+    with pytest.raises(skilldesk.ConflictError, match="risk"):
+        admin.install(Bundle.package("acme", source))
+    admin.install(Bundle.package("acme", source), force=True)
+    assert desk.catalog().get("roll").package == "acme"
 
 
 def test_skills_are_installed_exported_imported_and_removed(admin, serve, tmp_path):

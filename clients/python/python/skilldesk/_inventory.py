@@ -18,7 +18,17 @@ class Skip:
     """A file or folder that gave no skill."""
 
     location: str
-    reason: Literal["missing-name", "malformed-frontmatter", "duplicate-name", "unreadable", "too-large", "merge-conflict", "secret", "instructions-lost", "other"]
+    reason: Literal[
+        "missing-name",
+        "malformed-frontmatter",
+        "duplicate-name",
+        "unreadable",
+        "too-large",
+        "merge-conflict",
+        "secret",
+        "instructions-lost",
+        "other",
+    ]
     detail: str
     line: int | None
 
@@ -94,7 +104,13 @@ def check(
     `allowed_secrets` are the fingerprints of the test keys and tokens that skills may contain.
     It blocks; from asyncio, call it through `asyncio.to_thread`.
     """
-    roots = SimpleNamespace(workspace=workspace, installed=folders, packages=packages, allow_links=allow_links, allowed_secrets=allowed_secrets)
+    roots = SimpleNamespace(
+        workspace=workspace,
+        installed=folders,
+        packages=packages,
+        allow_links=allow_links,
+        allowed_secrets=allowed_secrets,
+    )
     return wait(_native.check(roots))
 
 

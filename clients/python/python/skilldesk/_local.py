@@ -36,7 +36,13 @@ class BaseLocal:
         `capabilities` hides the skills that want any other, and `tools` the pipelines that call any other.
         `overlays` are by the skill's name. `allowed_secrets` are the fingerprints of test keys that skills may contain.
         """
-        roots = SimpleNamespace(workspace=workspace, installed=folders, packages=packages, allow_links=allow_links, allowed_secrets=allowed_secrets)
+        roots = SimpleNamespace(
+            workspace=workspace,
+            installed=folders,
+            packages=packages,
+            allow_links=allow_links,
+            allowed_secrets=allowed_secrets,
+        )
         options = SimpleNamespace(
             agent_folder=agent_folder,
             allow=allow,
