@@ -35,7 +35,7 @@ pub(crate) use layer::{Place, SharedLayer, SharedSkill, Source, joined};
 pub use log::{Confirmation, FileDiff, LogEntry, LogPage, LogQuery, Moment, Proposal, Touch, Verdict, Verification};
 pub use report::{DeskSummary, Outcome, OwnEntry, ScopeOverlay, Subscriber, Written};
 pub(crate) use resolve::Resolver;
-pub(crate) use revocation::{Revocations, Revoked, Substance};
+pub(crate) use revocation::{Revocations, Revoked, Substance, instructions};
 pub use scope::{DeskState, FieldChange, Overlay, OverlayChange, Scope, Settings, SettingsChange};
 pub(crate) use scope::{OwnSkill, Proposed, ScopeData};
 pub use selector::Selector;

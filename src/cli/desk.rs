@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::args::{Common, ForScope, Why, change, items};
 use super::output::{self, Done};
 use crate::catalog::{DeskState, Scope, Settings, SettingsChange};
-use crate::show;
 use crate::client::WriteOptions;
+use crate::show;
 use crate::skill::{DeskName, GroupName};
 
 /// Chooses which skills the firm, a group or a desk sees
