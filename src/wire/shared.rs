@@ -10,7 +10,7 @@ use crate::skill::{FileInfo, Skip, SkipReason, Warning};
 
 twin_enums!(
     SkipReason: MissingName, MalformedFrontmatter, DuplicateName, Unreadable, TooLarge, MergeConflict, Secret,
-    InstructionsLost; else Other
+    InstructionsLost, Revoked; else Other
 );
 
 impl From<Warning> for pb::Warning {

@@ -27,6 +27,7 @@ class Skip:
         "merge-conflict",
         "secret",
         "instructions-lost",
+        "revoked",
         "other",
     ]
     detail: str
