@@ -33,7 +33,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: Writes are refused, revocations too. Reads go on.
+          summary: Writes are refused, revocations too, and so are new subscribers.
           action: Grow or mend the volume, or mend PostgreSQL. The server recovers by itself.
       - alert: SkilldeskDataDamaged
         # The second half is for a counter that first appears with its first refusal.
@@ -50,7 +50,7 @@ groups:
         for: 15m
         labels: {severity: critical}
         annotations:
-          summary: The store was restored, and turns desks away.
+          summary: The store was restored or has lost revisions, and turns desks away.
           action: Revoke again what was revoked since the backup, then run `skilldesk resume`.
       - alert: SkilldeskDeskLagging
         expr: skilldesk_lag_seconds{job="skilldesk"} > 60

@@ -49,7 +49,7 @@ spec:
         - alert: SkilldeskStoreUnwritable
           annotations:
             action: Grow or mend the volume, or mend PostgreSQL. The server recovers by itself.
-            summary: Writes are refused, revocations too. Reads go on.
+            summary: Writes are refused, revocations too, and so are new subscribers.
           expr: skilldesk_warning{job="skilldesk",namespace="skilldesk",service="skilldesk-metrics",code="store-unwritable"}
             == 1
           for: 1m
@@ -69,7 +69,7 @@ spec:
         - alert: SkilldeskOnHold
           annotations:
             action: Revoke again what was revoked since the backup, then run `skilldesk resume`.
-            summary: The store was restored, and turns desks away.
+            summary: The store was restored or has lost revisions, and turns desks away.
           expr: max by (job, namespace, service) (skilldesk_warning{job="skilldesk",namespace="skilldesk",service="skilldesk-metrics",code="on-hold"})
             == 1
           for: 15m
