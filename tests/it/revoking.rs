@@ -108,7 +108,7 @@ fn revoked_instructions_come_back_under_no_other_name() {
     firm.ok("agent put-file mine notes.txt --file - --desk rates --reason R");
 
     firm.ok("reinstate hedge");
-    eventually("the skipped skill", || firm.names("fx").contains(&"again".into()).then_some(()));
+    assert!(names_after_a_rescan(&firm).contains(&"again".into()));
 }
 
 #[test]

@@ -75,9 +75,9 @@ from_attributes! {
     Overlay { description, note, examples }
     OverlayChange { description, note, examples }
     PromptOptions { format, budget, location_root }
-    Roots { workspace, installed, packages, allow_links }
-    Settings { group, allow, deny, capabilities, tools, declared_desks_only, state, review }
-    SettingsChange { group, allow, deny, capabilities, tools, declared_desks_only, state, review }
+    Roots { workspace, installed, packages, allow_links, allowed_secrets }
+    Settings { group, allow, deny, capabilities, tools, declared_desks_only, state, review, allowed_secrets }
+    SettingsChange { group, allow, deny, capabilities, tools, declared_desks_only, state, review, allowed_secrets }
     Setup { settings, overlays }
     SubscribeOptions { id, manual_ack, cache; max_age, max_age_after_close }
     SubscriberQuery { desk, group, lagging, dropped, page_size, page }
