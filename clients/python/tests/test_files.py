@@ -18,7 +18,8 @@ def test_a_folder_follows_the_catalog_and_keeps_what_others_wrote(desk, admin, t
         (path / "hedge/notes").write_text("Mine.")
         revoked = admin.revoke("hedge", reason="wrong")
         (kept,) = typed(next(one for one in folder if one.revision >= revoked.revision)).set_aside
-        assert admin.confirmations(revoked.revision, timeout=PATIENCE).confirmed_count == 1
+        tally = admin.confirmations(revoked.revision, timeout=PATIENCE, on_confirmed=(told := []).append)
+        assert (sorted(copy.kind for copy in told), tally.unconfirmed) == (["folder", "subscription"], ())
     assert ((path / "hedge").exists(), (kept.path / "notes").read_text()) == (False, "Mine.")
 
 
