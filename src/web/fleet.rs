@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use super::page::{Answer, Page};
 use super::parts::{self, ROWS, badge, desk_link, empty, field, figures, live, paged, sentence, table, time};
 use super::visit::Visit;
-use crate::catalog::{Awaited, Status, Subscriber, SubscriberQuery};
+use crate::catalog::{Awaited, CopyKind, Status, Subscriber, SubscriberQuery};
 use crate::show;
 use crate::skill::SkillName;
 use crate::state::Act;
@@ -27,14 +27,22 @@ pub(super) fn expiry(copy: &Awaited) -> Markup {
     html! { @match copy.expires { Some(end) => (time(end)), None => span.name { "never" } } }
 }
 
+/// The row for untracked copies stands for those of every desk.
+pub(super) fn copy_desk(copy: &Awaited) -> Markup {
+    html! { @if copy.kind == CopyKind::Untracked { "any" } @else { (desk_link(&copy.desk)) } }
+}
+
 pub(super) fn whereabouts(copy: &Awaited) -> Markup {
+    if copy.kind == CopyKind::Untracked {
+        return html! { "any copy that was made in the part of the store that was lost" };
+    }
     html! { (copy.kind) @if !copy.host.is_empty() { " on " (copy.host) } @if !copy.path.is_empty() { " at " code { (copy.path) } } }
 }
 
 fn absent_copies(copies: &[Awaited]) -> Markup {
     let row = |copy: &Awaited| {
         [
-            desk_link(&copy.desk),
+            copy_desk(copy),
             copy_name(copy),
             whereabouts(copy),
             html! { (badge("", show::presence(copy))) (differences(&copy.differences)) },

@@ -8,10 +8,10 @@ use axum::response::Response;
 use futures_util::TryStreamExt;
 use maud::{Markup, html};
 
-use super::fleet::{copy_name, expiry, whereabouts};
+use super::fleet::{copy_desk, copy_name, expiry, whereabouts};
 use super::page::{Answer, Page};
 use super::parts::{
-    ROWS, badge, desk_link, digest, empty, figures, live, number, paged, reason_field, skill_link, skill_path, table,
+    ROWS, badge, digest, empty, figures, live, number, paged, reason_field, skill_link, skill_path, table,
 };
 use super::skill::{frame, target};
 use super::visit::{Visit, link};
@@ -134,7 +134,7 @@ async fn copies(visit: &Visit, revoked: &Revoked) -> Answer<Markup> {
         } else {
             expiry(one)
         };
-        [desk_link(&one.desk), copy_name(one), whereabouts(one), state, expires]
+        [copy_desk(one), copy_name(one), whereabouts(one), state, expires]
     };
     Ok(html! {
         p { (which_version(revoked.digest)) " of " (revoked.name) " is revoked, as of revision " (revoked.revision) "." }
