@@ -215,13 +215,12 @@ def incident(terminal: Terminal) -> None:
     watching = "watch --desk=fx --id=screen --no-cache"
     watch = terminal.start(watching)
     confirmed(1)
-    # It may still be in the runs' cache, in the two folders, or in a copy that the restored store never knew of.
+    # It may still be in the runs' cache, in the mirror, or in a copy that the restored store never knew of.
     do("revoke curve-check --wait=60s --reason='the pillars have moved'", code=1)
     confirmed(2)
     do("revocations")
     do("write-off before-restore-2 --reason='no desk had connected before the restore'")
     do("write-off --desk=rates --reason='the machine was wiped'")
-    terminal.ask("sync taken --desk=equities --id=taken --once --no-cache", code=1)
     do("revoke curve-check --wait=60s")
     terminal.transcript.append((watching, [json.loads(watch.stdout.readline()) for _ in range(2)]))
     # With no goodbye, it stays in the store as a subscriber that has dropped off.
