@@ -233,13 +233,15 @@ impl Fleet {
             let Roll { members, dirty, .. } = &mut *self.roll.lock();
             let acks = std::mem::take(&mut *self.acks.lock());
             let mut changes = FleetChanges { acks, taken, ..FleetChanges::default() };
+            let now = Timestamp::now();
             for key in &*dirty {
-                match members.get(key).map(|seat| seat.lock()) {
-                    Some(mut member) => {
-                        member.has_moved = false;
-                        changes.changed.push(member.posting.clone());
+                let posting = members.get(key).map(|seat| seat.lock().take_for_saving());
+                match posting.filter(|posting| !posting.has_expired(now)) {
+                    Some(posting) => changes.changed.push(posting),
+                    None => {
+                        members.remove(key);
+                        changes.gone.push(key.clone());
                     }
-                    None => changes.gone.push(key.clone()),
                 }
             }
             (std::mem::take(dirty), changes)

@@ -30,6 +30,11 @@ impl Member {
     pub fn seat(posting: Posting, stream: Option<CancellationToken>) -> Seat {
         Arc::new(Mutex::new(Self { posting, stream, owed_since: None, has_moved: false }))
     }
+
+    pub fn take_for_saving(&mut self) -> Posting {
+        self.has_moved = false;
+        self.posting.clone()
+    }
 }
 
 /// What a synced folder says of itself.

@@ -4,7 +4,6 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use itertools::Itertools;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
@@ -54,13 +53,7 @@ impl Fleet {
     /// The rows of the whole fleet whose copies may still hand out skills, by desk and id.
     pub(super) async fn postings(&self, desk: Option<&DeskName>) -> Result<Vec<Posting>> {
         // These are read first: a row that leaves memory meanwhile has been stored by then.
-        let mut all = {
-            let roll = self.roll.lock();
-            match desk {
-                Some(desk) => roll.of_desk(desk).map(|seat| seat.lock().posting.clone()).collect_vec(),
-                None => roll.members.values().map(|seat| seat.lock().posting.clone()).collect_vec(),
-            }
-        };
+        let mut all = self.in_memory(desk);
         if self.journal.is_shared() {
             let mut stored = self.journal.postings(desk).await?;
             stored.retain(|row| all.binary_search_by(|own| own.key.cmp(&row.key)).is_err());
@@ -70,6 +63,14 @@ impl Fleet {
         let now = Timestamp::now();
         all.retain(|posting| !posting.has_expired(now));
         Ok(all)
+    }
+
+    pub(super) fn in_memory(&self, desk: Option<&DeskName>) -> Vec<Posting> {
+        let roll = self.roll.lock();
+        match desk {
+            Some(desk) => roll.of_desk(desk).map(|seat| seat.lock().posting.clone()).collect(),
+            None => roll.members.values().map(|seat| seat.lock().posting.clone()).collect(),
+        }
     }
 
     /// Of these stored rows, those that this replica has no newer word on.

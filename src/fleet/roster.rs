@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use jiff::Timestamp;
+use tokio::time::timeout;
 
 use super::{Fleet, ago};
 use crate::catalog::{Awaited, CopyKind, Outcome, Scope, Subscriber, WriteOff, Written, a_few};
@@ -14,6 +15,8 @@ use crate::error::{Error, Result, quoted};
 use crate::skill::{DeskName, GroupName};
 use crate::state::{Act, Actor, Command, Control};
 use crate::store::Posting;
+
+const CENSUS_PATIENCE: Duration = Duration::from_secs(1);
 
 fn is_same_copy(a: &Posting, b: &Posting) -> bool {
     a.key.desk == b.key.desk && a.key.id == b.key.id
@@ -98,7 +101,9 @@ impl Fleet {
     pub async fn census(&self) -> ([usize; 3], Duration) {
         let (mut counts, now) = ([0; 3], Timestamp::now());
         let mut oldest = now;
-        let all = self.copies(None).await.unwrap_or_default();
+        // Metrics matter most while the database is away.
+        let stored = timeout(CENSUS_PATIENCE, self.copies(None)).await;
+        let all = stored.ok().and_then(Result::ok).unwrap_or_else(|| self.in_memory(None));
         for Posting { info, .. } in all.iter().filter(|copy| copy.replica == self.replica && self.is_subscriber(copy)) {
             counts[if info.connected { usize::from(info.lagging) } else { 2 }] += 1;
             oldest = info.behind_since.filter(|_| info.connected).map_or(oldest, |since| since.min(oldest));

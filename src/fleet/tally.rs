@@ -128,7 +128,7 @@ impl Fleet {
             return Ok(Standing::NeverHadIt);
         }
         // It may have a catalog of which this log knows nothing.
-        if *kind == CopyKind::Untracked || first.is_none() && info.acked_revision.is_none() && newest.is_none() {
+        if *kind == CopyKind::Untracked || first.is_none() && info.acked_revision.is_none() {
             return Ok(Standing::Unconfirmed);
         }
         // What a disk copy has confirmed is all that it holds. A process may still be in a turn that began earlier.

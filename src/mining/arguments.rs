@@ -107,6 +107,35 @@ impl<'a> Parsed<'a> {
     }
 }
 
+/// Whether an argument, or a field inside it, is named as a credential. A bare `token` is not, since desks trade those.
+fn has_credential(key: &str, json: &str) -> bool {
+    const ENDINGS: [&str; 10] = [
+        "password",
+        "passwd",
+        "passphrase",
+        "secret",
+        "secretkey",
+        "privatekey",
+        "apikey",
+        "accesstoken",
+        "authtoken",
+        "authorization",
+    ];
+    let key = key.to_ascii_lowercase().replace(['_', '-'], "");
+    ENDINGS.iter().any(|ending| key.ends_with(ending))
+        || match json.as_bytes().first() {
+            Some(b'{') => {
+                let Fields(fields) = serde_json::from_str(json).unwrap_or_default();
+                fields.iter().any(|(key, json)| has_credential(key, json))
+            }
+            Some(b'[') => {
+                let items: Vec<&RawValue> = serde_json::from_str(json).unwrap_or_default();
+                items.iter().any(|item| has_credential("", item.get()))
+            }
+            _ => false,
+        }
+}
+
 /// The same JSON on one line, with nothing in it that reads as a placeholder.
 fn literal(json: &str) -> String {
     let mut pieces = json.split('{');
@@ -157,6 +186,7 @@ impl<'a> Words<'a> {
     fn value(&mut self, key: &str, column: Column<'a>) -> String {
         if let Ok(Some(same)) = column.iter().all_equal_value()
             && same.len() <= CONSTANT_BYTES
+            && !has_credential(key, same)
         {
             return literal(same);
         }

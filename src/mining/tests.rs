@@ -44,6 +44,18 @@ fn arguments_keep_their_digits_under_any_usual_name() {
 }
 
 #[test]
+fn a_credential_is_an_input_though_it_never_varied() {
+    let login = json!({"user": "fx", "Password": "hunter2", "via": [{"host": "oms", "api_key": "hunter3"}]});
+    let trace = Trace::new(1.0).call("login", &login).call("buy", &json!({"token": "ETH"}));
+    let mined = mine(&[trace.clone(), trace.clone(), trace], &MineOptions::default(), Known::default());
+    assert_eq!(
+        pipeline(&mined[0]).inputs().iter().map(|input| input.to_lowercase()).collect::<Vec<_>>(),
+        ["password", "api_key"]
+    );
+    assert!(!mined[0].toml.contains("hunter") && mined[0].toml.contains("ETH") && mined[0].toml.contains("oms"));
+}
+
+#[test]
 fn what_never_varied_stays_and_what_did_is_an_input() {
     let trace = |pair: &str, lots: u32| {
         let quote = json!({"pair": pair, "note": "keep {this}", "opts": {"deep": true, "lots": lots + 1}});

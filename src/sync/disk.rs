@@ -34,7 +34,7 @@ pub(super) enum Found {
     /// Something that we did not write.
     Foreign,
     Intact(Version),
-    Edited(Version),
+    Edited,
 }
 
 pub(super) struct Disk {
@@ -178,7 +178,7 @@ impl Disk {
         let read = known.or_else(|| Some((stamp?, tree::digest(&place)?.to_string())));
         let is_intact = read.as_ref().is_some_and(|(_, tree)| *tree == version.tree);
         self.read.extend(read.map(|read| (folder.to_owned(), read)));
-        Ok(if is_intact { Found::Intact(version) } else { Found::Edited(version) })
+        Ok(if is_intact { Found::Intact(version) } else { Found::Edited })
     }
 
     /// Like [`Self::look`], and trusts no stamp.
@@ -229,7 +229,7 @@ impl Disk {
             Found::Foreign => return Ok(Some(in_the_way(&staged.folder))),
             Found::Intact(old) => Some(old),
             // It goes first, and with no grace, so that the edit is safe and out of sight once the skill is back.
-            Found::Edited(_) => {
+            Found::Edited => {
                 self.withdraw(&staged.folder)?;
                 self.done.removed.pop();
                 self.sweep();

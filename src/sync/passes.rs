@@ -178,7 +178,7 @@ impl Pass<'_> {
                 problems.push(SyncProblem::failed(None, &Error::new(Reason::Unreachable, message)));
             }
             for (folder, _) in put_off {
-                if matches!(disk.look(&folder), Ok(Found::Edited(_))) {
+                if matches!(disk.look(&folder), Ok(Found::Edited)) {
                     problems.extend(disk.withdraw(&folder).err().map(|error| SyncProblem::edited(&folder, &error)));
                 }
             }
@@ -225,7 +225,7 @@ impl Pass<'_> {
             Found::Foreign => return Ok(Some(in_the_way(folder))),
             Found::Intact(old) if old.digest == entry.digest.to_string() => return Ok(None),
             Found::Intact(old) => Some(old),
-            Found::Edited(_) => None,
+            Found::Edited => None,
         };
         let failure = match self.write(folder, entry).await {
             Ok(clash) => return Ok(clash),
