@@ -96,3 +96,14 @@ pub(super) fn check_together(files: &[FileInfo]) -> Result<(), Fault> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_environment_file_that_an_earlier_release_stored_can_still_be_synced_and_exported() {
+        assert_eq!(check("app/.env.local"), Ok(()));
+        assert!(check_new("app/.env.local").unwrap_err().detail.contains(HOLDS_SECRETS));
+    }
+}
