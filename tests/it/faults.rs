@@ -9,9 +9,11 @@ mod checkers;
 mod cluster;
 mod disk;
 mod history;
+mod hosts;
 mod link;
 mod model;
 mod nemesis;
+mod officer;
 mod watchers;
 mod workload;
 

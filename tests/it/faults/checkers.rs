@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 use skilldesk::Scope;
 
-use super::history::{History, Op, SET, SWAPPED, Sight};
+use super::history::{History, Look, Op, SET, SWAPPED, Sight, Source, Wait};
 use super::model::Model;
 
 type Verdict = Result<(), String>;
@@ -31,9 +31,31 @@ pub fn broken(history: &History) -> Vec<String> {
         ("Durable", case.durable()),
         ("Isolated", case.isolated()),
         ("Accountable", case.accountable()),
+        ("Withdrawn", case.withdrawn()),
     ];
     let breaches = verdicts.into_iter().filter_map(|(name, verdict)| Some(format!("{name}: {}", verdict.err()?)));
     breaches.chain(history.surprises.iter().map(|surprise| format!("Unexpected: {surprise}"))).collect()
+}
+
+/// Withdrawn holds of a round in which nothing was withdrawn, so such a round must not pass.
+pub fn withdrawal_was_tested(history: &History) -> Verdict {
+    for source in [Source::Folder, Source::Cache, Source::Process] {
+        let looks = || history.looks.iter().filter(|look| look.source == source);
+        let was_taken_away = |(index, wait): (usize, &Wait)| {
+            let mut holders = history.looks.iter().filter(|look| look.versions.contains(&wait.version));
+            let looked_again = |holder: &Look| looks().any(|look| look.host == holder.host && look.after > index);
+            wait.confirmed > 0 && holders.any(looked_again)
+        };
+        ensure!(
+            history.all_clears().any(was_taken_away),
+            "no {source:?} was tried after an all-clear for what its host had"
+        );
+    }
+    for kind in ["folder", "cache"] {
+        let was_named = history.waits.iter().any(|wait| !wait.is_all_clear && wait.absent.contains(kind));
+        ensure!(was_named, "no wait was refused for an absent {kind}");
+    }
+    Ok(())
 }
 
 struct Case<'a> {
@@ -177,7 +199,7 @@ impl Case<'_> {
                 let actor = match record.action.as_str() {
                     "scan" => Some("importer"),
                     "restore" => Some("restore"),
-                    "token-create" | "resume" => Some("admin-token-file"),
+                    "token-create" | "resume" | "write-off" => Some("admin-token-file"),
                     _ => self.history.writes.get(&record.reason).map(|write| write.actor.as_str()),
                 };
                 ensure!(record.revision == revision, "era {index} lacks revision {revision}");
@@ -188,5 +210,25 @@ impl Case<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Once `revoke --wait` has exited 0, no copy hands that skill to an agent, whatever is restarted.
+    /// Only a restore of a backup that lacks the revocation ends that.
+    fn withdrawn(&self) -> Verdict {
+        for (index, Wait { version, era, unconfirmed, .. }) in self.history.all_clears() {
+            ensure!(unconfirmed.is_empty(), "the all-clear for {version} named {unconfirmed:?}");
+            let keeps_it = |later: &usize| {
+                let restored =
+                    self.history.eras[*later].origin.and_then(|(_, at)| self.models[*later].get(at as usize));
+                restored.is_some_and(|model| model.withdrawn.contains(version))
+            };
+            let last_era = (era + 1..self.history.eras.len()).take_while(keeps_it).last().unwrap_or(*era);
+            for Look { host, source, versions, era, .. } in self.history.looks.iter().filter(|look| look.after > index)
+            {
+                let is_handed_out = *era <= last_era && versions.contains(version);
+                ensure!(!is_handed_out, "{host} got {version} from a {source:?} in era {era}, after its all-clear");
+            }
+        }
+        withdrawal_was_tested(self.history)
     }
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use skilldesk::{LogQuery, Moment, Revision, Skills};
+use skilldesk::{CopyKind, LogQuery, Moment, Revision, Skills, WriteOff};
 
 use super::disk;
 use super::history::{DESKS, Era, Record, Recorder, Sight, held};
@@ -129,6 +129,18 @@ impl Cluster {
         self.start();
         let admin = self.replicas[0].client().admin();
         until("the hold to end", async || admin.resume("restored").await.ok()).await;
+    }
+
+    /// Gives an admin's word that the restored store knows of every copy.
+    pub async fn write_off_untracked(&self) {
+        let admin = self.replicas[0].client().admin();
+        let absent = until("the absent copies", async || admin.absent_copies(None, None).await.ok()).await;
+        let mut which = WriteOff::default();
+        which.ids = absent.into_iter().filter(|copy| copy.kind == CopyKind::Untracked).map(|copy| copy.id).collect();
+        assert_eq!(which.ids.len(), 1, "a restore adds one untracked copy");
+        let options =
+            skilldesk::WriteOptions::from("every host has checked in").request_id(format!("era{}", self.era()));
+        until("the write-off", async || admin.write_off(which.clone(), options.clone()).await.ok()).await;
     }
 
     /// Kills every replica, and records what the store holds.

@@ -1,6 +1,6 @@
 //! All that a round's clients did and saw, as plain values.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -14,6 +14,8 @@ pub const SET: usize = 16;
 pub const SWAPPED: usize = 4;
 /// What long descriptions end in.
 pub const PADDING: char = 'z';
+/// The writer that uploads skills in order to revoke them. Each version is known by the id of its upload.
+pub const OFFICER: &str = "officer";
 
 /// Clients add to it as they go.
 pub type Recorder = Arc<Mutex<History>>;
@@ -35,6 +37,12 @@ pub fn held(catalog: &Catalog) -> Held {
     skills.chain(hidden).map(|(name, text)| (name.to_string(), text)).collect()
 }
 
+/// The officer's versions that a text has anything of.
+pub fn versions_in(text: &str) -> BTreeSet<String> {
+    let words = text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-');
+    words.filter(|word| word.starts_with(OFFICER)).map(String::from).collect()
+}
+
 /// A write. Its id is its reason and its request id, and is in any text that it stores.
 #[derive(Clone, Debug)]
 pub enum Op {
@@ -45,8 +53,9 @@ pub enum Op {
     Deny { scope: Scope, names: Vec<&'static str> },
     Join { desk: &'static str, group: Option<&'static str> },
     Install { names: Vec<String> },
-    Remove { name: &'static str },
+    Remove { name: String },
     Revoke { name: &'static str, revoked: bool },
+    Withdraw { version: String },
     Freeze { scope: Scope, frozen: bool },
 }
 
@@ -111,6 +120,42 @@ pub struct Rest {
     pub watchers: BTreeMap<String, Sight>,
 }
 
+/// A run of `revoke --wait` that came to a tally.
+#[derive(Clone, Debug, Default)]
+pub struct Wait {
+    pub version: String,
+    /// The era in which it was started.
+    pub era: usize,
+    /// Whether it exited 0.
+    pub is_all_clear: bool,
+    pub confirmed: u64,
+    /// Each copy that it named, as it was printed.
+    pub unconfirmed: Vec<String>,
+    /// The kinds of those that were not connected.
+    pub absent: BTreeSet<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    Folder,
+    /// A process that has had no way to the servers since it started.
+    Cache,
+    /// Any other process.
+    Process,
+}
+
+/// What an agent was handed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Look {
+    /// How many waits had ended before the agent asked.
+    pub after: usize,
+    /// The era in which it was answered.
+    pub era: usize,
+    pub host: String,
+    pub source: Source,
+    pub versions: BTreeSet<String>,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct History {
     pub faults: Vec<String>,
@@ -127,6 +172,15 @@ pub struct History {
     pub snoops: Vec<(String, bool)>,
     /// Each watcher that was waited for while another was stalled, and whether it got on.
     pub bystanders: Vec<(String, bool)>,
+    /// The names that the officer has uploaded, in order.
+    pub hedges: Vec<String>,
+    /// In the order in which they ended.
+    pub waits: Vec<Wait>,
+    pub looks: BTreeSet<Look>,
+    /// How many processes the hosts have run.
+    pub runs: usize,
+    /// For each host, the last era whose store knows of all that it keeps.
+    pub checked_in: BTreeMap<String, usize>,
     /// Errors that no fault excuses.
     pub surprises: Vec<String>,
 }
@@ -140,10 +194,22 @@ impl History {
         self.sights.iter().map(|(watcher, all)| (watcher.clone(), all.last().cloned().unwrap_or_default())).collect()
     }
 
+    /// Each with its place among the waits.
+    pub fn all_clears(&self) -> impl Iterator<Item = (usize, &Wait)> {
+        self.waits.iter().enumerate().filter(|(_, wait)| wait.is_all_clear)
+    }
+
     pub fn summary(&self) -> String {
         let sights = || self.sights.values().flatten();
         let (faults, writes, resets) =
             (self.faults.len(), self.acknowledged(), sights().filter(|sight| sight.reset).count());
-        format!("{faults} faults, {writes} acknowledged writes, {} catalogs seen, {resets} resets", sights().count())
+        let all_clears = self.all_clears().count();
+        format!(
+            "{faults} faults, {writes} acknowledged writes, {} catalogs seen, {resets} resets, {} desk processes, \
+             {all_clears} all-clears, {} refusals",
+            sights().count(),
+            self.runs,
+            self.waits.len() - all_clears
+        )
     }
 }

@@ -19,6 +19,31 @@ pub struct Weather {
     pub cuts: u64,
     /// All that goes to the server, or comes from it, vanishes from then on. So does a close.
     pub losses: [u64; 2],
+    /// While it is above zero, each new connection is closed at once.
+    blocks: usize,
+}
+
+/// Lets a client take its own link down, apart from the faults.
+pub struct Switch(Arc<watch::Sender<Weather>>);
+
+/// No new connection gets through until it is dropped.
+pub struct Block(Arc<watch::Sender<Weather>>);
+
+impl Switch {
+    pub fn block(&self) -> Block {
+        self.0.send_modify(|weather| weather.blocks += 1);
+        Block(Arc::clone(&self.0))
+    }
+
+    pub fn cut(&self) {
+        self.0.send_modify(|weather| weather.cuts += 1);
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        self.0.send_modify(|weather| weather.blocks -= 1);
+    }
 }
 
 pub struct Link {
@@ -41,6 +66,10 @@ impl Link {
         Self { address, weather: Arc::new(weather) }
     }
 
+    pub fn switch(&self) -> Switch {
+        Switch(Arc::clone(&self.weather))
+    }
+
     pub fn clear(&self) {
         self.weather.send_modify(|weather| (weather.delay, weather.held) = (Duration::ZERO, false));
     }
@@ -48,6 +77,9 @@ impl Link {
 
 async fn carry(mut client: TcpStream, target: SocketAddr, mut weather: watch::Receiver<Weather>) {
     let began = *weather.borrow();
+    if began.blocks > 0 {
+        return;
+    }
     let Ok(mut server) = TcpStream::connect(target).await else { return };
     let _ = (client.set_nodelay(true), server.set_nodelay(true));
     let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());

@@ -20,6 +20,8 @@ pub struct Model {
     groups: OrdMap<&'static str, Option<&'static str>>,
     frozen: OrdMap<Scope, OrdMap<String, String>>,
     revoked: OrdSet<&'static str>,
+    /// The officer's revoked versions. The description of each is the id of its upload.
+    pub withdrawn: OrdSet<String>,
 }
 
 fn put<K: Ord + Clone, V: Clone>(map: &mut OrdMap<K, V>, key: K, value: Option<V>) {
@@ -56,20 +58,43 @@ impl Model {
             Op::Deny { scope, names } => put(&mut self.denied, scope, Some(names)),
             Op::Join { desk, group } => put(&mut self.groups, desk, Some(group)),
             Op::Install { names } => self.shared.extend(names.into_iter().map(|name| (name, id))),
-            Op::Remove { name } => put(&mut self.shared, name.into(), None),
+            Op::Remove { name } => put(&mut self.shared, name, None),
             Op::Revoke { name, revoked: true } => drop(self.revoked.insert(name)),
             Op::Revoke { name, revoked: false } => drop(self.revoked.remove(name)),
-            Op::Freeze { scope, frozen } => put(&mut self.frozen, scope, frozen.then(|| self.shared.clone())),
+            Op::Withdraw { version } => drop(self.withdrawn.insert(version)),
+            Op::Freeze { scope, frozen } => {
+                let layer = frozen.then(|| self.layer(&scope).clone());
+                put(&mut self.frozen, scope, layer);
+            }
         }
     }
 
+    /// The scopes that apply to this one, from the firm to itself.
+    fn lineage(&self, scope: &Scope) -> Vec<Scope> {
+        let mut scopes = vec![Scope::Firm];
+        if let Scope::Desk(desk) = scope
+            && let Some(Some(group)) = self.groups.get(desk.as_str())
+        {
+            scopes.push(Scope::Group(group.parse().unwrap()));
+        }
+        if *scope != Scope::Firm {
+            scopes.push(scope.clone());
+        }
+        scopes
+    }
+
+    /// The shared skills that a scope has: those of its nearest freeze, or else the newest.
+    fn layer(&self, scope: &Scope) -> &OrdMap<String, String> {
+        self.lineage(scope).iter().rev().find_map(|scope| self.frozen.get(scope)).unwrap_or(&self.shared)
+    }
+
     pub fn catalog(&self, desk: &'static str) -> Held {
-        let group = self.groups.get(desk).copied().flatten().map(|group| Scope::Group(group.parse().unwrap()));
-        let scopes = [Some(Scope::Firm), group, Some(Scope::Desk(desk.parse().unwrap()))];
-        let scopes = || scopes.iter().flatten();
-        let shared = scopes().rev().find_map(|scope| self.frozen.get(scope)).unwrap_or(&self.shared);
+        let scope = Scope::Desk(desk.parse().unwrap());
+        let (lineage, shared) = (self.lineage(&scope), self.layer(&scope));
+        let scopes = || lineage.iter();
         let ruling = |name: &str| match () {
             () if self.revoked.contains(name) => Some(HiddenReason::Revoked),
+            () if shared.get(name).is_some_and(|text| self.withdrawn.contains(text)) => Some(HiddenReason::Revoked),
             () if scopes().filter_map(|scope| self.denied.get(scope)).any(|names| names.contains(&name)) => {
                 Some(HiddenReason::Denied)
             }

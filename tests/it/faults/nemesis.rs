@@ -1,5 +1,6 @@
 //! Runs a round: starts the clients, deals the faults, mends them, and now and then lets all come to rest.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use skilldesk::Client;
@@ -8,14 +9,18 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::cluster::{Backup, Cluster, Store};
-use super::disk;
-use super::history::{DESKS, History, Recorder, Rest};
+use super::history::{DESKS, History, OFFICER, Recorder, Rest};
+use super::hosts::{Host, Machine};
 use super::link::{Link, Weather};
+use super::officer::Officer;
 use super::watchers::{TIMEOUT, Watcher};
 use super::workload::{Editor, Gate, Writer};
-use crate::support::PATIENCE;
+use super::{checkers, disk};
+use crate::support::{Firm, PATIENCE};
 
 const FAULTS_BETWEEN_RESTS: usize = 7;
+/// Each host's desk, and whether it reads a synced folder. Two of one desk share a cache.
+const HOSTS: [(&str, bool); 4] = [(DESKS[0], true), (DESKS[1], false), (DESKS[2], true), (DESKS[2], false)];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Fault {
@@ -53,7 +58,7 @@ pub struct Nemesis {
     cluster: Cluster,
     recorder: Recorder,
     gate: Gate,
-    /// The writers, the watchers and the editor.
+    /// The writers, the watchers, the hosts, the officer and the editor.
     clients: JoinSet<()>,
     /// One for each client.
     links: Vec<Link>,
@@ -80,6 +85,7 @@ impl Nemesis {
         tokio::runtime::Runtime::new().unwrap().block_on(async {
             let mut nemesis = Self::new(store, fastrand::Rng::with_seed(seed)).await;
             nemesis.deal(faults).await;
+            nemesis.finish_withdrawals().await;
             let _stopped = nemesis.gate.write().await;
             let mut history = nemesis.recorder.lock().clone();
             nemesis.cluster.end_era(&mut nemesis.rng).await;
@@ -102,33 +108,62 @@ impl Nemesis {
         let (clients, links, stalls, backups) = Default::default();
         let mut nemesis =
             Self { store, rng, cluster, recorder, gate, clients, links, stalls, backups, database_is_down: false };
+        let mut machines = Vec::new();
         for desk in DESKS {
             let issued = nemesis.cluster.replicas[0].json(&format!("token create --role desk --desk {desk}"));
             let [id, token] = ["id", "token"].map(|key| issued[key].as_str().unwrap());
-            nemesis.start_writer(desk, Some(desk), &format!("token:{id}"), token).await;
+            let writer = nemesis.writer(desk, Some(desk), &format!("token:{id}"), token).await;
+            nemesis.clients.spawn(writer.run());
+            machines.push(nemesis.start_machine(desk, token).await);
             let watcher = nemesis.watcher(desk, "client", token).await;
             nemesis.clients.spawn(watcher.subscribe());
             let (watcher, (stall, stalled)) = (nemesis.watcher(desk, "grpc", token).await, watch::channel(false));
             nemesis.stalls.push((watcher.name.clone(), stall));
             nemesis.clients.spawn(watcher.follow_by_hand(stalled));
         }
+        let token = nemesis.cluster.auditor.token.clone();
         for name in ["risk", "ops"] {
-            nemesis.start_writer(name, None, "admin-token-file", &nemesis.cluster.auditor.token.clone()).await;
+            let writer = nemesis.writer(name, None, "admin-token-file", &token).await;
+            nemesis.clients.spawn(writer.run());
         }
+        let writer = nemesis.writer(OFFICER, None, "admin-token-file", &token).await;
+        let (shell, _) = nemesis.shell(&token).await;
+        nemesis.clients.spawn(Officer { writer, shell, machines, writes: 0 }.run());
         nemesis.clients.spawn(editor.run(nemesis.rng.fork(), nemesis.gate.clone()));
         nemesis
     }
 
-    async fn new_url(&mut self) -> String {
+    async fn new_link(&mut self) -> &Link {
         let link = Link::to(self.cluster.addresses(), self.rng.fork()).await;
-        format!("http://{}", self.links.push_mut(link).address)
+        self.links.push_mut(link)
     }
 
-    async fn start_writer(&mut self, name: &str, desk: Option<&'static str>, actor: &str, token: &str) {
+    async fn new_url(&mut self) -> String {
+        format!("http://{}", self.new_link().await.address)
+    }
+
+    /// A folder to run commands in, and the link that they go through.
+    async fn shell(&mut self, token: &str) -> (Firm, &Link) {
+        let (mut shell, link) = (Firm::new(), self.new_link().await);
+        (shell.address, shell.token) = (link.address.to_string(), token.into());
+        (shell, link)
+    }
+
+    async fn start_machine(&mut self, desk: &'static str, token: &str) -> Arc<Machine> {
+        let (shell, link) = self.shell(token).await;
+        let machine = Arc::new(Machine { desk, shell, switch: link.switch() });
+        for (_, has_folder) in HOSTS.into_iter().filter(|(owner, _)| *owner == desk) {
+            let name = format!("{desk}-{}", if has_folder { "folder" } else { "mcp" });
+            let (machine, rng, recorder) = (Arc::clone(&machine), self.rng.fork(), self.recorder.clone());
+            self.clients.spawn(Host { name, machine, has_folder, rng, recorder }.run());
+        }
+        machine
+    }
+
+    async fn writer(&mut self, name: &str, desk: Option<&'static str>, actor: &str, token: &str) -> Writer {
         let client = Client::builder(self.new_url().await).token(token).timeout(TIMEOUT).build().unwrap();
         let (rng, recorder, gate) = (self.rng.fork(), self.recorder.clone(), self.gate.clone());
-        let writer = Writer { name: name.into(), desk, actor: actor.into(), client, rng, recorder, gate };
-        self.clients.spawn(writer.run());
+        Writer { name: name.into(), desk, actor: actor.into(), client, rng, recorder, gate }
     }
 
     async fn watcher(&mut self, desk: &'static str, kind: &str, token: &str) -> Watcher {
@@ -139,6 +174,9 @@ impl Nemesis {
 
     async fn deal(&mut self, faults: usize) {
         let mut deck = Vec::new();
+        // So that every backup knows of the watchers, which do not check in after a restore.
+        let all_watch = async || self.recorder.lock().sights.values().all(|sights| !sights.is_empty());
+        assert!(comes(all_watch).await, "a watcher got no catalog");
         self.backups.push(self.cluster.back_up().await);
         self.writes_get_on().await;
         for dealt in 1..=faults {
@@ -199,6 +237,12 @@ impl Nemesis {
             Fault::Restore => {
                 let backup = &self.backups[chosen as usize % self.backups.len()];
                 self.cluster.restore(backup, &mut fastrand::Rng::with_seed(chosen)).await;
+                let all_checked_in = async || {
+                    let history = self.recorder.lock();
+                    history.checked_in.values().filter(|era| **era == history.eras.len()).count() == HOSTS.len()
+                };
+                assert!(comes(all_checked_in).await, "a host did not check in after a restore");
+                self.cluster.write_off_untracked().await;
             }
             Fault::FullDisk => {
                 let file = self.cluster.data().join(if self.rng.bool() { "pack" } else { "notes" });
@@ -243,6 +287,15 @@ impl Nemesis {
     async fn writes_get_on(&self) {
         let goal = self.recorder.lock().acknowledged() + 10;
         assert!(comes(async || self.recorder.lock().acknowledged() >= goal).await, "writes did not resume");
+    }
+
+    /// Goes on until there is an all-clear after the last fault, and the round has put Withdrawn to the test.
+    async fn finish_withdrawals(&self) {
+        let before = self.recorder.lock().all_clears().count();
+        let is_in_reach = comes(async || self.recorder.lock().all_clears().count() > before).await;
+        assert!(is_in_reach, "no all-clear came after the faults: {:#?}", self.recorder.lock().waits.last());
+        // If this does not come, the checker says what is missing.
+        comes(async || checkers::withdrawal_was_tested(&self.recorder.lock()).is_ok()).await;
     }
 
     /// The newest revision that any replica has.

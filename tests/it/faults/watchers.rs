@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use futures_util::{FutureExt, StreamExt, stream};
-use skilldesk::{Client, Skills};
-use tokio::sync::watch;
+use futures_util::{FutureExt, stream};
+use skilldesk::{Client, Skills, SubscribeOptions};
+use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 use tonic::transport::Endpoint;
 
@@ -37,8 +37,10 @@ impl Watcher {
 
     pub async fn subscribe(self) {
         let client = Client::builder(&self.url).token(&self.token).timeout(TIMEOUT).build().unwrap();
+        let mut options = SubscribeOptions::default();
+        options.id = Some(self.name.clone());
         let subscription = loop {
-            match client.desk(self.desk).unwrap().subscribe().await {
+            match client.desk(self.desk).unwrap().subscribe_with(options.clone()).await {
                 Ok(subscription) => break subscription,
                 Err(_) => sleep(TIMEOUT / 10).await,
             }
@@ -79,8 +81,10 @@ impl Watcher {
             subscriber_id: self.name.clone(),
             ..Default::default()
         };
-        let requests =
-            stream::iter([pb::WatchRequest { request: Some(Request::Start(start)) }]).chain(stream::pending());
+        let (sender, mut queued) = mpsc::unbounded_channel();
+        let send = |request| sender.send(pb::WatchRequest { request: Some(request) }).ok();
+        send(Request::Start(start))?;
+        let requests = stream::poll_fn(move |context| queued.poll_recv(context));
         let mut service = DeskServiceClient::new(channel);
         let mut responses =
             timeout(TIMEOUT, service.watch(bearing(&self.token, requests))).await.ok()?.ok()?.into_inner();
@@ -91,6 +95,7 @@ impl Watcher {
                 Response::Heartbeat(beat) => {
                     *cursor = beat.cursor;
                     self.saw(beat.revision, false, held.clone());
+                    send(Request::Ack(pb::WatchAck { cursor: cursor.clone(), hidden: Vec::new() }))?;
                 }
                 Response::Update(chunk) => {
                     let next = building.get_or_insert_with(|| if chunk.snapshot { Held::new() } else { held.clone() });
@@ -102,6 +107,7 @@ impl Watcher {
                     if chunk.last {
                         (*cursor, *held) = (chunk.cursor, building.take()?);
                         self.saw(chunk.revision, chunk.reset, held.clone());
+                        send(Request::Ack(pb::WatchAck { cursor: cursor.clone(), hidden: Vec::new() }))?;
                     }
                 }
             }

@@ -9,12 +9,13 @@ use skilldesk::{
     Bundle, Client, FieldChange, Outcome, OverlayChange, Reason, Roots, Scope, SettingsChange, Skills, WriteOptions,
     Written,
 };
+use tempfile::TempDir;
 use tokio::sync::RwLock;
 use tokio::time::sleep;
 
 use super::history::{Answer, DESKS, Op, PADDING, Recorder, SET, SWAPPED, Write};
 use super::model::{DEPENDENT, MARK};
-use crate::support::put_skill;
+use crate::support::write;
 
 /// An upload of the first shadows the desks' own.
 const OWN: [&str; 3] = ["own-0", "own-1", "own-2"];
@@ -23,11 +24,32 @@ const HIDDEN: [&str; 5] = [DEPENDENT.0, DEPENDENT.1, "saved", OWN[0], OWN[1]];
 const NOTED: [&str; 5] = [DEPENDENT.0, "saved", "swap-0", "set-3", OWN[0]];
 const GROUPS: [&str; 2] = ["east", "west"];
 /// What a write may be told when another has come first.
-const REFUSALS: [Reason; 5] =
-    [Reason::SkillNotFound, Reason::SkillExists, Reason::SkillArchived, Reason::SharedSkill, Reason::InvalidSkill];
+const REFUSALS: [Reason; 6] = [
+    Reason::SkillNotFound,
+    Reason::SkillExists,
+    Reason::SkillArchived,
+    Reason::SharedSkill,
+    Reason::InvalidSkill,
+    Reason::GroupNotFound,
+];
 
 /// Each write holds it for reading, so whoever holds it for writing has stopped them all.
 pub type Gate = Arc<RwLock<()>>;
+
+/// No two names have the same instructions, since revoked ones may not come back under another name.
+fn put_skill(root: &Path, name: &str, description: &str, body: &str) {
+    write(
+        root.join(name).join("SKILL.md"),
+        format!("---\nname: {name}\ndescription: {description}\n---\n{name}: {body}\n"),
+    );
+}
+
+/// The skills that the write with this id uploads.
+pub fn upload(id: &str, names: &[String]) -> TempDir {
+    let (folder, description) = (tempfile::tempdir().unwrap(), format!("{id} {}", PADDING.to_string().repeat(600)));
+    names.iter().for_each(|name| put_skill(folder.path(), name, &description, id));
+    folder
+}
 
 pub struct Writer {
     pub name: String,
@@ -46,9 +68,7 @@ impl Writer {
             sleep(Duration::from_millis(self.rng.u64(0..80))).await;
             let (id, op, luck) = (format!("{}-{count}", self.name), self.choose(), self.rng.u8(0..10));
             let _writing = self.gate.read().await;
-            let sent = self.recorder.lock().eras.len();
-            let write = Write { op: op.clone(), actor: self.actor.clone(), sent, answers: Vec::new() };
-            self.recorder.lock().writes.insert(id.clone(), write);
+            self.record(&id, &op);
             // Some are given up at the first failure, and some are sent again although they were answered.
             self.settle(&id, &op, luck != 0).await;
             match (luck, self.desk) {
@@ -57,6 +77,16 @@ impl Writer {
                 _ => {}
             }
         }
+    }
+
+    /// Notes a write that is about to be sent, and gives the era.
+    pub fn record(&self, id: &str, op: &Op) -> usize {
+        let mut history = self.recorder.lock();
+        let sent = history.eras.len();
+        history
+            .writes
+            .insert(id.into(), Write { op: op.clone(), actor: self.actor.clone(), sent, answers: Vec::new() });
+        sent
     }
 
     fn choose(&mut self) -> Op {
@@ -78,13 +108,13 @@ impl Writer {
             4 => Op::Join { desk, group: (rng.u8(0..3) > 0).then_some(group) },
             5..7 => Op::Install { names: (0..SET).map(|index| format!("set-{index}")).collect() },
             7 if rng.u8(0..3) == 0 => Op::Install { names: vec![OWN[0].into()] },
-            7 => Op::Remove { name: OWN[0] },
+            7 => Op::Remove { name: OWN[0].into() },
             8..10 => Op::Revoke { name: rng.choice(HIDDEN).unwrap(), revoked: rng.u8(0..4) == 0 },
             _ => Op::Freeze { scope, frozen: rng.u8(0..6) == 0 },
         }
     }
 
-    async fn settle(&self, id: &str, op: &Op, insists: bool) {
+    pub async fn settle(&self, id: &str, op: &Op, insists: bool) {
         loop {
             match self.send(id, op).await {
                 Ok(written) => {
@@ -104,13 +134,15 @@ impl Writer {
         let (admin, options) = (self.client.admin(), WriteOptions::from(id).request_id(id));
         let (marked, mut settings) = (format!("{id} {MARK}"), SettingsChange::default());
         match op {
-            Op::Create { desk, name } => self.client.desk(desk)?.create(name, &marked, "Steps.", options).await,
+            Op::Create { desk, name } => {
+                self.client.desk(desk)?.create(name, &marked, &format!("{name}: steps."), options).await
+            }
             Op::Patch { desk, name } => self.client.desk(desk)?.patch(name, MARK, &marked, options).await,
             Op::Archive { desk, name } => self.client.desk(desk)?.archive(name, options).await,
             Op::Note { scope, name, present } => {
                 let mut change = OverlayChange::default();
                 change.note = if *present { FieldChange::Set(id.into()) } else { FieldChange::Unset };
-                admin.update_overlay(scope, name, &change, options).await
+                admin.update_overlay(scope, name, &change, options.force(true)).await
             }
             Op::Deny { scope, names } => {
                 settings.deny = FieldChange::Set(names.iter().map(|name| name.parse().unwrap()).collect());
@@ -121,14 +153,13 @@ impl Writer {
                 admin.update_settings(&Scope::Desk(desk.parse()?), &settings, options).await
             }
             Op::Install { names } => {
-                let (folder, description) =
-                    (tempfile::tempdir().unwrap(), format!("{id} {}", PADDING.to_string().repeat(600)));
-                names.iter().for_each(|name| drop(put_skill(&folder, name, &description)));
+                let folder = upload(id, names);
                 admin.install(&Bundle::skills(&folder)?.replace(true).origin(id), options).await
             }
             Op::Remove { name } => admin.remove_skill(name, options).await,
-            Op::Revoke { name, revoked: true } => admin.revoke(name, None, options).await,
+            Op::Revoke { name, revoked: true } => admin.revoke(name, None, options.force(true)).await,
             Op::Revoke { name, revoked: false } => admin.reinstate(name, None, true, options).await,
+            Op::Withdraw { .. } => unreachable!("the officer runs the command"),
             Op::Freeze { scope, frozen: true } => admin.freeze(scope, options).await,
             Op::Freeze { scope, frozen: false } => admin.thaw(scope, options).await,
         }
@@ -183,7 +214,7 @@ impl Editor {
     fn draft(&mut self, names: &[String], more: &str) -> PathBuf {
         self.edits += 1;
         let (text, folder) = (format!("disk-{}", self.edits), self.folder.join(format!("draft-{}", self.edits)));
-        names.iter().for_each(|name| drop(put_skill(&folder, name, &format!("{text}{more}"))));
+        names.iter().for_each(|name| put_skill(&folder, name, &format!("{text}{more}"), "steps."));
         let mut history = self.recorder.lock();
         for skill in skilldesk::check(&Roots::default().installed(&folder)).unwrap().skills {
             history.versions.insert(skill.content_digest.to_string(), text.clone());

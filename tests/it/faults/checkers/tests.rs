@@ -32,7 +32,29 @@ fn right() -> History {
     history.rests.push(Rest { era: 0, head: 3, files: files.into(), watchers: history.newest_sights() });
     history.snoops.push(("fx reading rates".into(), false));
     history.bystanders.push(("fx".into(), true));
+    // A skill that a host had, a wait that was refused for it, and an all-clear.
+    let refused =
+        Wait { version: "v1".into(), absent: ["folder", "cache"].map(String::from).into(), ..Wait::default() };
+    let all_clear = Wait { version: "v1".into(), is_all_clear: true, confirmed: 2, ..Wait::default() };
+    history.waits = vec![refused, all_clear];
+    for source in [Source::Folder, Source::Cache, Source::Process] {
+        history.looks.extend([look(source, 1, &["v1"]), look(source, 2, &["v2"])]);
+    }
     history
+}
+
+fn look(source: Source, after: usize, versions: &[&str]) -> Look {
+    Look { after, era: 0, host: "fx".into(), source, versions: versions.iter().map(|one| (*one).into()).collect() }
+}
+
+/// Revokes `v1` at revision 4, restores a backup of this revision, and has the folder hand `v1` out.
+fn hand_out_after_restore(history: &mut History, revision: u64) {
+    let op = Op::Withdraw { version: "v1".into() };
+    history.writes.insert("w3".into(), Write { op, actor: "token:1".into(), sent: 0, answers: Vec::new() });
+    history.eras[0].log.push(Record { revision: 4, actor: "token:1".into(), reason: "w3".into(), ..Record::default() });
+    let log = history.eras[0].log[..revision as usize].into();
+    history.eras.push(Era { origin: Some((0, revision)), log, ..Era::default() });
+    history.looks.insert(Look { era: 1, ..look(Source::Folder, 2, &["v1"]) });
 }
 
 fn sights<'a>(history: &'a mut History, watcher: &str) -> &'a mut Vec<Sight> {
@@ -137,6 +159,42 @@ fn accountable_catches_a_gap_a_wrong_actor_a_lost_reason_a_falling_time_damage_a
             |history| history.eras[0].log[0].time = Timestamp::MAX,
             |history| history.eras[0].damage.push("revision 2 was altered".into()),
             |history| history.eras[0].past[1].held.clear(),
+        ],
+    );
+}
+
+#[test]
+fn withdrawn_catches_a_skill_that_any_copy_hands_out_after_its_all_clear() {
+    assert_caught(
+        "Withdrawn: fx got v1",
+        &[
+            |history| _ = history.looks.insert(look(Source::Folder, 2, &["v1", "v2"])),
+            |history| _ = history.looks.insert(look(Source::Cache, 2, &["v1"])),
+            |history| _ = history.looks.insert(look(Source::Process, 2, &["v1"])),
+            |history| history.waits[0].is_all_clear = true,
+            |history| hand_out_after_restore(history, 4),
+        ],
+    );
+}
+
+#[test]
+fn withdrawn_ends_with_a_restore_from_before_the_revocation() {
+    let mut history = right();
+    hand_out_after_restore(&mut history, 3);
+    assert_eq!(broken(&history), [""; 0]);
+}
+
+#[test]
+fn withdrawn_catches_an_all_clear_that_names_a_copy_and_a_round_that_tested_nothing() {
+    assert_caught(
+        "Withdrawn",
+        &[
+            |history| history.waits[1].unconfirmed.push("a folder".into()),
+            |history| history.waits[1].is_all_clear = false,
+            |history| history.waits[1].confirmed = 0,
+            |history| history.waits[0].absent.retain(|kind| kind != "cache"),
+            |history| history.looks.retain(|look| !look.versions.contains("v1")),
+            |history| history.looks.retain(|look| look.source != Source::Cache || look.after < 2),
         ],
     );
 }
