@@ -4,7 +4,7 @@ use std::fs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use skilldesk::{CopyKind, LogQuery, Moment, Revision, Skills, WriteOff};
+use skilldesk::{CopyKind, LogQuery, Moment, Revision, Skills, WriteOff, WriteOptions};
 
 use super::disk;
 use super::history::{DESKS, Era, Record, Recorder, Sight, held};
@@ -135,11 +135,10 @@ impl Cluster {
     pub async fn write_off_untracked(&self) {
         let admin = self.replicas[0].client().admin();
         let absent = until("the absent copies", async || admin.absent_copies(None, None).await.ok()).await;
-        let mut which = WriteOff::default();
-        which.ids = absent.into_iter().filter(|copy| copy.kind == CopyKind::Untracked).map(|copy| copy.id).collect();
+        let ids = absent.into_iter().filter(|copy| copy.kind == CopyKind::Untracked).map(|copy| copy.id).collect();
+        let which = WriteOff { ids, ..WriteOff::default() };
         assert_eq!(which.ids.len(), 1, "a restore adds one untracked copy");
-        let options =
-            skilldesk::WriteOptions::from("every host has checked in").request_id(format!("era{}", self.era()));
+        let options = WriteOptions::from("every host has checked in").request_id(format!("era{}", self.era()));
         until("the write-off", async || admin.write_off(which.clone(), options.clone()).await.ok()).await;
     }
 

@@ -109,8 +109,7 @@ impl Officer {
     async fn write_off_if_ended(&self, subscriber: &str) {
         let is_watcher = self.writer.recorder.lock().sights.contains_key(subscriber);
         if !is_watcher && !self.machines.iter().any(|machine| machine.may_run(subscriber)) {
-            let mut which = WriteOff::default();
-            which.ids = vec![subscriber.into()];
+            let which = WriteOff { ids: vec![subscriber.into()], ..WriteOff::default() };
             // If this fails, the next wait names it again.
             let _ = self.writer.client.admin().write_off(which, "its process has ended").await;
         }
