@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::history::{Look, Recorder, Source, versions_in};
 use super::link::Switch;
 use super::watchers::TIMEOUT;
-use crate::support::{Firm, Process, until};
+use crate::support::{Firm, PATIENCE, Process};
 
 const LOOK_EVERY: Duration = Duration::from_millis(60);
 
@@ -222,7 +222,9 @@ impl Host {
     async fn end(&self, mut run: Run, is_killed: bool) {
         if !is_killed && !run.has_ended() {
             run.process.signal("TERM");
-            until("a desk's process to stop", async || run.has_ended().then_some(())).await;
+            let deadline = Instant::now() + PATIENCE;
+            self.look_until(&mut run, |_, _| Instant::now() > deadline).await;
+            assert!(run.has_ended(), "{:?} of {} did not stop", run.program, self.name);
         }
         drop(run);
         let log = fs::read_to_string(self.machine.shell.path(&format!("{}.log", self.name))).unwrap();
