@@ -227,7 +227,14 @@ impl Disk {
     pub fn install(&mut self, staged: Staged, version: Version) -> Result<Option<SyncProblem>> {
         let old = match self.look_closely(&staged.folder)? {
             Found::Foreign => return Ok(Some(in_the_way(&staged.folder))),
-            Found::Intact(old) | Found::Edited(old) => Some(old),
+            Found::Intact(old) => Some(old),
+            // It goes first, and with no grace, so that the edit is safe and out of sight once the skill is back.
+            Found::Edited(_) => {
+                self.withdraw(&staged.folder)?;
+                self.done.removed.pop();
+                self.sweep();
+                None
+            }
             Found::Nothing => None,
         };
         self.put(&staged, version, old).map_err(|error| self.failed(error))?;
