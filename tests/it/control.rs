@@ -21,6 +21,11 @@ fn audit(firm: &Firm, flags: &str) -> Vec<Value> {
     firm.ok(&format!("audit --json {flags}")).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
+fn assert_names(wait: &std::process::Output, copy: &str) {
+    assert_failure(wait, 1, "the revocation stands");
+    assert!(String::from_utf8_lossy(&wait.stderr).contains(&format!("NOT confirmed: {copy}")), "{wait:?}");
+}
+
 fn revisions(lines: &[Value]) -> Vec<u64> {
     lines.iter().filter(|line| line["kind"] == "change").map(|line| line["revision"].as_u64().unwrap()).collect()
 }
@@ -148,10 +153,10 @@ async fn revoking_one_version_beats_a_pin_and_keeps_its_past_from_desks() {
     let desk = firm.client_with(&token).desk("fx").unwrap();
     let then = desk.at_cursor(desk.catalog().await.unwrap().cursor.unwrap());
     firm.ok(&format!("pin hedge --desk fx --to {bad}"));
-    edit(&firm, "Mended.");
+    firm.publish("hedge", "Mended.");
     firm.ok(&format!("revoke hedge --digest {digest}"));
     assert_eq!(
-        json!([firm.json("list --desk fx")["hidden"][0]["reason"], hedge(&firm, "rates")]),
+        json!([firm.json("list --desk fx")["hidden"][0]["reason"], firm.body("hedge", "rates")]),
         json!(["revoked", "Mended."])
     );
     assert_eq!(then.read_file("hedge", "SKILL.md").await.unwrap_err().reason(), Reason::SkillHidden);
@@ -164,21 +169,21 @@ async fn revoking_one_version_beats_a_pin_and_keeps_its_past_from_desks() {
     firm.fails(1, "reinstate hedge", "a pin or a freeze of desk fx");
     firm.ok("reinstate hedge --force");
     assert_eq!(hedge(&firm, "fx"), "Bad.");
-    assert!(firm.json("revoke hedg")["warnings"][0].as_str().unwrap().contains("check the name"));
 }
 
 #[test]
-fn a_revocation_waits_for_every_subscriber_even_one_that_never_had_the_skill_or_has_dropped() {
+fn a_revocation_waits_for_every_subscriber_that_had_the_skill_even_one_that_has_dropped() {
     let firm = Firm::serving(&["hedge"]);
     firm.ok("desk set --desk rates --deny hedge");
     let mut watches =
         Vec::from(["fx --id a", "rates --id b", "fx --id c"].map(|who| firm.spawn(&format!("watch --desk {who}"))));
     eventually("the subscribers", || (firm.json("status")["total"] == 3).then_some(()));
-    assert_eq!(firm.json("revoke hedge --wait=60")["confirmed_count"], 3);
+    assert_eq!(firm.json("revoke hedge --wait=60")["confirmed_count"], 2);
     firm.ok("reinstate hedge");
+    eventually("the acks", || (firm.json("status --lagging")["total"] == 0).then_some(()));
     watches.pop();
     eventually("the drop", || (firm.json("status --dropped")["total"] == 1).then_some(()));
-    firm.fails(1, "revoke hedge --wait=200ms", "c of desk fx (disconnected)");
+    assert_names(&firm.feed("revoke hedge --wait=200ms", ""), "subscription c of desk fx");
     assert_eq!(firm.names("fx"), [""; 0]);
     watches.push(firm.spawn("watch --desk fx --id c"));
     assert_eq!(firm.json("revoke hedge --wait=60")["unconfirmed"], json!([]));
@@ -209,6 +214,6 @@ fn a_subscriber_that_joined_just_before_a_crash_is_waited_for_and_a_desk_cannot_
     watch.lines().next().unwrap();
     drop(watch);
     firm.serve(&["--admin-token-file", "token"]);
-    firm.fails(1, "revoke roll --wait=100ms", "new of desk fx");
+    assert_names(&firm.feed("revoke roll --wait=100ms", ""), "subscription new of desk fx");
     firm.fails(1, &format!("agent show roll --desk fx --token {}", firm.issue("desk --desk fx")), "is revoked");
 }

@@ -222,7 +222,7 @@ fn every_kind_of_change_and_a_purge_reach_another_replica() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL"]
-async fn a_replica_that_is_cut_off_reads_on_and_resets_its_desks_if_the_database_was_rewound() {
+async fn a_replica_that_is_cut_off_refuses_reads_and_holds_a_database_that_was_rewound() {
     let database = Database::start();
     let [firm] = replicas(&database, &["--isolation-timeout", "2s", "--heartbeat", "100ms"]);
     let desk = firm.client().desk("fx").unwrap();
@@ -241,14 +241,52 @@ async fn a_replica_that_is_cut_off_reads_on_and_resets_its_desks_if_the_database
         (firm.http("/readyz").0 == 503 && subscription.catalog().await.unwrap().stale).then_some(())
     })
     .await;
-    assert_eq!((firm.http("/livez").0, firm.names("fx")), (200, vec!["hedge".into(), "lost".into()]));
+    assert_eq!(firm.http("/livez").0, 200);
+    let mut raw = pb::desk_service_client::DeskServiceClient::new(channel(&firm));
+    let read = raw.list_skills(pb::ListSkillsRequest { desk: "fx".into(), ..Default::default() }).await;
+    assert_eq!(read.unwrap_err().code(), tonic::Code::Unavailable);
+    assert_eq!(firm.json("status")["store"]["writable"], false);
 
     database.run("sh", &["-c", "rm -r data; mv standby data"]);
     database.up();
+    let is_on_hold = || firm.metric("warning{code=\"on-hold\"}") == 1.0;
+    until("the hold", async || is_on_hold().then_some(())).await;
+    assert!(subscription.catalog().await.unwrap().stale);
+    firm.ok("resume");
     let update = next(&mut updates).await;
     assert!(update.reset && summary(&update) == "+hedge", "{update:?}");
     desk.create("new", "Mine.", "Steps.", "why").await.unwrap();
     assert_eq!((summary(&next(&mut updates).await), firm.http("/readyz").0), ("+new".into(), 200));
+    firm.fails(1, "revoke hedge --wait=2", "write-off");
+    firm.ok("write-off --desk unknown --reason 'no desk started meanwhile'");
+    firm.ok("revoke hedge --wait=60");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_dead_replicas_copies_are_waited_for_and_can_come_back_through_another() {
+    let database = Database::start();
+    let [a, mut b] = replicas(&database, &[]);
+    let folder = a.path("skills").display().to_string();
+    let mut sync = b.spawn(&format!("sync {folder} --desk fx --id pod"));
+    sync.lines().next().unwrap();
+    a.ok("sync gone --desk fx --once");
+    b.server = None;
+    drop(sync);
+    eventually("the dead replica to be noticed", || (a.json("status")["absent_total"] == 3).then_some(()));
+    // This came after the replica had stopped serving.
+    a.publish("roll", "Roll.");
+    a.ok("revoke roll --wait");
+    a.fails(1, "revoke hedge --wait=100ms", "may still have hedge: 3");
+
+    a.ok(&format!("sync {folder} --desk fx --id pod --once"));
+    serve(&mut b, &database, &[]);
+    eventually("the other's save", || (b.json("status")["absent_total"] == 2).then_some(()));
+    b.fails(1, "revoke hedge --wait", "may still have hedge: 1");
+    let absent = b.json("status")["absent"].take();
+    let gone = absent.as_array().unwrap().iter().find(|copy| copy["path"] != folder).unwrap();
+    b.ok(&format!("write-off {} --reason deleted", gone["id"].as_str().unwrap()));
+    assert_eq!(a.json("revoke hedge --wait")["confirmed_count"], 1);
 }
 
 #[test]

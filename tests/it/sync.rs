@@ -122,43 +122,41 @@ fn a_clash_is_reported_and_kept_until_its_name_is_revoked() {
 }
 
 #[test]
-fn a_local_edit_outlives_updates_and_leaves_the_hosts_sight_with_a_revocation() {
+fn an_edit_is_set_aside_and_the_catalogs_version_is_put_back() {
     let firm = Firm::serving(&["roll"]);
     upload(&firm, "hedge", 1);
     firm.ok(ONCE);
     write(firm.path("skills/hedge/a.txt"), "Version X.");
     put_skill(firm.path("skills/hedge"), "inner", "Mine.");
     upload(&firm, "hedge", 2);
-    firm.fails(1, ONCE, "differs from the catalog");
+    let (code, pass) = once(&firm);
+    assert_eq!(json!([code, pass["written"], pass["removed"]]), json!([0, ["hedge"], []]));
+    assert_eq!(text(&firm, kept_at(&pass).join("a.txt")), "Version X.");
+    assert_eq!(names(&firm.json("check skills")["skills"]), ["hedge", "roll"]);
 
     let mut sync = Running::start(&firm, "");
-    assert_eq!(problems(&sync.pass_with("acked", json!(true))), ["edited hedge"]);
-    assert!(text(&firm, "skills/hedge/SKILL.md").contains("Version 1."));
-    firm.ok("revoke hedge --wait=60");
-    assert_eq!(in_sight(firm.path("skills")), ["roll"]);
-    assert_eq!(names(&firm.json("check skills")["skills"]), ["roll"]);
-    assert_eq!(text(&firm, kept_at(&sync.pass_with("removed", json!(["hedge"]))).join("a.txt")), "Version X.");
+    sync.pass_with("acked", json!(true));
+    write(firm.path("skills/hedge/a.txt"), "Version Y.");
+    assert_eq!(text(&firm, kept_at(&sync.pass_with("written", json!(["hedge"]))).join("a.txt")), "Version Y.");
+    assert_eq!(text(&firm, "skills/hedge/a.txt"), "Version 2.");
 }
 
 #[test]
-fn an_edit_of_a_version_that_is_revoked_by_digest_gives_way_to_the_live_one() {
-    let firm = Firm::serving(&[]);
+fn an_edit_leaves_the_hosts_sight_though_the_catalogs_version_cannot_be_fetched() {
+    let mut firm = Firm::serving(&[]);
     upload(&firm, "hedge", 1);
-    let first = content_digest(&firm, "hedge");
-    firm.ok(ONCE);
-    write(firm.path("skills/hedge/a.txt"), "Edited.");
-    upload(&firm, "hedge", 2);
-    let second = content_digest(&firm, "hedge");
-    upload(&firm, "hedge", 3);
-    let mut sync = Running::start(&firm, "");
+    let mut sync = Running::start(&firm, "--no-cache");
     sync.pass_with("acked", json!(true));
-
-    firm.ok(&format!("revoke hedge --digest {second} --wait=60"));
-    assert_eq!(text(&firm, "skills/hedge/a.txt"), "Edited.");
-    firm.ok(&format!("revoke hedge --digest {first} --wait=60"));
-    assert_eq!(text(&firm, "skills/hedge/a.txt"), "Version 3.");
-    assert_eq!(in_sight(firm.path("skills")), ["hedge"]);
-    assert_eq!(text(&firm, kept_at(&sync.pass_with("written", json!(["hedge"]))).join("a.txt")), "Edited.");
+    upload(&firm, "roll", 1);
+    sync.pass_with("written", json!(["roll"]));
+    drop(sync);
+    // This run fetches nothing, since the folder is equal already.
+    let mut sync = Running::start(&firm, "--no-cache --timeout 1");
+    sync.pass_with("acked", json!(true));
+    firm.server = None;
+    write(firm.path("skills/hedge/a.txt"), "Edited.");
+    assert_eq!(problems(&sync.pass_with("removed", json!(["hedge"]))), ["failed hedge"]);
+    assert_eq!(in_sight(firm.path("skills")), ["roll"]);
 }
 
 #[test]
@@ -185,7 +183,7 @@ fn a_link_in_place_of_our_files_is_never_followed() {
         symlink(firm.path(elsewhere), firm.path(ours)).unwrap();
     }
     upload(&firm, "hedge", 2);
-    assert_eq!(problems(&once(&firm).1), ["edited hedge", "edited roll"]);
+    assert_eq!(once(&firm).1["written"], json!(["hedge", "roll"]));
     firm.ok("desk set --desk fx --deny hedge,roll");
     firm.ok(ONCE);
     assert_eq!(in_sight(firm.path("skills")), [""; 0]);
