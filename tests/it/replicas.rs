@@ -245,7 +245,7 @@ async fn a_replica_that_is_cut_off_refuses_reads_and_holds_a_database_that_was_r
     let mut raw = pb::desk_service_client::DeskServiceClient::new(channel(&firm));
     let read = raw.list_skills(pb::ListSkillsRequest { desk: "fx".into(), ..Default::default() }).await;
     assert_eq!(read.unwrap_err().code(), tonic::Code::Unavailable);
-    assert_eq!(firm.json("status")["store"]["writable"], false);
+    assert!(!firm.client().admin().status().await.unwrap().writable);
 
     database.run("sh", &["-c", "rm -r data; mv standby data"]);
     database.up();
