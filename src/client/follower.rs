@@ -100,9 +100,17 @@ impl Follower {
     async fn keep_connected(mut self, closing: CancellationToken) {
         let mut backoff = Backoff::default();
         loop {
+            let is_reachable = self.held.borrow().reached && self.held.borrow().trouble.is_none();
+            let give_up = async {
+                closing.cancelled().await;
+                // The last stream was ended only to name a new folder, so the goodbye can still be said on this one.
+                if is_reachable {
+                    sleep(GOODBYE_PATIENCE).await;
+                }
+            };
             let opened = tokio::select! {
                 opened = self.connect() => opened,
-                () = closing.cancelled() => return,
+                () = give_up => return,
             };
             let error = match opened {
                 Err(error) => error,

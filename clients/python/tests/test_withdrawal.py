@@ -64,6 +64,13 @@ def test_a_folder_that_differs_is_shown(desk, admin, tmp_path):
     assert [one.differences for one in typed(admin.absent_copies())] == [("hedge",)]
 
 
+def test_a_subscription_that_is_closed_while_it_names_a_new_folder_still_says_goodbye(desk, admin, tmp_path):
+    for number in range(30):
+        with desk.subscribe() as skills, skills.sync(tmp_path / str(number)):
+            skills.catalog()
+    assert [copy for copy in admin.absent_copies() if copy.kind == "subscription"] == []
+
+
 def test_remove_all_leaves_only_what_others_wrote(desk, admin, tmp_path):
     path = write_skill(tmp_path / "skills", "mine")
     with desk.subscribe(manual_ack=True) as skills, skills.sync(path) as folder:
