@@ -76,10 +76,12 @@ class Release:
             assert all(watch.stdout.readline() for watch in watches)
             revision = terminal.ask(f"overlay set margin --desk=crowd --note='Change {attempt}.'")[0]["revision"]
 
-            def is_stored(revision: int = revision) -> bool:
-                return sum(line["revision"] == revision for line in terminal.ask("audit --desk=crowd")) > CROWD
+            # Not by `audit`, which would have the acks so far stored without the rest.
+            def all_have_acked(revision: int = revision) -> bool:
+                subscribers = terminal.ask("status --desk=crowd")[0]["subscribers"]
+                return sum(one["acked_revision"] == revision for one in subscribers) == CROWD
 
-            until(is_stored, "the acks to be stored")
+            until(all_have_acked, "the acks")
             if any(part.side.table == ord("a") and part.side.key[0] == 1 for part in self.backup(terminal)):
                 break
         else:
