@@ -105,7 +105,7 @@ async fn tallies(visit: &Visit, skill: Option<&SkillName>) -> Answer<Markup> {
             link("/fleet/confirmations", [("skill", one.name.to_string()), ("revision", one.revision.to_string())]);
         let left = match one.unconfirmed_count {
             0 => badge("good", "none"),
-            count => badge("bad", &count.to_string()),
+            count => badge("bad", count.to_string()),
         };
         [
             html! { a href=(page) { (one.name) } },
@@ -127,7 +127,7 @@ async fn copies(visit: &Visit, revoked: &Revoked) -> Answer<Markup> {
         let state = match (has_confirmed, one.connected) {
             (true, _) => badge("good", "confirmed"),
             (_, true) => badge("warn", "waiting"),
-            _ => badge("bad", &format!("{}, and may still use it", show::presence(one))),
+            _ => badge("bad", format!("{}, and may still use it", show::presence(one))),
         };
         let expires = if *has_confirmed || one.connected {
             html! {}
