@@ -3,6 +3,7 @@
 import hashlib
 import json
 import lzma
+import os
 import socket
 import tarfile
 from pathlib import Path
@@ -53,7 +54,13 @@ class Released:
             for url in (self.json("cache")["server"], firm.env["SKILLDESK_SERVER"])
         )
         (firm.folder / "cache").mkdir()
-        return (firm.folder / "released-cache" / old).rename(firm.folder / "cache" / new)
+        cache = (firm.folder / "released-cache" / old).rename(firm.folder / "cache" / new)
+        # Its id file names its own inode, or it would count as a copied cache. That file's time is the cache's expiry.
+        if (id_file := cache / "copy").exists():
+            facts = id_file.stat()
+            id_file.write_text(f"{id_file.read_text().split()[0]} {facts.st_ino}\n")
+            os.utime(id_file, ns=(facts.st_atime_ns, facts.st_mtime_ns))
+        return cache
 
 
 @pytest.fixture
