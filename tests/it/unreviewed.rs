@@ -208,7 +208,8 @@ async fn an_approval_that_changes_no_file_reaches_a_subscriber_and_its_cache() {
     let mut firm = Firm::serving(&[]);
     create_mine(&firm);
     let desk = firm.client().desk("fx").unwrap();
-    let options = SubscribeOptions::default().cache(firm.path("cache"));
+    let mut options = SubscribeOptions::default();
+    options.cache = Some(firm.path("cache"));
     let subscription = desk.subscribe_with(options.clone()).await.unwrap();
     let mut updates = subscription.updates();
     let before = Arc::clone(&next(&mut updates).await.upserted[0]);
