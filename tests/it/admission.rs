@@ -20,10 +20,6 @@ fn token(seed: &str) -> (String, String) {
     (token, fingerprint)
 }
 
-fn put_body(root: impl AsRef<Path>, name: &str, body: &str) -> PathBuf {
-    write(root.as_ref().join(name).join("SKILL.md"), format!("---\nname: {name}\ndescription: D\n---\n{body}\n"))
-}
-
 fn body(firm: &Firm, name: &str) -> String {
     firm.json(&format!("show {name} --desk fx"))["body"].as_str().unwrap().into()
 }
