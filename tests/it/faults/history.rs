@@ -50,7 +50,7 @@ pub enum Op {
     Patch { desk: &'static str, name: &'static str },
     Archive { desk: &'static str, name: &'static str },
     Note { scope: Scope, name: &'static str, present: bool },
-    Deny { scope: Scope, names: Vec<&'static str> },
+    Deny { scope: Scope, names: Vec<String> },
     Join { desk: &'static str, group: Option<&'static str> },
     Install { names: Vec<String> },
     Remove { name: String },

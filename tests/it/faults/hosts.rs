@@ -15,7 +15,7 @@ use super::link::Switch;
 use super::watchers::TIMEOUT;
 use crate::support::{Firm, PATIENCE, Process};
 
-const LOOK_EVERY: Duration = Duration::from_millis(60);
+const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 /// A desk's machine. All its hosts share one cache, and one link to the servers.
 pub struct Machine {
@@ -48,7 +48,7 @@ impl Program {
             Self::Sync => "sync skills --json",
             Self::SyncOnce => "sync skills --json --once",
             Self::SyncAndRemove => "sync skills --json --remove-on-exit",
-            Self::Mcp => "mcp --budget=1000000",
+            Self::Mcp => "mcp",
             Self::Watch => "watch --json",
         }
     }
@@ -285,7 +285,9 @@ impl Host {
         }
         if run.program == Program::Mcp && run.answered == run.asked {
             run.after = self.waits();
-            run.ask("tools/list", json!({}));
+            if run.asked == 1 {
+                run.ask("tools/list", json!({}));
+            }
             let newest: Vec<_> = self.recorder.lock().hedges.iter().rev().take(2).cloned().collect();
             for name in newest {
                 run.ask("tools/call", json!({"name": "load_skill", "arguments": {"name": name}}));

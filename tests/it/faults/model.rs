@@ -16,7 +16,7 @@ pub struct Model {
     pub shared: OrdMap<String, String>,
     own: OrdMap<(&'static str, &'static str), String>,
     notes: OrdMap<(Scope, String), String>,
-    denied: OrdMap<Scope, Vec<&'static str>>,
+    denied: OrdMap<Scope, Vec<String>>,
     groups: OrdMap<&'static str, Option<&'static str>>,
     frozen: OrdMap<Scope, OrdMap<String, String>>,
     revoked: OrdSet<&'static str>,
@@ -95,7 +95,7 @@ impl Model {
         let ruling = |name: &str| match () {
             () if self.revoked.contains(name) => Some(HiddenReason::Revoked),
             () if shared.get(name).is_some_and(|text| self.withdrawn.contains(text)) => Some(HiddenReason::Revoked),
-            () if scopes().filter_map(|scope| self.denied.get(scope)).any(|names| names.contains(&name)) => {
+            () if scopes().filter_map(|scope| self.denied.get(scope)).flatten().any(|denied| denied == name) => {
                 Some(HiddenReason::Denied)
             }
             () => None,

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use skilldesk::Client;
+use skilldesk::{Client, Scope};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::cluster::{Backup, Cluster, Store};
-use super::history::{DESKS, History, OFFICER, Recorder, Rest};
+use super::history::{DESKS, History, OFFICER, Op, Recorder, Rest, SET, SWAPPED};
 use super::hosts::{Host, Machine};
 use super::link::{Link, Weather};
 use super::officer::Officer;
@@ -19,8 +19,10 @@ use super::{checkers, disk};
 use crate::support::{Firm, PATIENCE};
 
 const FAULTS_BETWEEN_RESTS: usize = 7;
-/// Each host's desk, and whether it reads a synced folder. Two of one desk share a cache.
-const HOSTS: [(&str, bool); 4] = [(DESKS[0], true), (DESKS[1], false), (DESKS[2], true), (DESKS[2], false)];
+/// The desks that run the real binary. For each of a desk's hosts, whether it reads a synced folder.
+const MACHINES: [(&str, &[bool]); 3] = [("bonds", &[true]), ("loans", &[false]), ("metals", &[true, false])];
+/// A folder syncs each file, which would slow the round. Power is never cut, so memory will do.
+const IN_MEMORY: &str = "/dev/shm";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Fault {
@@ -108,13 +110,11 @@ impl Nemesis {
         let (clients, links, stalls, backups) = Default::default();
         let mut nemesis =
             Self { store, rng, cluster, recorder, gate, clients, links, stalls, backups, database_is_down: false };
-        let mut machines = Vec::new();
         for desk in DESKS {
             let issued = nemesis.cluster.replicas[0].json(&format!("token create --role desk --desk {desk}"));
             let [id, token] = ["id", "token"].map(|key| issued[key].as_str().unwrap());
             let writer = nemesis.writer(desk, Some(desk), &format!("token:{id}"), token).await;
             nemesis.clients.spawn(writer.run());
-            machines.push(nemesis.start_machine(desk, token).await);
             let watcher = nemesis.watcher(desk, "client", token).await;
             nemesis.clients.spawn(watcher.subscribe());
             let (watcher, (stall, stalled)) = (nemesis.watcher(desk, "grpc", token).await, watch::channel(false));
@@ -127,6 +127,10 @@ impl Nemesis {
             nemesis.clients.spawn(writer.run());
         }
         let writer = nemesis.writer(OFFICER, None, "admin-token-file", &token).await;
+        let mut machines = Vec::new();
+        for (desk, hosts) in MACHINES {
+            machines.push(nemesis.start_machine(desk, hosts, &writer).await);
+        }
         let (shell, _) = nemesis.shell(&token).await;
         nemesis.clients.spawn(Officer { writer, shell, machines, writes: 0 }.run());
         nemesis.clients.spawn(editor.run(nemesis.rng.fork(), nemesis.gate.clone()));
@@ -149,10 +153,20 @@ impl Nemesis {
         (shell, link)
     }
 
-    async fn start_machine(&mut self, desk: &'static str, token: &str) -> Arc<Machine> {
-        let (shell, link) = self.shell(token).await;
+    async fn start_machine(&mut self, desk: &'static str, hosts: &[bool], admin: &Writer) -> Arc<Machine> {
+        // A build that is not optimised cannot write these to a folder as fast as they change.
+        let sets = (0..SET).map(|index| format!("set-{index}"));
+        let names = sets.chain((0..SWAPPED).map(|index| format!("swap-{index}"))).collect();
+        let (id, deny) = (format!("deny-{desk}"), Op::Deny { scope: Scope::Desk(desk.parse().unwrap()), names });
+        admin.record(&id, &deny);
+        admin.settle(&id, &deny, true).await;
+        let token = self.cluster.replicas[0].issue(&format!("desk --desk {desk}"));
+        let (mut shell, link) = self.shell(&token).await;
+        if let Ok(in_memory) = tempfile::tempdir_in(IN_MEMORY) {
+            shell.dir = in_memory;
+        }
         let machine = Arc::new(Machine { desk, shell, switch: link.switch() });
-        for (_, has_folder) in HOSTS.into_iter().filter(|(owner, _)| *owner == desk) {
+        for &has_folder in hosts {
             let name = format!("{desk}-{}", if has_folder { "folder" } else { "mcp" });
             let (machine, rng, recorder) = (Arc::clone(&machine), self.rng.fork(), self.recorder.clone());
             self.clients.spawn(Host { name, machine, has_folder, rng, recorder }.run());
@@ -237,9 +251,10 @@ impl Nemesis {
             Fault::Restore => {
                 let backup = &self.backups[chosen as usize % self.backups.len()];
                 self.cluster.restore(backup, &mut fastrand::Rng::with_seed(chosen)).await;
+                let hosts: usize = MACHINES.iter().map(|(_, hosts)| hosts.len()).sum();
                 let all_checked_in = async || {
                     let history = self.recorder.lock();
-                    history.checked_in.values().filter(|era| **era == history.eras.len()).count() == HOSTS.len()
+                    history.checked_in.values().filter(|era| **era == history.eras.len()).count() == hosts
                 };
                 assert!(comes(all_checked_in).await, "a host did not check in after a restore");
                 self.cluster.write_off_untracked().await;

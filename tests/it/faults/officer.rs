@@ -14,7 +14,7 @@ use super::workload::{Writer, upload};
 use crate::support::Firm;
 
 /// Between two runs of `revoke --wait`.
-const PAUSE: Duration = Duration::from_millis(150);
+const PAUSE: Duration = Duration::from_millis(250);
 
 pub struct Officer {
     pub writer: Writer,

@@ -104,7 +104,9 @@ impl Writer {
         let scope = rng.choice(scopes).unwrap();
         match rng.u8(0..12) {
             0..3 => Op::Note { scope, name: rng.choice(NOTED).unwrap(), present: rng.bool() },
-            3 => Op::Deny { scope, names: HIDDEN.into_iter().filter(|_| rng.u8(0..6) == 0).collect() },
+            3 => {
+                Op::Deny { scope, names: HIDDEN.into_iter().filter(|_| rng.u8(0..6) == 0).map(String::from).collect() }
+            }
             4 => Op::Join { desk, group: (rng.u8(0..3) > 0).then_some(group) },
             5..7 => Op::Install { names: (0..SET).map(|index| format!("set-{index}")).collect() },
             7 if rng.u8(0..3) == 0 => Op::Install { names: vec![OWN[0].into()] },
