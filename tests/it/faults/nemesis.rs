@@ -19,6 +19,8 @@ use super::{checkers, disk};
 use crate::support::{Firm, PATIENCE};
 
 const FAULTS_BETWEEN_RESTS: usize = 7;
+/// The hosts and the editor block on files and processes, which must not hold up the links.
+const THREADS: usize = 8;
 /// The desks that run the real binary. For each of a desk's hosts, whether it reads a synced folder.
 const MACHINES: [(&str, &[bool]); 3] = [("bonds", &[true]), ("loans", &[false]), ("metals", &[true, false])];
 /// A folder syncs each file, which would slow the round. Power is never cut, so memory will do.
@@ -84,7 +86,8 @@ async fn comes(mut condition: impl AsyncFnMut() -> bool) -> bool {
 
 impl Nemesis {
     pub fn round(store: Store, seed: u64, faults: usize) -> History {
-        tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(THREADS).enable_all().build();
+        runtime.unwrap().block_on(async {
             let mut nemesis = Self::new(store, fastrand::Rng::with_seed(seed)).await;
             nemesis.deal(faults).await;
             nemesis.finish_withdrawals().await;
