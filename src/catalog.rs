@@ -24,6 +24,7 @@ use std::sync::{Arc, LazyLock};
 pub use access::{Role, TokenInfo};
 pub use activity::{Event, EventKind, EventPage, EventQuery, RunOutcome, RunPart, SkillUsage, UsageCounts, UsageQuery};
 pub use copy::{Awaited, Confirmations, CopyKind, Revocation, WriteOff};
+pub(crate) use copy::{MISSED_HEARTBEATS, SHORTEST_MAX_AGE, UNNAMED_MAX_AGE, longest_gap};
 pub(crate) use diff::{Change, CommonStep, changes, differ};
 pub use entry::{Entry, Hidden, HiddenReason, LoadedSkill, Tier};
 pub(crate) use entry::{Resolved, a_few, did_you_mean, not_found};

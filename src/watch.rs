@@ -182,6 +182,9 @@ impl Watches {
             Some(end) = others.next() => end,
             end = session.send(start.cursor, start.connection) => end,
         };
+        if let Some(membership) = &session.membership {
+            Box::pin(membership.store_goodbye()).await;
+        }
         end
     }
 }

@@ -8,6 +8,19 @@ use jiff::Timestamp;
 use super::Revision;
 use crate::skill::{DeskName, Digest, SkillName};
 
+/// A stream is taken for lost after this many heartbeats' time with no message.
+pub(crate) const MISSED_HEARTBEATS: u32 = 3;
+/// A subscription whose stream seems alive hands out its catalog for at least this long after it last heard.
+pub(crate) const SHORTEST_MAX_AGE: Duration = Duration::from_secs(3);
+
+/// How long a subscriber that names no copy is taken to serve what it has.
+pub(crate) const UNNAMED_MAX_AGE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+
+/// The longest that a client may have heard nothing on a stream, and still believe its next message.
+pub(crate) fn longest_gap(heartbeat: Duration) -> Duration {
+    heartbeat.saturating_mul(MISSED_HEARTBEATS).max(SHORTEST_MAX_AGE)
+}
+
 /// What holds a copy of a desk's skills.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "snake_case")]

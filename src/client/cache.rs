@@ -18,10 +18,10 @@ use prost::Message;
 use super::held::Held;
 use super::shelf::Key;
 use super::{Desk, copy_id};
-use crate::catalog::{CopyKind, Resolved, Revision};
+use crate::catalog::{CopyKind, Resolved, Revision, UNNAMED_MAX_AGE};
 use crate::error::{Error, Reason, Result, printable};
 use crate::skill::{Digest, Hasher};
-use crate::wire::copy::{MOST_ENDED, UNNAMED_MAX_AGE};
+use crate::wire::copy::MOST_ENDED;
 use crate::wire::{each, pb};
 
 const MAGIC: &[u8] = b"skilldesk cache 1\n";

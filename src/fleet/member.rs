@@ -186,6 +186,15 @@ impl Membership {
         );
     }
 
+    /// Returns once a goodbye is stored, if there was one. A crash must not bring back a subscription that has ended,
+    /// since nobody would ever say so again.
+    pub async fn store_goodbye(&self) {
+        if self.seats.first().is_some_and(|seat| seat.lock().posting.stopped) {
+            // If the store fails, the next save tries again.
+            let _ = self.fleet.in_turn(async |fleet| fleet.save_dirty().await).await;
+        }
+    }
+
     /// Lets go of the rows that `picks`, and then has `amend` say how each was left.
     fn end(&self, picks: impl Fn(&Posting) -> bool, amend: impl Fn(&mut Posting)) {
         let (now, head) = (Timestamp::now(), self.fleet.head());

@@ -99,6 +99,9 @@ pub(super) fn admit(state: &State, context: &Context<'_>, command: &Command, dec
     if context.force {
         return Ok(());
     }
+    if matches!(command, Command::Upload(_)) {
+        check_groups(state, &decision.edits)?;
+    }
     holds::check_moves(state, &decision.edits)?;
     check_takeovers(state, &decision.edits)
 }
@@ -155,6 +158,20 @@ pub(super) fn check_overlays(state: &State, edits: &[Edit]) -> Result<()> {
         for text in new.texts().filter(|text| !old.is_some_and(|old| old.texts().any(|other| other == *text))) {
             screen::text(text, &allowed)
                 .map_err(|fault| about(&format!("the overlay of {scope} for {name}"), fault))?;
+        }
+    }
+    Ok(())
+}
+
+/// Refuses an import's overlay for a group that neither the store nor the import has any desks or settings for.
+fn check_groups(state: &State, edits: &[Edit]) -> Result<()> {
+    let settings: Vec<_> = edits.iter().filter(|edit| matches!(edit, Edit::Settings { .. })).cloned().collect();
+    let with_settings = state.with(&settings);
+    for edit in edits {
+        if let Edit::Overlay { scope: scope @ Scope::Group(_), .. } = edit {
+            with_settings
+                .known_scope(scope)
+                .map_err(|error| error.unless_forced("imports its overlays all the same"))?;
         }
     }
     Ok(())

@@ -12,10 +12,9 @@ use super::activity::micros;
 use super::row_codec::{keep, parse};
 use super::side::{SWEEP_ROWS, everything};
 use super::{Journal, SideWrite, Table, blob_codec, damaged, decode, digest_from, past, pb};
-use crate::catalog::{Confirmation, CopyKind, Hidden, Revision, Subscriber};
+use crate::catalog::{Confirmation, CopyKind, Hidden, Revision, Subscriber, UNNAMED_MAX_AGE};
 use crate::error::Result;
 use crate::skill::{Blob, DeskName, SkillName};
-use crate::wire::copy::UNNAMED_MAX_AGE;
 
 /// Names one row. Each stream has rows of its own, so that no two replicas write the same one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

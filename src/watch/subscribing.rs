@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use crate::catalog::CopyKind;
+use crate::catalog::{CopyKind, MISSED_HEARTBEATS, SHORTEST_MAX_AGE, UNNAMED_MAX_AGE, longest_gap};
 use crate::fleet::{Arrival, NamedCopy};
 use crate::skill::DeskName;
-use crate::wire::copy::{MISSED_HEARTBEATS, SHORTEST_MAX_AGE, UNNAMED_MAX_AGE, longest_gap};
 
 /// A stream's account of itself.
 pub(crate) struct Subscribing {

@@ -1,24 +1,9 @@
 //! What a stream may say of its copies, and conversions of copies, tallies and write-offs.
 
-use std::time::Duration;
-
 use super::access::or_empty;
 use super::{given, optional, pb, required, skill_name, time, timestamp, twin_enums};
 use crate::catalog::{Awaited, CopyKind, Revision, Revocation, WriteOff};
 use crate::error::{Error, Result};
-
-/// A stream is taken for lost after this many heartbeats' time with no message.
-pub(crate) const MISSED_HEARTBEATS: u32 = 3;
-/// A subscription whose stream seems alive hands out its catalog for at least this long after it last heard.
-pub(crate) const SHORTEST_MAX_AGE: Duration = Duration::from_secs(3);
-
-/// How long a subscriber that names no copy is taken to serve what it has.
-pub(crate) const UNNAMED_MAX_AGE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
-
-/// The longest that a client may have heard nothing on a stream, and still believe its next message.
-pub(crate) fn longest_gap(heartbeat: Duration) -> Duration {
-    heartbeat.saturating_mul(MISSED_HEARTBEATS).max(SHORTEST_MAX_AGE)
-}
 
 // The limits on what a stream says of its copies.
 pub(crate) const HOST_BYTES: usize = 255;

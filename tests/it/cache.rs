@@ -140,8 +140,9 @@ async fn a_single_sync_takes_a_revoked_skill_out_of_the_cache_and_a_model_is_tol
     let first = subscribe(&firm, "fx").await.unwrap();
     first.load("hedge").await.unwrap();
     first.close().await;
-    firm.ok("revoke bad --wait");
+    firm.fails(1, "revoke bad --wait", "may still have bad: 1");
     firm.ok("sync out --desk fx --once --cache cache");
+    firm.ok("revoke bad --wait");
     firm.server = None;
     firm.fails(2, "sync out --desk fx --once --cache cache --timeout 0.2s", "");
     let alone = subscribe(&firm, "fx").await.unwrap();

@@ -44,9 +44,11 @@ fn desks_folders_are_warned_of_until_they_are_imported() {
 #[test]
 fn overlay_files_go_to_the_scope_that_is_given_and_keep_its_note() {
     let firm = Firm::serving(&["hedge"]);
+    firm.ok("desk set --desk fx --join macro");
     firm.ok("overlay set hedge --group macro --note Kept.");
     write(firm.path("tuned/Hedge/optimized.toml"), format!("\u{feff}{}", OPTIMIZED.replace('\n', "\r\n")));
     firm.fails(1, "import tuned", "say whose it is");
+    firm.fails(1, "import tuned --group marco", "did you mean macro?");
     firm.ok("import tuned --group macro");
     let overlay = &firm.json("overlay show --group macro")[0];
     assert_eq!(

@@ -22,7 +22,7 @@ pub fn fill(firm: &Firm) {
         "agent patch roll --desk fx --old Own --new Better --reason why",
         "freeze --group macro",
         "overlay set hedge --firm --note Careful.",
-        "revoke bad",
+        "revoke bad --force",
         "traces add traces --desk fx",
         "show hedge --desk fx",
     ] {

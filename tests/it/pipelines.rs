@@ -132,7 +132,7 @@ fn a_call_is_limited_is_made_once_and_leaves_no_process_behind() {
 fn a_run_keeps_its_view_through_an_edit_and_stops_at_a_revocation() {
     let pipelines: [(_, &[_]); 3] =
         [("edits", &["edit", "@inner"]), ("stops", &["revoke", "mark", "@inner"]), ("inner", &[r#"echo|{"v": 1}"#])];
-    let edit = "sed -i s/1/2/ workspace/shared/skills/installed/inner/skill.toml; skilldesk rescan; skilldesk revoke other --wait=60";
+    let edit = "sed -i s/1/2/ workspace/shared/skills/installed/inner/skill.toml; skilldesk rescan; skilldesk revoke other --force --wait=60";
     let firm = firm(&pipelines, &[("edit", edit), ("revoke", "skilldesk revoke inner --wait=60")]);
     assert_eq!((firm.ok(&run("edits")), firm.ok(&run("inner"))), ("{\"v\": 1}\n".into(), "{\"v\": 2}\n".into()));
     firm.fails(1, &run("stops"), "stopped before step 2: skill stops is hidden: it depends on a skill that is hidden: it is revoked (stops -> inner)");

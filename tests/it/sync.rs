@@ -302,8 +302,8 @@ fn with_no_coordinator_the_cache_repairs_the_folder_and_never_takes_it_back() {
     assert_eq!(Running::start(&firm, "--cache cache").pass_with("stale", json!(true))["written"], json!(["roll"]));
 
     firm.serve(&[]);
-    firm.ok("revoke hedge");
     upload(&firm, "new", 1);
+    firm.ok("revoke hedge");
     firm.ok(ONCE);
     firm.server = None;
     let mut sync = Running::start(&firm, "--cache cache");

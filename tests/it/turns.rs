@@ -65,7 +65,10 @@ async fn a_turn_ignores_changes_and_obeys_revocations() {
     turns[0].load("revoked").await.unwrap();
 
     for name in ["edited", "replaced", "added"] {
-        put_skill(firm.installed(), name, "Newer.");
+        write(
+            firm.installed().join(name).join("SKILL.md"),
+            format!("---\nname: {name}\ndescription: Newer.\n---\nNewer."),
+        );
     }
     std::fs::remove_dir_all(firm.installed().join("removed")).unwrap();
     until("the changes", async || {

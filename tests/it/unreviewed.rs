@@ -158,7 +158,7 @@ fn an_approval_belongs_to_the_version_that_was_shown() {
     firm.serve(&[]);
     assert!(is_reviewed(&firm));
 
-    let roll_back = |to: &Value| firm.ok(&format!("rollback mine --desk fx --to {to}"));
+    let roll_back = |to: &Value| firm.ok(&format!("rollback mine --desk fx --to {to} --reason back"));
     roll_back(&unreviewed);
     assert!(!is_reviewed(&firm));
     for write in ["put-file mine notes.md --file -", "patch mine --old Good --new Bold"] {

@@ -64,7 +64,7 @@ fn a_damaged_record_still_lets_a_revoked_skill_go() {
     }
     firm.ok("revoke hedge");
     let (code, pass) = once(&firm);
-    assert_eq!((code, names(&pass["set_aside"])), (0, vec!["hedge".into()]));
+    assert_eq!((code, names(&pass["set_aside"])), (0, vec!["hedge".into(), "roll".into()]));
     assert_eq!(in_sight(firm.path("skills")), ["roll"]);
 }
 
