@@ -1,5 +1,6 @@
 //! The fleet across replicas. Each writes the rows of its own streams, and reads the others' when it is asked.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -95,11 +96,12 @@ impl Fleet {
                 continue;
             }
             let ended = lease_end(heard, Some(SILENCE));
-            if !heads.contains_key(&ended) {
-                heads.insert(ended, self.journal.revision_at(&self.coordinator.state(), ended).await?);
-            }
+            let newest = match heads.entry(ended) {
+                Entry::Occupied(known) => *known.get(),
+                Entry::Vacant(new) => *new.insert(self.journal.revision_at(&self.coordinator.state(), ended).await?),
+            };
             row.info.last_contact = row.info.last_contact.max(heard);
-            row.drop_off(ended, heads.get(&ended).copied());
+            row.drop_off(ended, Some(newest));
         }
         Ok(rows)
     }

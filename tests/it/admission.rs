@@ -1,7 +1,6 @@
 //! What never goes live, on each way in: merge conflicts, lost instructions, secrets and another package's name.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 use std::process::Output;
 
 use serde_json::json;
