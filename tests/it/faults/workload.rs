@@ -152,7 +152,7 @@ impl Writer {
             }
             Op::Join { desk, group } => {
                 settings.group = group.map_or(FieldChange::Unset, |group| FieldChange::Set(group.parse().unwrap()));
-                admin.update_settings(&Scope::Desk(desk.parse()?), &settings, options).await
+                admin.update_settings(&Scope::Desk(desk.parse()?), &settings, options.force(true)).await
             }
             Op::Install { names } => {
                 let folder = upload(id, names);
