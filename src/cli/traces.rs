@@ -14,7 +14,7 @@ use super::input;
 use super::output::{self, Done, Failure};
 use crate::catalog::Outcome;
 use crate::client::Desk;
-use crate::error::Error;
+use crate::error::{Error, Reason};
 use crate::mining::{MineOptions, Mined, MinedState, Numbered, TRACE_BYTES, TraceLines, TracesAdded, WINDOW};
 use crate::show;
 use crate::skill::path::TOML;
@@ -215,6 +215,11 @@ impl Mine {
                     Ok(written) => {
                         (one.state, *proposal) =
                             (MinedState::Pending, (written.outcome == Outcome::Proposed).then_some(written.revision))
+                    }
+                    // What is wrong with one skill says nothing of the next.
+                    Err(error) if matches!(error.reason(), Reason::SecretFound | Reason::InvalidSkill) => {
+                        output::tell(&format!("warning: {} was not proposed: {error}", one.name));
+                        outcome = Err(Failure::refused("some skills were not proposed; see the warnings above"));
                     }
                     Err(error) => {
                         outcome = Err(Error::new(

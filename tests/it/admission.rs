@@ -259,3 +259,14 @@ fn a_skill_or_an_overlay_given_in_code_is_screened_too() {
         Some(Reason::InvalidSkill)
     );
 }
+
+#[test]
+fn a_mined_skill_with_a_token_is_refused_and_holds_up_no_other() {
+    let firm = Firm::serving(&[]);
+    let leaky = json!({"outcome": 1, "tools": [{"name": "log-in", "arguments": {"with": token("a").0}}, "fetch"]});
+    let clean = json!({"outcome": 1, "tools": ["quote", "send"]});
+    let lines = format!("{leaky}\n").repeat(4) + &format!("{clean}\n").repeat(3);
+    assert!(firm.feed("traces add - --desk fx", lines).status.success());
+    firm.fails(1, "traces mine --desk fx --propose", "some skills were not proposed");
+    assert_eq!(names(&firm.json("review list")), ["quote-send"]);
+}
