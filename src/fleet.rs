@@ -24,6 +24,7 @@ use self::arrival::Waiting;
 pub(crate) use self::arrival::{Arrival, NamedCopy, READER_PREFIX};
 pub(crate) use self::member::{FolderReport, Membership};
 use self::member::{Member, Seat};
+use self::replicas::Notes;
 pub(crate) use self::replicas::SILENCE;
 use self::tally::Offers;
 pub(crate) use self::tally::Tally;
@@ -67,6 +68,7 @@ pub(crate) struct Fleet {
     acks: Mutex<Vec<Confirmation>>,
     /// When this replica last told the others that it is running.
     noted: Mutex<Instant>,
+    notes: tokio::sync::Mutex<Notes>,
     offers: Offers,
     /// Asks for a save ahead of its time.
     hurry: Notify,
@@ -122,6 +124,7 @@ impl Fleet {
             roll: Mutex::new(roll),
             acks: Mutex::default(),
             noted: Mutex::new(Instant::now()),
+            notes: Default::default(),
             offers: Offers::default(),
             hurry: Notify::new(),
             saving: Default::default(),
@@ -181,7 +184,7 @@ impl Fleet {
         self.save().await?;
         let has_ended_all = self.roll.lock().members.is_empty();
         if self.journal.is_shared() && has_ended_all {
-            self.journal.note_replica(self.replica, None).await?;
+            self.remove_note().await?;
         }
         Ok(())
     }
@@ -261,6 +264,7 @@ impl Fleet {
                 }
             }
         }
+        let saved = if saved.is_ok() && !admitted.is_empty() { self.write_note(true).await } else { saved };
         admitted.into_iter().for_each(|admitted| admitted.answer(&saved));
         saved
     }

@@ -186,6 +186,20 @@ impl State {
         }
     }
 
+    /// A desk needs no creating, so one that the store has nothing for is only doubted, if another's name is near.
+    fn doubt_about(&self, scope: &Scope) -> Option<String> {
+        let Scope::Desk(desk) = scope else { return None };
+        if !self.scope(scope).is_bare() || self.revocations(desk).next().is_some() {
+            return None;
+        }
+        let others = self.scopes.iter().filter_map(|(scope, data)| match scope {
+            Scope::Desk(other) if !data.is_bare() => Some(other.as_str()),
+            _ => None,
+        });
+        let nearest = did_you_mean(desk.as_str(), others);
+        (!nearest.is_empty()).then(|| format!("{scope} had no settings, skills or tokens{nearest}"))
+    }
+
     /// Whether a group has any settings, overlays or desks.
     fn has_group(&self, group: &GroupName) -> bool {
         !self.scope(&Scope::Group(group.clone())).is_bare()

@@ -139,4 +139,16 @@ impl View {
         };
         self.winner(&revoked.name).is_some_and(is_offered)
     }
+
+    /// Whether this view offers the revoked instructions under another name, which has lost them in a later view. So
+    /// it is after a skill is renamed.
+    pub fn offers_under_a_former_name(&self, later: &View, revoked: &Revoked) -> bool {
+        let has_them = |winner: &Winner<'_>| revoked.substance.has_instructions_of(winner.skill);
+        let pinned = self.scopes().into_iter().flat_map(|scope| scope.pins.keys());
+        let names = self.shared.differences(&later.shared).chain(self.desk.own.keys()).chain(pinned);
+        names.filter(|name| **name != revoked.name).any(|name| {
+            self.winner(name).filter(has_them).is_some_and(|winner| self.ruling(winner).is_none())
+                && later.winner(name).filter(has_them).is_none()
+        })
+    }
 }

@@ -116,7 +116,7 @@ fn ways_out(unconfirmed: &[Awaited]) -> String {
         (has(|copy| copy.connected), "a connected one has not caught up: wait longer, or look at its process"),
         (
             has(|copy| !copy.connected && copy.kind == CopyKind::Folder),
-            "run `skilldesk sync --once` for each folder, on its machine",
+            "run `skilldesk sync --once` for each folder that is still there, on its machine",
         ),
         (
             has(|copy| !copy.connected && !matches!(copy.kind, CopyKind::Folder | CopyKind::Untracked)),

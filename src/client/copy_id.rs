@@ -1,6 +1,6 @@
 //! The lasting id of a cache or a synced folder, and how a copy is described to the coordinator.
 //!
-//! The id is in a small file, beside that file's own inode. So a folder that is copied, or baked into an image, is
+//! The id is in a small file, beside that file's own inode and time of birth. So a folder that is copied, or baked into an image, is
 //! another copy, and cannot confirm a revocation for the first.
 
 use std::fs::{File, OpenOptions};
@@ -18,20 +18,27 @@ pub(crate) fn new(kind: CopyKind) -> String {
     format!("{kind}-{:016x}", high ^ low)
 }
 
+/// An inode is soon used again, so the time of birth goes with it where the file system keeps one.
+fn identity(file: &File) -> io::Result<String> {
+    let facts = file.metadata()?;
+    let born = facts.created().ok().and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
+    Ok(format!("{} {}", facts.ino(), born.unwrap_or_default().as_nanos()))
+}
+
 /// `None` if the file is absent, damaged, or a copy of another.
 pub(crate) fn read(path: &Path, kind: CopyKind) -> Option<String> {
     let file = OpenOptions::new().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path).ok()?;
     let text = io::read_to_string((&file).take(100)).ok()?;
-    let (id, inode) = text.trim_end().split_once(' ')?;
-    (is_id_of(kind, id) && inode.parse() == Ok(file.metadata().ok()?.ino())).then(|| id.into())
+    let (id, written) = text.trim_end().split_once(' ')?;
+    (is_id_of(kind, id) && written == identity(&file).ok()?).then(|| id.into())
 }
 
 /// Replaces the file durably, and gives it this time of modification.
 pub(crate) fn write(path: &Path, id: &str, modified: SystemTime) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    let inode = file.as_file().metadata()?.ino();
-    writeln!(file, "{id} {inode}")?;
+    let identity = identity(file.as_file())?;
+    writeln!(file, "{id} {identity}")?;
     file.as_file().set_modified(modified)?;
     file.as_file().sync_all()?;
     file.persist(path)?;

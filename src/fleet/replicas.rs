@@ -8,8 +8,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
-use super::{Fleet, ago};
-use crate::coordinator::cut_off;
+use super::member::Member;
+use super::{Fleet, Roll, ago};
+use crate::coordinator::{cut_off, stopping};
 use crate::error::Result;
 use crate::skill::DeskName;
 use crate::store::{FleetChanges, Posting, lease_end};
@@ -19,6 +20,17 @@ pub(crate) const SILENCE: Duration = Duration::from_secs(6);
 /// How long before that it has stopped serving. Replicas' clocks must differ by less.
 const CLOCK_MARGIN: Duration = Duration::from_secs(1);
 const NOTE_EVERY: Duration = Duration::from_millis(500);
+/// A replica that comes back and finds its note gone must take it that the database has lost it.
+const NOTES_KEPT: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+
+/// When this replica's notes were dated, as far as it knows them to be stored.
+#[derive(Default)]
+pub(super) struct Notes {
+    last: Option<Timestamp>,
+    /// The last that it wrote after storing a new stream's copies.
+    after_new_rows: Option<Timestamp>,
+    has_stopped: bool,
+}
 
 impl Fleet {
     /// Refuses once a shared store has been out of reach for too long. Others may have changed it, and will soon
@@ -41,13 +53,58 @@ impl Fleet {
     }
 
     pub(super) async fn note_running(&self) -> Result<()> {
-        if self.journal.is_shared() {
-            // With a long isolation timeout the note is dated ahead, so that it is not taken for dead while it serves.
-            let ahead = self.terms.isolation.saturating_add(CLOCK_MARGIN).saturating_sub(SILENCE);
-            let began = Instant::now();
-            self.journal.note_replica(self.replica, Some(lease_end(Timestamp::now(), Some(ahead)))).await?;
-            *self.noted.lock() = began;
+        self.write_note(false).await
+    }
+
+    /// A failover may lose the rows of copies though it loses no revision. It then loses the note that followed them
+    /// too, so each note is read back before the next is written. `follows_new_rows` says that this is such a note.
+    pub(super) async fn write_note(&self, follows_new_rows: bool) -> Result<()> {
+        if !self.journal.is_shared() {
+            return Ok(());
         }
+        let mut notes = self.notes.lock().await;
+        if notes.has_stopped {
+            return Err(stopping());
+        }
+        let stored = self.journal.replicas().await?.remove(&self.replica);
+        if stored < notes.last {
+            self.mend_lost_rows(stored < notes.after_new_rows).await?;
+        }
+        // With a long isolation timeout the note is dated ahead, so that it is not taken for dead while it serves.
+        let ahead = self.terms.isolation.saturating_add(CLOCK_MARGIN).saturating_sub(SILENCE);
+        let (began, time) = (Instant::now(), lease_end(Timestamp::now(), Some(ahead)));
+        self.journal.note_replica(self.replica, Some(time)).await?;
+        // The store keeps microseconds.
+        notes.last = Timestamp::from_microsecond(time.as_microsecond()).ok();
+        if follows_new_rows {
+            notes.after_new_rows = notes.last;
+        }
+        *self.noted.lock() = began;
+        Ok(())
+    }
+
+    /// Says that this replica has stopped.
+    pub(super) async fn remove_note(&self) -> Result<()> {
+        let mut notes = self.notes.lock().await;
+        notes.has_stopped = true;
+        self.journal.note_replica(self.replica, None).await
+    }
+
+    /// Stores again what this replica still knows. Streams that have come and gone it does not remember.
+    async fn mend_lost_rows(&self, may_have_lost_copies: bool) -> Result<()> {
+        tracing::warn!(may_have_lost_copies, "the database has lost this replica's newest writes");
+        if may_have_lost_copies {
+            self.journal.note_untracked("failover", self.head()).await?;
+        }
+        let stored = self.journal.postings(None).await?;
+        let Roll { members, dirty, .. } = &mut *self.roll.lock();
+        for mut row in stored.into_iter().filter(|row| row.replica == self.replica && row.info.connected) {
+            if !members.contains_key(&row.key) && !dirty.contains(&row.key) {
+                row.drop_off(Timestamp::now(), Some(self.head()));
+                members.insert(row.key.clone(), Member::seat(row, None));
+            }
+        }
+        dirty.extend(members.keys().cloned());
         Ok(())
     }
 
@@ -119,7 +176,7 @@ impl Fleet {
         if !self.journal.is_shared() {
             return Ok(());
         }
-        let (notes, long_dead) = (self.journal.replicas().await?, ago(SILENCE * 10));
+        let (notes, long_dead) = (self.journal.replicas().await?, ago(NOTES_KEPT));
         let stored = self.journal.postings(None).await?;
         let needed: HashSet<_> = stored.iter().filter(|row| row.info.connected).map(|row| row.replica).collect();
         // With no note, the lease of a dead replica's copies would start anew whenever another replica does.

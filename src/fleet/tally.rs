@@ -163,10 +163,21 @@ impl Fleet {
             }
             match self.last_turn(revoked, question, &view, at).await? {
                 Some(turn) => at = Revision(turn.0 - 1),
-                None => return Ok(false),
+                None => return self.had_a_former_name(state, revoked, question).await,
             }
         }
         Ok(true)
+    }
+
+    /// A copy that has missed a renaming has the revoked instructions under the old name.
+    async fn had_a_former_name(&self, state: &State, revoked: &Revoked, question: &Question) -> Result<bool> {
+        let later = self.journal.view_at(state, &question.desk, revoked.revision).await?;
+        for at in [question.from, question.to] {
+            if self.journal.view_at(state, &question.desk, at).await?.offers_under_a_former_name(&later, revoked) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// The last revision after the question's first, and up to `at`, that may have changed the answer.
@@ -218,6 +229,8 @@ impl Wait {
 
     async fn look(&mut self) -> Result<Tally> {
         let fleet = &self.fleet;
+        // This finds out if the store has just lost any of this replica's rows.
+        fleet.note_running().await?;
         // A copy that joins after this read is sent no catalog from before the revocation.
         let copies = fleet.copies(None).await?;
         fleet.coordinator.refresh().await?;

@@ -96,7 +96,8 @@ fn peer_uid(owners: &SocketOwners, connection: &SockRef<'_>) -> io::Result<u32> 
     Ok(uid)
 }
 
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
+#[cfg(target_os = "linux")]
 mod tests {
     use std::io::Read;
     use std::net::{Ipv4Addr, SocketAddr};

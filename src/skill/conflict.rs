@@ -1,11 +1,14 @@
 //! Finds the markers that an unfinished merge leaves in a text file.
 
+use std::collections::HashSet;
+
 use itertools::Itertools;
 use memchr::memmem;
 
 use super::text;
 
 const START: &str = "<<<<<<<";
+const BASE: &str = "|||||||";
 const MIDDLE: &str = "=======";
 const END: &str = ">>>>>>>";
 
@@ -15,6 +18,8 @@ const SNIFFED_BYTES: usize = 8000;
 /// A line that begins with a marker.
 struct Marker<'a> {
     kind: &'static str,
+    /// Git writes longer markers for a conflict inside a conflict, and where `conflict-marker-size` is set.
+    length: usize,
     /// What follows the marker, such as the name of a branch.
     label: &'a str,
     line: u32,
@@ -23,11 +28,13 @@ struct Marker<'a> {
 }
 
 impl Marker<'_> {
-    /// Whether it is a marker even with the others deleted. Git's label is one word, or a commit and its subject.
-    /// Any other text after the marker is prose about it.
+    /// Whether it is a marker even with the others deleted. Git's label is one word, a commit and its subject, or
+    /// one of a few phrases. Any other text after the marker is prose about it, and a longer row is a banner.
     fn is_left_over(&self) -> bool {
         let name = self.label.split(" (").next().unwrap_or_default();
-        self.kind != MIDDLE && !name.is_empty() && !name.contains(' ')
+        let is_phrase = ["Updated upstream", "Stashed changes", "Stash base"].contains(&name);
+        let is_label = is_phrase || name.starts_with("parent of ") || !name.is_empty() && !name.contains(' ');
+        self.kind != MIDDLE && self.length == self.kind.len() && is_label
     }
 }
 
@@ -36,30 +43,42 @@ pub(super) fn find(bytes: &[u8], is_markdown: bool) -> Option<u32> {
     let utf16 = text::from_utf16(bytes);
     let bytes = utf16.as_ref().map_or(bytes, String::as_bytes);
     let is_binary = bytes[..bytes.len().min(SNIFFED_BYTES)].contains(&0);
-    if is_binary || [START, END].iter().all(|marker| memmem::find(bytes, marker.as_bytes()).is_none()) {
+    if is_binary || [START, BASE, END].iter().all(|marker| memmem::find(bytes, marker.as_bytes()).is_none()) {
         return None;
     }
     let text = text::with_lf(String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}'));
     let text = text::unfenced_skill(text);
     let markers = markers(&text, is_markdown);
-    let whole = markers.iter().tuple_windows().find_map(|(start, middle, end)| {
-        let is_conflict = [start.kind, middle.kind, end.kind] == [START, MIDDLE, END];
-        (is_conflict && !(start.fenced && middle.fenced && end.fenced)).then_some(start)
+    let by_length = markers.iter().filter(|marker| marker.kind != BASE).sorted_by_key(|marker| marker.length);
+    let whole = by_length.tuple_windows().filter_map(|(start, middle, end)| {
+        let is_conflict = [start.kind, middle.kind, end.kind] == [START, MIDDLE, END] && start.length == end.length;
+        let is_banner = start.length > START.len() && (start.label.is_empty() || end.label.is_empty());
+        (is_conflict && !is_banner && !(start.fenced && middle.fenced && end.fenced)).then_some(start)
     });
     let left_over = markers.iter().find(|marker| !marker.fenced && marker.is_left_over());
-    whole.into_iter().chain(left_over).map(|marker| marker.line).min()
+    whole.chain(left_over).map(|marker| marker.line).min()
 }
 
 /// A Markdown parser cannot tell what is fenced here: `>>>>>>>` is a quote to it, and a fence need never close.
 fn markers(text: &str, is_markdown: bool) -> Vec<Marker<'_>> {
     let mut markers = Vec::<Marker<'_>>::new();
+    // The lengths of the starts that have had no middle yet.
+    let mut started = HashSet::new();
     // The fence that is open, and how many markers came before it.
     let mut open: Option<(&str, usize)> = None;
     for (line, content) in (1..).zip(text.lines()) {
-        if let Some((kind, label)) = marker(content) {
+        if let Some((kind, length, label)) = marker(content) {
             // In Markdown `=======` also underlines a heading, so only the first after a start counts.
-            if kind != MIDDLE || markers.last().is_some_and(|last| last.kind == START) {
-                markers.push(Marker { kind, label, line, fenced: false });
+            let counts = match kind {
+                START => {
+                    started.insert(length);
+                    true
+                }
+                MIDDLE => started.remove(&length),
+                _ => true,
+            };
+            if counts {
+                markers.push(Marker { kind, length, label, line, fenced: false });
             }
             continue;
         }
@@ -75,13 +94,16 @@ fn markers(text: &str, is_markdown: bool) -> Vec<Marker<'_>> {
     markers
 }
 
-/// A line's marker and its label.
-fn marker(line: &str) -> Option<(&'static str, &str)> {
+/// A line's marker, its length and its label.
+fn marker(line: &str) -> Option<(&'static str, usize, &str)> {
     let (marks, label) = line.trim_end().split_once(' ').unwrap_or((line.trim_end(), ""));
-    let kind = [START, MIDDLE, END].into_iter().find(|kind| *kind == marks)?;
+    let kind = [START, BASE, MIDDLE, END].into_iter().find(|kind| marks.starts_with(kind))?;
+    if !marks.bytes().all_equal() {
+        return None;
+    }
     // Prompts that teach a model to edit files use the same markers with these labels.
     let is_edit_block = matches!(label, "SEARCH" | "REPLACE");
-    (!is_edit_block && (kind != MIDDLE || label.is_empty())).then_some((kind, label))
+    (!is_edit_block && (kind != MIDDLE || label.is_empty())).then_some((kind, marks.len(), label))
 }
 
 /// The marks of a code fence, and the text after them. Outside Markdown a row of tildes is an underline.
@@ -113,6 +135,9 @@ mod tests {
             ("< HEAD\n5\n=\n50\n> wider", 1),
             ("A\n< Updated upstream\n5\n||||||| base\n1\n=\n50\n> Stashed changes\n", 2),
             ("<\n=\n>", 1),
+            ("A\n<< HEAD:a.md\n5\n=\n==\n50\n>> wider:b.md", 2),
+            ("5\n> Stashed changes", 2),
+            ("5\n||||||| base\n1", 2),
             ("5\n50\n> 1a2b3c4 (Widen the limit)\n", 3),
             ("```\n< HEAD\n=\n> b\n```\n< HEAD\n5", 6),
             ("```sh\n< our side\na\n```\n=\nb\n```\n> their side\n", 2),
@@ -136,6 +161,7 @@ mod tests {
             "A\n````\n```\n< HEAD\n```\n=\n> b\n````",
             "< SEARCH\nold\n=\nnew\n> REPLACE",
             "<<\n==\n>>",
+            ">> Done\n<< Begin",
         ] {
             assert_eq!(line_in(sketch, true), None, "{sketch}");
         }

@@ -8,6 +8,8 @@ use crate::error::quoted;
 
 /// Screens one of a skill's files. `path` is inside the skill's folder.
 pub(crate) fn file(path: &str, bytes: &[u8], allowed: &AllowedSecrets) -> Result<(), Fault> {
+    secrets(path.as_bytes(), allowed)
+        .map_err(|fault| Fault::new(fault.reason, format!("in a file's name, {}", fault.detail)))?;
     let is_markdown = [".md", ".mdx", ".markdown"].iter().any(|ending| path.to_lowercase().ends_with(ending));
     let screened = secrets(bytes, allowed).and_then(|()| conflicts(bytes, is_markdown));
     screened.map_err(|fault| match manifest_name(path) {
@@ -53,6 +55,8 @@ mod tests {
         let fault = file("scripts/a.sh", script.as_bytes(), &AllowedSecrets::listed([])).unwrap_err();
         assert!(fault.to_string().starts_with("\"scripts/a.sh\", line 2: there is a GitHub token here"), "{fault}");
         assert!(fault.detail.contains(&fingerprint) && !fault.detail.contains(&token[4..]));
+        let fault = file(&format!("{token}.txt"), b"", &AllowedSecrets::listed([])).unwrap_err();
+        assert!(fault.reason == SkipReason::Secret && !fault.to_string().contains(&token[4..]));
         assert_eq!(file("scripts/a.sh", script.as_bytes(), &AllowedSecrets::listed([&fingerprint])), Ok(()));
     }
 

@@ -23,6 +23,7 @@ pub(super) fn pin(state: &State, scope: &Scope, name: &SkillName, pin: Option<&P
     }
     let is_revoked = pin.is_some_and(|pin| state.revoked.covers(&pin.skill.skill));
     Ok(Decision::of(edits)
+        .warning(state.doubt_about(scope))
         .warning((!moved.is_empty()).then(|| format!("{name} has changed for {moved}, in spite of a freeze")))
         .warning(is_revoked.then(|| format!("that version of {name} is revoked, and stays hidden"))))
 }
@@ -71,7 +72,7 @@ pub(super) fn freeze(state: &State, scope: &Scope) -> Result<Decision> {
     let lineage = state.lineage(scope);
     let nearest = lineage.iter().rev().find_map(|holder| Some((holder, state.scope(holder).freeze.as_ref()?)));
     let edit = |freeze| [Edit::Freeze { scope: scope.clone(), freeze: Some(freeze) }];
-    Ok(match nearest {
+    let decision = match nearest {
         None => Decision::of(edit(Freeze { revision: state.head.revision, layer: Arc::clone(&state.shared) })),
         Some((holder, freeze)) if holder == scope => Decision::default()
             .warning(Some(format!("{scope} stays frozen at revision {}; thaw it first to move on", freeze.revision))),
@@ -79,7 +80,8 @@ pub(super) fn freeze(state: &State, scope: &Scope) -> Result<Decision> {
             "{scope} is frozen at revision {}, where the freeze of {holder} was holding it",
             freeze.revision
         ))),
-    })
+    };
+    Ok(decision.warning(state.doubt_about(scope)))
 }
 
 pub(super) fn thaw(state: &State, scope: &Scope) -> Result<Decision> {

@@ -134,6 +134,7 @@ pub(super) fn overlay(
         decision.warnings.push(format!("no skill is named {name} at present; the overlay will apply when one is"));
     }
     if overlay.as_ref() != old {
+        decision.warnings.extend(state.doubt_about(scope));
         decision.edits.push(Edit::Overlay { scope: scope.clone(), name: name.clone(), overlay });
     }
     Ok(decision)

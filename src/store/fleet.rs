@@ -277,6 +277,11 @@ impl Journal {
         Ok(())
     }
 
+    /// Says that the rows of some copies may be lost.
+    pub async fn note_untracked(&self, cause: &str, revision: Revision) -> Result<()> {
+        self.store.write_side(vec![untracked(cause, revision)?], Vec::new()).await
+    }
+
     /// When each replica last said that it is running.
     pub async fn replicas(&self) -> Result<HashMap<u64, Timestamp>> {
         let read = |(key, value): (Vec<u8>, Bytes)| {

@@ -138,9 +138,16 @@ impl Disk {
         } else {
             Self::open(top, desk, self.allow_gaps)?
         };
+        // A folder that was moved away still has its skills, so the one in its place is another copy.
+        let was_deleted = self.lock.metadata().is_ok_and(|facts| facts.nlink() == 0);
+        let id = if is_same_folder || was_deleted && fresh.is_empty() { self.id.clone() } else { fresh.id.clone() };
         let revision = self.revision.max(fresh.revision);
-        *self = Self { id: self.id.clone(), done: self.done.clone(), revision, ..fresh };
+        *self = Self { id, done: self.done.clone(), revision, ..fresh };
         Ok(())
+    }
+
+    pub fn moved(&self) -> Error {
+        refused(&self.top, "was moved, replaced or deleted during the pass")
     }
 
     /// Whether the folder may have held a later state than this revision's.
@@ -190,6 +197,17 @@ impl Disk {
     fn forget(&mut self, folder: &str) -> io::Result<()> {
         self.read.remove(folder);
         self.record.set(folder, None)
+    }
+
+    /// The folders that we did not write, and whose manifests give one of these names, as a synced skill's does after
+    /// someone has renamed its folder.
+    pub fn posing_as(&self, names: &[String]) -> Vec<String> {
+        let entries = fs::read_dir(&self.top).into_iter().flatten().flatten().filter(|_| !names.is_empty());
+        let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        let others = folders.filter_map(|entry| entry.file_name().into_string().ok());
+        let is_posing =
+            |folder: &String| tree::skill_name(&self.top.join(folder)).is_some_and(|name| names.contains(&name));
+        others.filter(|folder| self.record.get(folder).is_none()).filter(is_posing).collect()
     }
 
     /// Takes out every skill of ours that is not wanted, and whatever has a revoked skill's name.
@@ -268,6 +286,9 @@ impl Disk {
 
     /// Ends a pass. After this, nothing that came out is left where a host could find it.
     pub fn finish(&mut self) -> Result<()> {
+        if !is_same(&self.lock, fs::metadata(&self.top)) {
+            return Err(self.moved());
+        }
         self.work.finish(&mut self.done.set_aside).map_err(|error| self.failed(error))
     }
 }

@@ -38,12 +38,25 @@ pub struct SyncPasses<'a> {
     /// The digests of old versions that the coordinator has said are allowed, since the last update.
     allowed: Mutex<HashSet<String>>,
     reported: Vec<SyncProblem>,
+    /// Whether the folder has had a pass under its present id.
+    has_passed: bool,
 }
 
 impl<'a> SyncPasses<'a> {
     pub(super) fn new(folder: SyncedFolder, tracked: TrackedFolder, subscription: &'a Subscription) -> Self {
         let (updates, (allowed, reported)) = (subscription.updates(), Default::default());
-        Self { folder, tracked, subscription, updates, newest: None, arrived: 0, passed: 0, allowed, reported }
+        Self {
+            folder,
+            tracked,
+            subscription,
+            updates,
+            newest: None,
+            arrived: 0,
+            passed: 0,
+            allowed,
+            reported,
+            has_passed: false,
+        }
     }
 
     /// Works until there is something to tell: an update applied, a repair, or a change in the problems.
@@ -69,8 +82,15 @@ impl<'a> SyncPasses<'a> {
             let (Some(update), count) = (self.newest.clone(), self.arrived) else { continue };
             let is_news = count > self.passed;
             let Some(mut problems) = self.pass(&update, is_news).await? else { continue };
-            let mut done = std::mem::take(&mut self.folder.disk.lock().await.done);
-            self.passed = count;
+            let mut disk = self.folder.disk.lock().await;
+            if disk.id != self.folder.id {
+                self.tracked = self.subscription.track_folder(disk.id.clone(), &self.folder.path, disk.is_empty())?;
+                (self.folder.id, self.has_passed) = (disk.id.clone(), false);
+                continue;
+            }
+            let mut done = std::mem::take(&mut disk.done);
+            drop(disk);
+            (self.passed, self.has_passed) = (count, true);
             let acked = problems.iter().all(|problem| problem.kind == SyncProblemKind::Clash);
             if acked {
                 self.subscription.ack(&update);
@@ -109,7 +129,7 @@ impl<'a> SyncPasses<'a> {
     /// Whether the first pass should wait a moment, since the coordinator is there and is being told of the folder.
     fn is_being_introduced(&self) -> bool {
         let is_early = |update: &Update| !update.catalog.stale && !self.tracked.is_known_at(update);
-        self.passed == 0 && self.newest.as_ref().is_some_and(is_early)
+        !self.has_passed && self.newest.as_ref().is_some_and(is_early)
     }
 
     /// One pass, unless an update cuts it short. One that only adds or changes skills waits its
@@ -160,14 +180,19 @@ impl Pass<'_> {
         let revoked = revoked.map(|hidden| folder_name(&hidden.name).into_owned());
         let revoked: Vec<_> = revoked.filter(|folder| fetch::check_folder(folder).is_ok()).collect();
         let (revision, stale, is_tracked) = (catalog.revision, catalog.stale, self.is_tracked);
+        let id = self.folder.id.clone();
         let survey = self.folder.on_disk(move |disk| {
             disk.reopen_if_gone()?;
+            if disk.id != id {
+                return Err(disk.moved());
+            }
             if stale && disk.is_ahead_of(revision) {
                 let message = "it is newer than the cached catalog, and stays as it is until the coordinator answers";
                 return Err(Error::new(Reason::Unreachable, message));
             }
             let marked = disk.mark(revision);
-            problems.extend(disk.withdraw_all(|folder| wanted.contains_key(folder), revoked));
+            let unwelcome = [disk.posing_as(&revoked), revoked].concat();
+            problems.extend(disk.withdraw_all(|folder| wanted.contains_key(folder), unwelcome));
             problems.extend(marked.err().map(|error| SyncProblem::failed(None, &error)));
             let may_write = |(folder, entry): &(String, Arc<Entry>)| {
                 is_tracked || disk.written(folder) == Some(entry.digest.to_string())

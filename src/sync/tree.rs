@@ -5,14 +5,15 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::hash::{DefaultHasher, Hash, Hasher as _};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use walkdir::{DirEntry, WalkDir};
 
-use crate::skill::{Digest, Hasher, path};
+use crate::skill::limits::MANIFEST_BYTES;
+use crate::skill::{Digest, Hasher, Sources, path, read};
 
 /// A file's path inside the folder, whether it has an execute bit, and the digest of its bytes.
 pub(super) type Line = (String, bool, Digest);
@@ -48,6 +49,14 @@ pub(super) fn digest(top: &Path) -> Option<Digest> {
         }
     }
     Some(digest_of(lines))
+}
+
+/// The name that a folder's `SKILL.md` gives, if it has one that loads.
+pub(super) fn skill_name(top: &Path) -> Option<String> {
+    let mut bytes = Vec::new();
+    open(&top.join(path::MARKDOWN)).ok()?.take(MANIFEST_BYTES).read_to_end(&mut bytes).ok()?;
+    let reading = read(Sources { markdown: Some(&bytes), ..Sources::default() }).ok()?;
+    Some(reading.skill.name().to_string())
 }
 
 /// Differs when [`digest`] may, and opens no file.

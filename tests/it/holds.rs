@@ -83,3 +83,12 @@ fn a_retry_gives_the_first_answers_warnings_after_a_restart_too() {
     firm.serve(&[]);
     assert_eq!(firm.json(line), first);
 }
+
+#[test]
+fn a_hold_on_a_new_desk_whose_name_is_near_anothers_is_doubted() {
+    for line in ["freeze", "pin hedge --to 1", "overlay set hedge --note N"] {
+        let firm = firm();
+        assert!(firm.json(&format!("{line} --desk fxx"))["warnings"].to_string().contains("did you mean fx?"));
+        assert_eq!(firm.json(&format!("{line} --desk rates"))["warnings"], json!([]));
+    }
+}

@@ -264,6 +264,26 @@ async fn a_replica_that_is_cut_off_refuses_reads_and_holds_a_database_that_was_r
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_failover_that_loses_a_copy_and_no_revision_gives_no_all_clear() {
+    let database = Database::start();
+    let [firm] = replicas(&database, &[]);
+    let is_up = || firm.feed("status", "").status.success().then_some(());
+    database.crash();
+    database.run("cp", &["-a", "data", "standby"]);
+    database.up();
+    eventually("the folder", || firm.feed("sync skills --desk fx --once", "").status.success().then_some(()));
+    database.crash();
+    database.run("sh", &["-c", "rm -r data; mv standby data"]);
+    database.up();
+    eventually("the database", is_up);
+    eventually("the revocation", || firm.feed("revoke hedge", "").status.success().then_some(()));
+    let wait = firm.feed("revoke hedge --wait --json", "");
+    assert!(wait.status.code() == Some(1) && String::from_utf8_lossy(&wait.stdout).contains("untracked"), "{wait:?}");
+    assert_eq!(firm.metric("warning{code=\"on-hold\"}"), 0.0);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn a_dead_replicas_copies_are_waited_for_and_can_come_back_through_another() {
     let database = Database::start();
     let [a, mut b] = replicas(&database, &[]);

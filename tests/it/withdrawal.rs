@@ -310,3 +310,37 @@ fn status_shows_a_folder_that_differs_while_it_is_synced_and_afterwards() {
     firm.ok("sync skills --desk fx --once");
     assert_eq!(absent(&firm, &["folder"])[0]["differences"], json!([]));
 }
+
+#[test]
+fn a_folder_that_is_moved_under_a_running_sync_is_still_waited_for() {
+    let firm = firm(&[]);
+    let _sync = running(&firm, "sync skills --desk fx --interval 50ms");
+    fs::rename(firm.path("skills"), firm.path("moved")).unwrap();
+    eventually("a new folder", || firm.path("skills/hedge").exists().then_some(()));
+    assert_eq!(kinds(&unconfirmed(&firm, "hedge --wait=1m")), ["folder"]);
+    firm.ok("sync moved --desk fx --once");
+    firm.ok("revoke hedge --wait=1m");
+}
+
+#[test]
+fn a_folder_that_has_missed_a_renaming_is_waited_for() {
+    let firm = firm(&[]);
+    firm.ok("sync skills --desk fx --once");
+    fs::remove_dir_all(firm.installed().join("hedge")).unwrap();
+    firm.publish("fx-hedge", "Double the size.");
+    assert_eq!(firm.names("fx"), ["fx-hedge", "quote"]);
+    assert_eq!(kinds(&unconfirmed(&firm, "fx-hedge --wait")), ["folder"]);
+    firm.ok("sync skills --desk fx --once");
+    firm.ok("revoke fx-hedge --wait");
+}
+
+#[test]
+fn a_revoked_skill_whose_folder_was_renamed_by_hand_is_set_aside() {
+    let firm = firm(&[]);
+    firm.ok("sync skills --desk fx --once");
+    fs::rename(firm.path("skills/hedge"), firm.path("skills/hedge.old")).unwrap();
+    put_body(firm.path("skills"), "theirs", "Theirs.");
+    firm.ok("revoke hedge");
+    assert_eq!(names(&firm.json("sync skills --desk fx --once")["set_aside"]), ["hedge.old"]);
+    assert_eq!(names(&firm.json("check skills")["skills"]), ["quote", "theirs"]);
+}
