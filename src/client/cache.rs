@@ -3,10 +3,12 @@
 //! One desk's processes share it. Each file is replaced whole and has a checksum, and one that fails
 //! that is as good as absent. docs/connect.md describes the folder.
 
+mod tracking;
+
 use std::collections::HashSet;
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,27 +17,22 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use prost::Message;
 
+use self::tracking::LONGEST_MAX_AGE;
+pub(super) use self::tracking::{Running, Saved};
+use super::Desk;
 use super::held::Held;
 use super::shelf::Key;
-use super::{Desk, copy_id};
-use crate::catalog::{CopyKind, Resolved, Revision, UNNAMED_MAX_AGE};
+use crate::catalog::{Resolved, Revision};
 use crate::error::{Error, Reason, Result, printable};
 use crate::skill::{Digest, Hasher};
-use crate::wire::copy::MOST_ENDED;
 use crate::wire::{each, pb};
 
 const MAGIC: &[u8] = b"skilldesk cache 1\n";
 const CATALOG: &str = "catalog";
-/// The cache's id. Its time of modification is when the cache expires, so that a heartbeat writes no bytes.
-const COPY: &str = "copy";
-/// A locked file for each running process whose subscriber id was made up for it.
-const RUNNING: &str = "running";
 const SKILLS: &str = "skills";
 const EVENTS: &str = "events";
 /// How many batches of events may wait.
 const MOST_BATCHES: usize = 50_000;
-/// As good as for ever, and a time that every file system can store.
-const LONGEST_MAX_AGE: Duration = Duration::from_secs(50 * 365 * 24 * 60 * 60);
 
 #[derive(Clone)]
 pub(super) struct DiskCache(Arc<Folder>);
@@ -60,35 +57,6 @@ pub(super) enum News {
         /// The saved catalog's cursor before the stream was opened.
         saved_before: Option<String>,
     },
-}
-
-/// The saved catalog that a process started from.
-pub(super) struct Saved {
-    file: File,
-    copy: PathBuf,
-}
-
-impl Saved {
-    pub fn is_replaced(&self) -> bool {
-        self.file.metadata().map_or(true, |facts| facts.nlink() == 0)
-    }
-
-    pub fn has_expired(&self) -> bool {
-        modified(&self.copy).is_none_or(|expiry| expiry <= SystemTime::now())
-    }
-}
-
-/// Says, for as long as it is held, that a subscriber's process is running.
-pub(super) struct Running {
-    path: PathBuf,
-    _locked: File,
-}
-
-impl Running {
-    /// For when the coordinator has been told of the end. If this fails, it is only told again.
-    pub fn remove(self) {
-        let _ = fs::remove_file(&self.path);
-    }
 }
 
 impl DiskCache {
@@ -144,8 +112,7 @@ impl DiskCache {
     pub async fn catalog(&self) -> Option<Held> {
         let read = self.run(|folder| {
             let (_lock, path) = (folder.lock()?, folder.path.join(CATALOG));
-            let source = Saved { file: File::open(&path)?, copy: folder.path.join(COPY) };
-            Ok((read(&path)?, source.file.metadata()?.modified()?, source))
+            Ok((read(&path)?, fs::metadata(&path)?.modified()?, Saved::open(folder)?))
         });
         let (bytes, modified, source) = read.await.ok()?;
         let saved = pb::ListSkillsResponse::decode(bytes).ok()?;
@@ -166,51 +133,6 @@ impl DiskCache {
     pub async fn cursor(&self) -> Option<String> {
         let bytes = self.run(|folder| read(&folder.path.join(CATALOG))).await.ok()?;
         pb::ListSkillsResponse::decode(bytes).ok().map(|saved| saved.cursor)
-    }
-
-    /// Lets no process start from the cache later than this from now, until one hears from the server again. Says
-    /// whether that is on disk.
-    pub async fn expire_in(&self, left: Duration) -> bool {
-        self.attempt(move |folder| {
-            let (_lock, path) = (folder.lock()?, folder.path.join(COPY));
-            let file = File::options().append(true).open(&path)?;
-            file.set_modified(file.metadata()?.modified()?.min(SystemTime::now() + left.min(LONGEST_MAX_AGE)))?;
-            file.sync_all()
-        })
-        .await
-    }
-
-    /// `None` if that cannot be noted, and then the subscriber is waited for until its maximum age if it is killed.
-    pub async fn note_running(&self, subscriber: &str) -> Option<Running> {
-        let path = self.0.path.join(RUNNING).join(subscriber);
-        let note = self.run(move |folder| {
-            let _lock = folder.lock()?;
-            private_folder(&folder.path.join(RUNNING))?;
-            let file = File::create_new(&path)?;
-            file.lock().map(|()| Running { path, _locked: file })
-        });
-        note.await.ok()
-    }
-
-    /// The subscribers that used this cache, and whose processes ended with no goodbye.
-    pub async fn ended(&self) -> Vec<String> {
-        let find = self.run(|folder| {
-            let (_lock, running) = (folder.lock()?, folder.path.join(RUNNING));
-            let is_unlocked = |name: &String| {
-                File::open(running.join(name)).is_ok_and(|file| file.try_lock().is_ok() && file.unlock().is_ok())
-            };
-            let ours = names(&running)?.into_iter().filter(|name| uuid::Uuid::try_parse(name).is_ok());
-            Ok(ours.filter(is_unlocked).take(MOST_ENDED).collect())
-        });
-        find.await.unwrap_or_default()
-    }
-
-    /// For when the coordinator has been told of them.
-    pub async fn forget_ended(&self, subscribers: Vec<String>) {
-        for subscriber in subscribers {
-            // Another process may have told of it too.
-            let _ = self.run(move |folder| fs::remove_file(folder.path.join(RUNNING).join(subscriber))).await;
-        }
     }
 
     /// If that fails, the older catalog is removed: it may have a skill that is revoked now. Says
@@ -291,30 +213,6 @@ impl Folder {
         file.lock().map(|()| Lock(file))
     }
 
-    /// Reads the cache's id, or gives it one.
-    fn identify(&self) -> io::Result<String> {
-        let (_lock, path) = (self.lock()?, self.path.join(COPY));
-        if let Some(id) = copy_id::read(&path, CopyKind::Cache) {
-            return Ok(id);
-        }
-        // The coordinator knows nothing of a cache that was copied, so that waits for it before it is used.
-        let of_format_1 = modified(&self.path.join(CATALOG)).filter(|_| !path.exists());
-        let expiry = of_format_1.map_or(SystemTime::now(), |confirmed| confirmed + self.max_age.min(UNNAMED_MAX_AGE));
-        // Whether those processes have ended is not for a copy to say.
-        let _ = fs::remove_dir_all(self.path.join(RUNNING));
-        let id = copy_id::new(CopyKind::Cache);
-        copy_id::write(&path, &id, expiry).map(|()| id)
-    }
-
-    fn extend_to(&self, expiry: SystemTime) -> io::Result<()> {
-        let path = self.path.join(COPY);
-        match modified(&path) {
-            Some(later) if later >= expiry => Ok(()),
-            Some(_) => File::options().append(true).open(&path)?.set_modified(expiry),
-            None => copy_id::write(&path, &self.id, expiry),
-        }
-    }
-
     fn save(&self, held: &Held, news: News) -> io::Result<()> {
         let (_lock, path) = (self.lock()?, self.path.join(CATALOG));
         let cursor = held.cursor.clone().map(Into::into).unwrap_or_default();
@@ -350,10 +248,6 @@ impl Folder {
         }
         Ok(())
     }
-}
-
-fn modified(path: &Path) -> Option<SystemTime> {
-    fs::metadata(path).and_then(|facts| facts.modified()).ok()
 }
 
 fn private_folder(path: &Path) -> io::Result<()> {

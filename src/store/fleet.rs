@@ -135,6 +135,7 @@ fn encode(posting: &Posting, blobs: &mut Vec<Blob>) -> SideWrite {
         contact_micros: info.last_contact.as_microsecond(),
         hidden: keep_hidden(&info.hidden, blobs),
         replica: posting.replica,
+        generation: 0,
         kind: kind.into(),
         host: posting.host.clone(),
         path: posting.path.clone(),
