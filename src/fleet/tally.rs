@@ -100,6 +100,14 @@ impl Fleet {
         }))
     }
 
+    /// Whether one of this process's streams has yet to confirm a revision.
+    fn awaits_an_ack_of(&self, revision: Revision) -> bool {
+        self.roll.lock().members.values().any(|seat| {
+            let info = &seat.lock().posting.info;
+            info.connected && info.acked_revision < Some(revision)
+        })
+    }
+
     /// The copies that have confirmed a revocation, and those that may still have the skill.
     async fn sort<'a>(
         &self,
@@ -220,6 +228,10 @@ impl Wait {
         let speak_by = Instant::now() + QUIET;
         loop {
             sleep_until(self.deadline.min(Instant::now() + pause)).await;
+            // A look goes through the whole fleet, and would only slow the acks that are still coming in.
+            if Instant::now() < speak_by.min(self.deadline) && self.fleet.awaits_an_ack_of(self.revision) {
+                continue;
+            }
             let tally = self.look().await?;
             if tally.unconfirmed.is_some() || !tally.confirmed.is_empty() || Instant::now() >= speak_by {
                 return Ok(tally);

@@ -35,13 +35,17 @@ async fn assert_refused_until(firm: &Firm, name: &str, mend: impl FnOnce()) {
     // More than the store has laid out ahead.
     let (before, body) = (desk.catalog().await.unwrap(), name.repeat(100_000));
     let create = async || desk.create(name, "D", &body, WriteOptions::from("r").request_id(name)).await;
-    let mut watch = firm.spawn("watch --desk fx --no-cache --json");
     assert_eq!(create().await.unwrap_err().reason(), Reason::StoreUnavailable, "{name}");
     until("status to say so", async || {
         (create().await.is_err() && !firm.client().admin().status().await.unwrap().writable).then_some(())
     })
     .await;
-    assert!(!watch.lines().next().unwrap().contains(name));
+    // A new subscriber is let in only if its own small row can be stored. An observer needs none.
+    let start = pb::watch_request::Request::Start(pb::WatchStart { desk: "fx".into(), ..Default::default() });
+    let mut observer = pb::desk_service_client::DeskServiceClient::new(channel(firm));
+    let watch = observer.watch(tokio_stream::iter([pb::WatchRequest { request: Some(start) }])).await;
+    let first = format!("{:?}", watch.unwrap().into_inner().message().await.unwrap().unwrap());
+    assert!(first.contains("hedge") && !first.contains(&format!("{name:?}")), "{first}");
     assert_eq!(desk.catalog().await.unwrap(), before);
     assert_eq!(desk.load("hedge").await.unwrap().body, "Do it.");
     // The log is in no cache.
@@ -121,4 +125,17 @@ async fn a_log_that_cannot_be_written_either_stops_nothing_more() {
     serve(&mut firm, &[]);
     firm.limit_files(Some(0));
     assert_refused_until(&firm, "new", || firm.limit_files(None)).await;
+}
+
+#[test]
+#[ignore = "needs a C compiler"]
+fn a_folder_that_cannot_be_stored_is_sent_nothing() {
+    let mut firm = Firm::new();
+    put_skill(firm.installed(), "hedge", "D");
+    serve(&mut firm, &[]);
+    fail_syncs(&firm, Some("notes"));
+    let refused = firm.feed("sync skills --desk fx --once --timeout 1", "");
+    assert!(!refused.status.success() && !firm.path("skills/hedge").exists(), "{refused:?}");
+    fail_syncs(&firm, None);
+    firm.ok("sync skills --desk fx --once");
 }
