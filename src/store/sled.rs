@@ -176,15 +176,18 @@ impl Engine {
     fn erase(&self, digests: &[Digest]) -> Result<()> {
         let mut slot = self.tail.lock();
         let tail = slot.take().ok_or_else(|| unavailable("a write failed, and it has not been reopened yet"))?;
-        self.with_index(|index| {
-            let (mut spans, mut removals) = (Vec::new(), Vec::new());
-            for digest in digests {
-                spans.extend(span_of(index, digest)?);
-                removals.push((key(BLOBS, &[&digest.0]), None));
-            }
-            self.pack.blank(&spans).map_err(unavailable)?;
-            if removals.is_empty() { Ok(()) } else { index.write(removals) }
-        })?;
+        // Readers are kept out, or one could find a blob in the index and then read its zeros.
+        let index = self.index.write();
+        let index = index.as_ref().ok_or_else(|| unavailable("it could not be reopened"))?;
+        let (mut spans, mut removals) = (Vec::new(), Vec::new());
+        for digest in digests {
+            spans.extend(span_of(index, digest)?);
+            removals.push((key(BLOBS, &[&digest.0]), None));
+        }
+        self.pack.blank(&spans).map_err(unavailable)?;
+        if !removals.is_empty() {
+            index.write(removals)?;
+        }
         *slot = Some(tail);
         Ok(())
     }
