@@ -4,80 +4,24 @@
 
 mod connection;
 mod migrate;
+mod statements;
 
-use std::collections::BTreeMap;
-use std::ops::{Range, RangeInclusive};
-use std::sync::LazyLock;
 use std::time::Duration;
 
-use async_trait::async_trait;
-use bytes::Bytes;
 use deadpool_postgres::Pool;
-use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
-use tokio_postgres::types::{FromSql, ToSql};
+use tokio_postgres::types::ToSql;
 
 use self::connection::{Address, Borrowed, failed};
-use super::{
-    Appended, Batch, Lease, Row, Shared, SideRow, SideWrite, Store, Table, damaged, digest_from, past, unavailable,
-};
-use crate::catalog::Revision;
+use super::unavailable;
 use crate::error::{Error, Reason, Result};
-use crate::skill::{Blob, Digest};
-use crate::state::Position;
 
 /// How long a query may take, with the wait for a connection, and how long one for the head may.
 const PATIENCE: Duration = Duration::from_secs(30);
 const HEAD_PATIENCE: Duration = Duration::from_secs(5);
-const DIGESTS_AT_ONCE: i64 = 50_000;
-
-/// Writes blobs and side rows if `ok` has a row. Each list is sorted, so two writers cannot deadlock on it.
-const WRITE_REST: &str = "
-    blobs AS (INSERT INTO skilldesk_blobs SELECT * FROM unnest($1::bytea[], $2::bytea[]) WHERE EXISTS (SELECT FROM ok)
-        ON CONFLICT DO NOTHING),
-    side (kind, key, value) AS (SELECT * FROM unnest($3::smallint[], $4::bytea[], $5::bytea[]) WHERE EXISTS (SELECT FROM ok)),
-    put AS (INSERT INTO skilldesk_side SELECT * FROM side WHERE value IS NOT NULL
-        ON CONFLICT (kind, key) DO UPDATE SET value = excluded.value),
-    gone AS (DELETE FROM skilldesk_side old USING side WHERE side.value IS NULL AND (old.kind, old.key) = (side.kind, side.key))";
-
-static WRITE: LazyLock<String> = LazyLock::new(|| format!("WITH ok AS (SELECT), {WRITE_REST} SELECT"));
-static APPEND: LazyLock<String> = LazyLock::new(|| {
-    format!(
-        "WITH ok AS (UPDATE skilldesk_head SET revision = $8, hash = $9
-            WHERE (revision, hash) = ($6, $7) AND epoch = coalesce($10, epoch) RETURNING revision), {WRITE_REST},
-        log AS (INSERT INTO skilldesk_log SELECT $6 + n, record FROM unnest($11::bytea[]) WITH ORDINALITY given (record, n)
-            WHERE EXISTS (SELECT FROM ok)),
-        rows AS (INSERT INTO skilldesk_rows SELECT * FROM unnest($12::bytea[], $13::bigint[], $14::bytea[])
-            WHERE EXISTS (SELECT FROM ok)),
-        erased AS (DELETE FROM skilldesk_blobs WHERE digest = ANY ($15) AND EXISTS (SELECT FROM ok))
-        SELECT pg_notify('skilldesk', revision::text) FROM ok"
-    )
-});
-
-/// Seeks from key to key in each range, so that the cost follows the number of things and not of revisions.
-const KEYS: &str = "WITH RECURSIVE keys (key, stop) AS (
-        SELECT (SELECT key FROM skilldesk_rows WHERE key >= start AND key < stop ORDER BY key LIMIT 1), stop
-        FROM unnest($1::bytea[], $2::bytea[]) ranges (start, stop)
-    UNION ALL
-        SELECT (SELECT next.key FROM skilldesk_rows next WHERE next.key > keys.key AND next.key < stop ORDER BY 1 LIMIT 1), stop
-        FROM keys WHERE key IS NOT NULL)";
-
-static ROWS: LazyLock<String> = LazyLock::new(|| {
-    format!(
-        "{KEYS} SELECT key, revision, value FROM keys, LATERAL (SELECT revision, value FROM skilldesk_rows one
-            WHERE one.key = keys.key AND revision <= $3 ORDER BY revision DESC LIMIT 1) newest ORDER BY key"
-    )
-});
-static REVISIONS: LazyLock<String> = LazyLock::new(|| {
-    format!(
-        "{KEYS} SELECT DISTINCT revision FROM keys, LATERAL (SELECT revision FROM skilldesk_rows one
-            WHERE one.key = keys.key AND revision BETWEEN $3 AND $4 ORDER BY revision DESC LIMIT $5) newest
-        ORDER BY revision DESC LIMIT $5"
-    )
-});
 
 type Parameters<'a> = &'a [&'a (dyn ToSql + Sync)];
 
@@ -87,26 +31,6 @@ pub(crate) struct PostgresStore {
     reserved: Mutex<Option<Borrowed>>,
     newest: watch::Receiver<u64>,
     _listener: JoinSet<()>,
-}
-
-fn number(value: impl TryInto<i64>) -> i64 {
-    value.try_into().unwrap_or(i64::MAX)
-}
-
-fn column<'a, T: FromSql<'a>>(row: &'a tokio_postgres::Row, index: usize) -> Result<T> {
-    row.try_get(index).map_err(damaged)
-}
-
-fn bytes(row: &tokio_postgres::Row, index: usize) -> Result<Bytes> {
-    column(row, index).map(Bytes::copy_from_slice)
-}
-
-fn revision(row: &tokio_postgres::Row, index: usize) -> Result<Revision> {
-    column(row, index).map(|revision: i64| Revision(revision as u64))
-}
-
-fn whole_row(row: &tokio_postgres::Row) -> Result<Row> {
-    Ok(Row { key: column(row, 0)?, revision: revision(row, 1)?, value: bytes(row, 2)? })
 }
 
 async fn within<T>(patience: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
@@ -121,17 +45,6 @@ impl Borrowed {
 
     async fn run(&self, sql: &str) -> Result<()> {
         self.client()?.batch_execute(sql).await.map_err(failed)
-    }
-
-    /// Runs a statement that has [`WRITE_REST`], whose parameters come first.
-    async fn write(&self, sql: &str, blobs: &[Blob], side: &[SideWrite], more: Parameters<'_>) -> Result<bool> {
-        let blobs: BTreeMap<_, _> = blobs.iter().map(|blob| (&blob.digest.0[..], &blob.bytes[..])).collect();
-        let side: BTreeMap<_, _> =
-            side.iter().map(|write| ((write.table as i16, &write.key[..]), write.value.as_deref())).collect();
-        let (digests, contents): (Vec<_>, Vec<_>) = blobs.into_iter().unzip();
-        let ((kinds, keys), values): ((Vec<_>, Vec<_>), Vec<_>) = side.into_iter().unzip();
-        let first: Parameters<'_> = &[&digests, &contents, &kinds, &keys, &values];
-        Ok(!self.query(sql, &[first, more].concat()).await?.is_empty())
     }
 }
 
@@ -159,207 +72,5 @@ impl PostgresStore {
             connection.query(sql, parameters).await.inspect(|_| connection.give_back())
         })
         .await
-    }
-
-    async fn head_row(&self) -> Result<(Position, u64)> {
-        let rows =
-            within(HEAD_PATIENCE, self.query("SELECT revision, hash, epoch FROM skilldesk_head WHERE one", &[])).await;
-        // After a failover, the other connections are as dead as this one.
-        let rows = rows.inspect_err(|_| drop(self.pool.retain(|_, _| false)))?;
-        let row = rows.first().ok_or_else(|| damaged("it has no head"))?;
-        Ok((
-            Position { revision: revision(row, 0)?, hash: digest_from(column(row, 1)?)? },
-            column::<i64>(row, 2)? as u64,
-        ))
-    }
-}
-
-#[async_trait]
-impl Store for PostgresStore {
-    fn shared(&self) -> Option<&dyn Shared> {
-        Some(self)
-    }
-
-    async fn head(&self) -> Result<Position> {
-        Ok(self.head_row().await?.0)
-    }
-
-    async fn append(&self, expected: Position, batch: Batch) -> Result<Appended> {
-        let Batch { records, rows, blobs, side, erase, epoch } = &batch;
-        let (before, hash) = (number(expected.revision.0), records.last().map_or(expected.hash, Digest::of));
-        let rows: BTreeMap<_, _> =
-            rows.iter().map(|row| ((&row.key[..], number(row.revision.0)), &row.value[..])).collect();
-        let ((keys, revisions), values): ((Vec<_>, Vec<_>), Vec<_>) = rows.into_iter().unzip();
-        let (records, erase) = (
-            records.iter().map(|record| &record[..]).collect_vec(),
-            erase.iter().map(|digest| &digest.0[..]).collect_vec(),
-        );
-        let (old, new, after, wanted) =
-            (&expected.hash.0[..], &hash.0[..], before + number(records.len()), epoch.map(number));
-        let more: Parameters<'_> =
-            &[&before, &old, &after, &new, &wanted, &records, &keys, &revisions, &values, &erase];
-        let reserved = self.reserved.lock().take();
-        let append = async {
-            let (is_reserved, connection) = (
-                reserved.is_some(),
-                match reserved {
-                    Some(connection) => connection,
-                    None => Borrowed::from(&self.pool).await?,
-                },
-            );
-            let is_done = connection.write(&APPEND, blobs, side, more).await?;
-            if is_reserved {
-                connection.run("COMMIT").await?;
-            }
-            connection.give_back();
-            Ok(is_done)
-        };
-        Ok(match epoch {
-            _ if within(PATIENCE, append).await? => Appended::Done,
-            Some(epoch) if self.head_row().await?.1 != *epoch => Appended::Superseded,
-            _ => Appended::Conflict,
-        })
-    }
-
-    async fn records(&self, first: Revision, most: usize) -> Result<Vec<Bytes>> {
-        let sql = "SELECT record FROM skilldesk_log WHERE revision >= $1 AND revision < $2 ORDER BY revision";
-        let found = self.query(sql, &[&number(first.0), &number(first.0.saturating_add(most as u64))]).await?;
-        found.iter().map(|row| bytes(row, 0)).collect()
-    }
-
-    async fn rows(&self, prefix: Vec<u8>, at: Revision) -> Result<Vec<Row>> {
-        self.query(&ROWS, &[&vec![&prefix], &vec![past(&prefix)], &number(at.0)]).await?.iter().map(whole_row).collect()
-    }
-
-    async fn rows_at(&self, keys: Vec<(Vec<u8>, Revision)>) -> Result<Vec<Option<Bytes>>> {
-        let (keys, revisions): (Vec<_>, Vec<_>) =
-            keys.into_iter().map(|(key, revision)| (key, number(revision.0))).unzip();
-        let sql = "SELECT (SELECT value FROM skilldesk_rows one WHERE (one.key, one.revision) = (wanted.key, wanted.revision))
-            FROM unnest($1::bytea[], $2::bigint[]) WITH ORDINALITY wanted (key, revision, n) ORDER BY n";
-        let found = self.query(sql, &[&keys, &revisions]).await?;
-        found.iter().map(|row| Ok(column::<Option<&[u8]>>(row, 0)?.map(Bytes::copy_from_slice))).collect()
-    }
-
-    async fn all_rows(&self, after: Option<(Vec<u8>, Revision)>, most: usize) -> Result<Vec<Row>> {
-        let (key, revision) = after.unwrap_or_default();
-        let sql = "SELECT key, revision, value FROM skilldesk_rows WHERE (key, revision) > ($1, $2) ORDER BY key, revision LIMIT $3";
-        self.query(sql, &[&key, &number(revision.0), &number(most)]).await?.iter().map(whole_row).collect()
-    }
-
-    async fn revisions(
-        &self,
-        prefixes: Vec<Vec<u8>>,
-        range: RangeInclusive<Revision>,
-        most: usize,
-    ) -> Result<Vec<Revision>> {
-        let ends = prefixes.iter().map(|prefix| past(prefix)).collect_vec();
-        let found = self
-            .query(&REVISIONS, &[&prefixes, &ends, &number(range.start().0), &number(range.end().0), &number(most)])
-            .await?;
-        found.iter().map(|row| revision(row, 0)).collect()
-    }
-
-    async fn digests(&self) -> Result<Vec<Digest>> {
-        let (sql, mut digests) =
-            ("SELECT digest FROM skilldesk_blobs WHERE digest > $1 ORDER BY digest LIMIT $2", Vec::<Digest>::new());
-        loop {
-            let found = self.query(sql, &[&digests.last().map_or(&[][..], |last| &last.0), &DIGESTS_AT_ONCE]).await?;
-            if found.is_empty() {
-                return Ok(digests);
-            }
-            digests.extend(found.iter().map(|row| digest_from(column(row, 0)?)).collect::<Result<Vec<_>>>()?);
-        }
-    }
-
-    async fn erase(&self, digests: Vec<Digest>) -> Result<()> {
-        let digests = digests.iter().map(|digest| &digest.0[..]).collect_vec();
-        self.query("DELETE FROM skilldesk_blobs WHERE digest = ANY ($1)", &[&digests]).await.map(drop)
-    }
-
-    async fn put_blobs(&self, blobs: Vec<Blob>) -> Result<()> {
-        self.write_side(Vec::new(), blobs).await
-    }
-
-    async fn blobs(&self, digests: Vec<Digest>) -> Result<Vec<Option<Bytes>>> {
-        if digests.is_empty() {
-            return Ok(Vec::new());
-        }
-        let wanted = digests.iter().map(|digest| &digest.0[..]).collect_vec();
-        let mut found = BTreeMap::new();
-        for row in self.query("SELECT digest, bytes FROM skilldesk_blobs WHERE digest = ANY ($1)", &[&wanted]).await? {
-            let (digest, blob) = (digest_from(column(&row, 0)?)?, Blob::new(bytes(&row, 1)?));
-            if blob.digest != digest {
-                return Err(damaged(format!("the bytes stored for {digest} have another digest")));
-            }
-            found.insert(digest, blob.bytes);
-        }
-        Ok(digests.iter().map(|digest| found.get(digest).cloned()).collect())
-    }
-
-    async fn side_rows(&self, table: Table, ranges: Vec<Range<Vec<u8>>>, most: usize) -> Result<Vec<Vec<SideRow>>> {
-        let (starts, ends): (Vec<_>, Vec<_>) = ranges.into_iter().map(|range| (range.start, range.end)).unzip();
-        let sql = "SELECT n, key, value FROM unnest($2::bytea[], $3::bytea[]) WITH ORDINALITY ranges (start, stop, n),
-            LATERAL (SELECT key, value FROM skilldesk_side WHERE kind = $1 AND key >= start AND key < stop ORDER BY key LIMIT $4) found
-            ORDER BY n, key";
-        let mut all = vec![Vec::new(); starts.len()];
-        for row in self.query(sql, &[&(table as i16), &starts, &ends, &number(most)]).await? {
-            all[column::<i64>(&row, 0)? as usize - 1].push((column(&row, 1)?, bytes(&row, 2)?));
-        }
-        Ok(all)
-    }
-
-    async fn write_side(&self, writes: Vec<SideWrite>, blobs: Vec<Blob>) -> Result<()> {
-        within(PATIENCE, async {
-            let connection = Borrowed::from(&self.pool).await?;
-            connection.write(&WRITE, &blobs, &writes, &[]).await.map(|_| connection.give_back())
-        })
-        .await
-    }
-}
-
-#[async_trait]
-impl Shared for PostgresStore {
-    fn newest(&self) -> watch::Receiver<u64> {
-        self.newest.clone()
-    }
-
-    async fn reserve(&self) -> Result<()> {
-        let lock = async {
-            let connection = Borrowed::from(&self.pool).await?;
-            connection.run("BEGIN; SELECT FROM skilldesk_head WHERE one FOR UPDATE").await.map(|()| connection)
-        };
-        self.release().await;
-        let connection = within(PATIENCE, lock).await?;
-        *self.reserved.lock() = Some(connection);
-        Ok(())
-    }
-
-    async fn release(&self) {
-        let reserved = self.reserved.lock().take();
-        // If that fails, closing the connection ends its transaction.
-        if let Some(connection) = reserved
-            && within(HEAD_PATIENCE, connection.run("ROLLBACK")).await.is_ok()
-        {
-            connection.give_back();
-        }
-    }
-
-    async fn lease(&self, holder: u64, lease: Lease) -> Result<Option<u64>> {
-        let sql = "UPDATE skilldesk_head SET epoch = epoch + (importer <> $1)::int, importer = $1,
-                lease = clock_timestamp() + make_interval(secs => $2::float8)
-            WHERE one AND (importer = $1 OR $3 OR $2::float8 > 0 AND lease < clock_timestamp()) RETURNING epoch";
-        let (term, by_force) = match lease {
-            Lease::Ask(term) => (term, false),
-            Lease::Seize(term) => (term, true),
-            Lease::GiveUp => (Duration::ZERO, false),
-        };
-        let found = self.query(sql, &[&(holder as i64), &term.as_secs_f64(), &by_force]).await?;
-        found.first().map(|row| Ok(column::<i64>(row, 0)? as u64)).transpose()
-    }
-
-    async fn wipe(&self) -> Result<()> {
-        let wipe = "TRUNCATE skilldesk_log, skilldesk_rows, skilldesk_blobs, skilldesk_side;
-            UPDATE skilldesk_head SET revision = 0, hash = decode(repeat('00', 32), 'hex')";
-        within(PATIENCE, async { Borrowed::from(&self.pool).await?.run(wipe).await }).await
     }
 }

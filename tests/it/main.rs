@@ -23,6 +23,7 @@ mod holds;
 mod install;
 mod layers;
 mod limits;
+mod lines;
 mod local;
 mod moving;
 mod operating;
@@ -30,7 +31,9 @@ mod outsiders;
 #[cfg(target_os = "linux")]
 mod peers;
 mod pipelines;
+mod postgres;
 mod protocol;
+mod proxies;
 mod reading;
 mod replicas;
 mod review;

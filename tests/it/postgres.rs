@@ -1,0 +1,1 @@
+//! PostgreSQL as firms run it: several hosts, poolers, second logins and providers' URLs.

@@ -1,0 +1,1 @@
+//! A proxy between the desks and the server.
