@@ -6,6 +6,7 @@ mod activity;
 mod audit;
 mod backup;
 mod browse;
+mod daily_quota;
 mod events;
 mod importer;
 mod prompts;
@@ -35,6 +36,7 @@ pub(crate) use tokens::random_hex;
 pub(crate) use versions::{Extent, FilePair, ForReview};
 
 use self::activity::Ledger;
+use self::daily_quota::{DailyQuota, OVERHEAD};
 use self::published::Published;
 use self::replica::Replica;
 use self::writer::{Job, Writer};
@@ -70,6 +72,7 @@ pub(crate) struct Coordinator {
     jobs: mpsc::Sender<Job>,
     replica: Replica,
     ledger: Arc<Ledger>,
+    pub daily_quota: Arc<DailyQuota>,
     terms: TermsCache,
     /// Held while traces are added, and while some are mined.
     tracing: Arc<Mutex<()>>,
@@ -89,11 +92,12 @@ impl Coordinator {
         first_admin: Option<Digest>,
     ) -> Result<(Arc<Self>, impl Future<Output = ()>)> {
         let state = journal.load().await?;
-        journal.finish_purge(state.head.revision).await?;
+        journal.start_clock().await?;
+        let daily_quota = DailyQuota::open(Arc::clone(&journal), quota.daily_bytes).await?;
         let published = Arc::new(Published::new(state));
         let (jobs, queue) = mpsc::channel(writer::GROUP_JOBS);
         let (nudges, nudged) = mpsc::channel(1);
-        let writer = Writer::new(Arc::clone(&journal), Arc::clone(&published), quota);
+        let writer = Writer::new(Arc::clone(&journal), Arc::clone(&published), quota, Arc::clone(&daily_quota));
         Ok((
             Arc::new(Self {
                 replica: Replica::new(nudges),
@@ -101,6 +105,7 @@ impl Coordinator {
                 terms: terms_cache(),
                 tracing: Arc::default(),
                 mining: Arc::default(),
+                daily_quota,
                 journal,
                 published,
                 jobs,
@@ -157,7 +162,18 @@ impl Coordinator {
                 .read_to(&self.journal, state.head.revision)
                 .await?;
         }
-        self.submit(write, census).await
+        let written = self.submit(write, census).await?;
+        self.finish_purges().await.map(|()| written).map_err(|error| {
+            let rest = "its runs' data is not erased yet. The server goes on trying";
+            Error::new(error.reason(), format!("the skill is purged, but {rest}: {error}"))
+        })
+    }
+
+    /// Scrubs the side tables after any purge that has not had that yet.
+    pub async fn finish_purges(&self) -> Result<()> {
+        // Events that wait would otherwise be stored afterwards. If they cannot be, nor can the scrubbing.
+        let _ = self.save_events().await;
+        self.journal.finish_purges(&self.state()).await
     }
 
     async fn submit(&self, write: Write, census: Option<Box<Census>>) -> Result<Written> {
@@ -165,7 +181,7 @@ impl Coordinator {
         self.state_for(&write.actor, write.command.act())?;
         write.check()?;
         let ((answer, answered), _timer) = (oneshot::channel(), METRICS.write_seconds.start_timer());
-        self.jobs.send(Job { write, census, answer }).await.map_err(|_| stopping())?;
+        self.jobs.send(Job { write, census, charge: None, answer }).await.map_err(|_| stopping())?;
         answered.await.map_err(|_| stopping())?
     }
 

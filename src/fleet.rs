@@ -31,7 +31,7 @@ pub(crate) use self::tally::Tally;
 use crate::catalog::{Confirmation, Revision};
 use crate::coordinator::{Coordinator, stopping};
 use crate::error::Result;
-use crate::skill::DeskName;
+use crate::skill::{DeskName, code};
 use crate::store::{FleetChanges, Journal, PostingKey};
 
 const SAVE_EVERY: Duration = Duration::from_secs(1);
@@ -162,12 +162,32 @@ impl Fleet {
     pub async fn sweep(self: Arc<Self>) {
         loop {
             sleep(SAVE_EVERY).await;
-            let swept = self.journal.sweep(Timestamp::now(), ago(self.terms.retention)).await;
-            match swept.and(self.sweep_others().await) {
-                Ok(()) => sleep(SWEEP_EVERY).await,
+            let swept = self.coordinator.finish_purges().await.and(self.journal.sweep(self.terms.retention).await);
+            let swept = swept.and(self.sweep_others().await);
+            self.warn_of_a_leap();
+            match swept {
+                Ok(()) => {
+                    self.journal
+                        .compact()
+                        .await
+                        .unwrap_or_else(|error| tracing::warn!(%error, "cannot compact the log"));
+                    sleep(SWEEP_EVERY).await;
+                }
                 Err(error) => tracing::debug!(%error, "cannot drop old rows yet"),
             }
         }
+    }
+
+    fn warn_of_a_leap(&self) {
+        let (steady, now) = (self.journal.steady_now(), Timestamp::now());
+        let warning = (now.duration_since(steady).as_hours() >= 24).then(|| {
+            format!(
+                "the clock has leapt ahead, or the server was stopped for long. Acks, events, traces and copies expire \
+                 as if it were {}; check the clock",
+                steady.strftime("%F")
+            )
+        });
+        self.coordinator.notice(code::CLOCK_LEAPT, warning);
     }
 
     /// After a fork, a revision that a copy acked may be another change's.
@@ -218,7 +238,7 @@ impl Fleet {
 
     /// Forgets the copies whose maximum age has passed, and picks some of those that have moved on.
     fn mark_for_saving(&self, most_moved: usize) {
-        let (Roll { members, dirty, saved_up_to, .. }, now) = (&mut *self.roll.lock(), Timestamp::now());
+        let (Roll { members, dirty, saved_up_to, .. }, now) = (&mut *self.roll.lock(), self.journal.steady_now());
         dirty.extend(members.extract_if(.., |_, seat| seat.lock().posting.has_expired(now)).map(|(key, _)| key));
         let from = saved_up_to.take().filter(|_| most_moved < members.len()).map_or(Unbounded, Excluded);
         let moved = members.range((from, Unbounded)).filter(|(_, seat)| seat.lock().has_moved);
@@ -232,11 +252,11 @@ impl Fleet {
     async fn save_dirty(self: &Arc<Self>) -> Result<()> {
         let arrivals = std::mem::take(&mut self.roll.lock().arrivals);
         let (admitted, taken) = self.admit(arrivals).await;
-        let (dirty, changes) = {
+        let (dirty, mut changes) = {
             let Roll { members, dirty, .. } = &mut *self.roll.lock();
             let acks = std::mem::take(&mut *self.acks.lock());
             let mut changes = FleetChanges { acks, taken, ..FleetChanges::default() };
-            let now = Timestamp::now();
+            let now = self.journal.steady_now();
             for key in &*dirty {
                 let posting = members.get(key).map(|seat| seat.lock().take_for_saving());
                 match posting.filter(|posting| !posting.has_expired(now)) {
@@ -249,6 +269,7 @@ impl Fleet {
             }
             (std::mem::take(dirty), changes)
         };
+        changes.forget_purged(&self.coordinator.state().purges);
         let saved = self.journal.save_fleet(&changes).await;
         {
             let roll = &mut *self.roll.lock();

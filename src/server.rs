@@ -74,7 +74,8 @@ impl Server {
             metrics_address = Some(address);
         }
         let journal = Arc::new(config.open_store().await?);
-        let quota = Quota { skills: config.max_own_skills, bytes: config.max_own_bytes };
+        let quota =
+            Quota { skills: config.max_own_skills, bytes: config.max_own_bytes, daily_bytes: config.max_daily_bytes };
         let (coordinator, writer) = Coordinator::open(Arc::clone(&journal), quota, first_admin).await?;
         config.check_exposure(coordinator.authenticates())?;
         let listener = Listener::bind(config.listen).await?;

@@ -7,15 +7,16 @@ mod activity;
 mod approvals;
 mod backup;
 mod blob_codec;
+mod clock;
 mod control_codec;
 mod fleet;
 mod follow;
 mod journal;
 mod key;
-mod pack;
 mod postgres;
 mod purge;
 mod row_codec;
+mod scrub;
 mod search;
 mod side;
 mod sled;
@@ -29,12 +30,13 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 pub(crate) use self::sled::SledStore;
-pub(crate) use activity::{Arrival, EventKey};
+pub(crate) use activity::{Arrival, EventKey, day};
 pub(crate) use backup::Reader as BackupReader;
 pub(crate) use fleet::{FleetChanges, Posting, PostingKey, lease_end};
 pub(crate) use journal::{ByLength, Journal, Pending, Provenance};
 pub(crate) use postgres::PostgresStore;
 pub(crate) use purge::Census;
+pub(crate) use scrub::mark_purged;
 pub(crate) use side::Receipt;
 pub(crate) use verify::Verifier;
 
@@ -48,7 +50,7 @@ mod pb {
     tonic::include_proto!("skilldesk.store.v1");
 }
 
-/// What an engine must do. It knows keys and bytes, and nothing of skills.
+/// What an engine must do. It knows keys and bytes, and nothing of what they mean.
 #[async_trait]
 pub(crate) trait Store: Send + Sync {
     /// Its other side, if other processes may be using it too.
@@ -56,12 +58,27 @@ pub(crate) trait Store: Send + Sync {
         None
     }
 
-    /// The newest durable record. After a failed write, this first tries to make the store
-    /// writable again, and the head may then include that write, whole.
+    /// The newest durable record. After a failed write it may include that write, whole.
     async fn head(&self) -> Result<Position>;
+
+    /// Mends what it can, and fails while an ordinary write would. It is called each second.
+    async fn upkeep(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Fails if it finds damage that no other call would show, and that would stop the next start.
+    async fn check(&self) -> Result<()>;
+
+    /// Gives back the room of what was dropped, if there is enough of it.
+    async fn compact(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// Commits all of the batch or none, and returns once it would survive a power cut.
     async fn append(&self, expected: Position, batch: Batch) -> Result<Appended>;
+
+    /// Like [`Self::append`], for a batch that has no records and so suits any head.
+    async fn write(&self, batch: Batch) -> Result<()>;
 
     /// Up to `most` records, from `first` on.
     async fn records(&self, first: Revision, most: usize) -> Result<Vec<Bytes>>;
@@ -69,11 +86,8 @@ pub(crate) trait Store: Send + Sync {
     /// For each key with this prefix, in order, its newest row at or before `at`.
     async fn rows(&self, prefix: Vec<u8>, at: Revision) -> Result<Vec<Row>>;
 
-    /// The value that each key was given at exactly that revision.
-    async fn rows_at(&self, keys: Vec<(Vec<u8>, Revision)>) -> Result<Vec<Option<Bytes>>>;
-
     /// Up to `most` of all the rows, going on from one, in an order of the engine's own.
-    async fn all_rows(&self, after: Option<(Vec<u8>, Revision)>, most: usize) -> Result<Vec<Row>>;
+    async fn all_rows(&self, after: Option<Row>, most: usize) -> Result<Vec<Row>>;
 
     /// The newest `most` revisions in a range at which a key with one of these prefixes has a row, newest first.
     async fn revisions(
@@ -86,21 +100,16 @@ pub(crate) trait Store: Send + Sync {
     /// The digest of every blob.
     async fn digests(&self) -> Result<Vec<Digest>>;
 
-    /// Removes blobs, and returns once their bytes are in none of the store's files.
-    async fn erase(&self, digests: Vec<Digest>) -> Result<()>;
-
-    /// Stores blobs ahead of the change that refers to them. They are durable at once, since a
-    /// failed write in between must not leave that change pointing at nothing.
-    async fn put_blobs(&self, blobs: Vec<Blob>) -> Result<()>;
-
     /// The bytes for each digest, checked against it, or `None` if the store lacks them.
     async fn blobs(&self, digests: Vec<Digest>) -> Result<Vec<Option<Bytes>>>;
 
     /// For each range of keys, up to `most` rows of a side table, in order.
     async fn side_rows(&self, table: Table, ranges: Vec<Range<Vec<u8>>>, most: usize) -> Result<Vec<Vec<SideRow>>>;
 
-    /// Writes to side tables without a change, and stores the blobs that the rows refer to. It is all or nothing.
-    async fn write_side(&self, writes: Vec<SideWrite>, blobs: Vec<Blob>) -> Result<()>;
+    /// Writes to side tables without a change, and stores the blobs that the rows refer to.
+    async fn write_side(&self, side: Vec<SideWrite>, blobs: Vec<Blob>) -> Result<()> {
+        self.write(Batch { side, blobs, ..Batch::default() }).await
+    }
 }
 
 /// What an engine must do too if replicas share it.
@@ -119,6 +128,12 @@ pub(crate) trait Shared: Send + Sync {
     /// The importer's epoch, if this holder has the lease afterwards. The epoch rises whenever the holder changes.
     async fn lease(&self, holder: u64, lease: Lease) -> Result<Option<u64>>;
 
+    /// The records that there are of these revisions.
+    async fn records_at(&self, revisions: Vec<Revision>) -> Result<Vec<Bytes>>;
+
+    /// Stores the rows of these records again, but for those that are there.
+    async fn reindex(&self, records: Vec<Bytes>) -> Result<()>;
+
     /// Empties the store.
     async fn wipe(&self) -> Result<()>;
 }
@@ -135,13 +150,14 @@ pub(crate) enum Lease {
 /// Records that follow one another, with all that must commit with them.
 #[derive(Clone, Default)]
 pub(crate) struct Batch {
-    /// In order, from the revision after the expected head.
+    /// In order, from the revision after the expected head. The engine derives their rows with [`key::rows`].
     pub records: Vec<Bytes>,
-    pub rows: Vec<Row>,
     pub blobs: Vec<Blob>,
     pub side: Vec<SideWrite>,
-    /// Blobs to remove, before any other write can come to refer to them.
+    /// Blobs to remove. Their bytes are in none of the store's files by the time that it answers.
     pub erase: Vec<Digest>,
+    /// Whether it may use the room that is kept for revocations.
+    pub is_urgent: bool,
     /// In a shared store, the importer's epoch that must still be the newest.
     pub epoch: Option<u64>,
 }
@@ -156,14 +172,14 @@ pub(crate) enum Appended {
 }
 
 /// One thing's value from a revision on. No key is a prefix of another.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Row {
     pub key: Vec<u8>,
     pub revision: Revision,
     pub value: Bytes,
 }
 
-/// Tables that are no part of the log, and whose old rows are dropped.
+/// Tables that are no part of the hash chain, and whose old rows are dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub(crate) enum Table {
@@ -189,7 +205,7 @@ pub(crate) enum Table {
     TraceIds = b'i',
     /// The keys of the traces, by time.
     TraceTimes = b'm',
-    /// The blobs of traces and of events' payloads, by time. A payload's row has its skill's name.
+    /// The blobs of traces and of events' payloads, by time.
     Texts = b'x',
     /// The keys of subscribers' rows that a newer stream has taken over from another replica, by time.
     Joins = b'j',
@@ -197,8 +213,8 @@ pub(crate) enum Table {
     Replicas = b'p',
     /// Facts about the store as a whole, by name.
     Marks = b'k',
-    /// One row: the head's revision and hash.
-    Seal = b'h',
+    /// How many bytes a desk has stored, by day, desk and server process.
+    Spent = b'q',
 }
 
 /// A key and its value.

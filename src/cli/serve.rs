@@ -146,6 +146,9 @@ struct Tuning {
     /// How many MiB those skills may have in all
     #[arg(long, value_name = "N", env = "SKILLDESK_MAX_OWN_MIB", default_value_t = 256)]
     max_own_mib: u32,
+    /// How many MiB a desk may store in a day, as versions of its skills, events and traces
+    #[arg(long, value_name = "N", env = "SKILLDESK_MAX_DAILY_MIB", default_value_t = 512)]
+    max_daily_mib: u32,
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {
@@ -202,6 +205,7 @@ impl Serve {
             retention: tuning.retention,
             max_own_skills: tuning.max_own_skills,
             max_own_bytes: u64::from(tuning.max_own_mib) << 20,
+            max_daily_bytes: u64::from(tuning.max_daily_mib) << 20,
             ..self.store.config()
         })
     }

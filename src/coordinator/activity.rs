@@ -6,13 +6,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::Coordinator;
-use crate::catalog::{Entry, Event, EventKind, Resolved, Revision, Role, SkillUsage, UsageCounts, UsageQuery};
+use super::{Coordinator, OVERHEAD};
+use crate::catalog::{Entry, Event, EventKind, Resolved, Revision, SkillUsage, UsageCounts, UsageQuery};
 use crate::error::{Error, Reason, Result};
 use crate::skill::limits::{EVENTS_AT_ONCE, PAYLOAD_BYTES, TOOL_NAME_BYTES};
 use crate::skill::{DeskName, SkillName};
 use crate::state::{Act, Actor};
-use crate::store::Journal;
+use crate::store::{Journal, mark_purged};
 
 const SAVE_EVERY: std::time::Duration = std::time::Duration::from_secs(1);
 const ID_BYTES: usize = 64;
@@ -99,20 +99,37 @@ fn check(event: &Event) -> Result<()> {
 impl Coordinator {
     /// Answers once the events are durable.
     pub async fn report(&self, actor: &Actor, desk: &DeskName, mut events: Vec<Event>) -> Result<()> {
-        self.state_for(actor, Act::Report(desk))?;
+        let state = self.state_for(actor, Act::Report(desk))?;
         if events.len() > EVENTS_AT_ONCE {
             return Err(Error::new(Reason::TooLarge, format!("a report is over the limit of {EVENTS_AT_ONCE} events")));
         }
         events.iter().try_for_each(check)?;
-        events.iter_mut().for_each(|event| event.desk = Some(desk.clone()));
+        let mut bytes = 0;
+        for event in &mut events {
+            event.desk = Some(desk.clone());
+            // A report may be sent long after the run, and must not bring back what a purge has erased.
+            let is_purged = state.purges.came_after(desk, &event.skill, event.revision)
+                && state.version_with(&event.skill, event.content_digest).is_none_or(|skill| skill.is_purged());
+            if let Some(run) = event.run.as_mut().filter(|_| is_purged) {
+                (run.arguments, run.output) = (None, None);
+                mark_purged([&mut run.step, &mut run.called]);
+            }
+            let texts = event.run.iter().flat_map(|run| [&run.arguments, &run.output]).flatten();
+            bytes += OVERHEAD + texts.map(|text| text.len() as u64).sum::<u64>();
+        }
+        let charge = self.daily_quota.charge(desk, bytes)?;
         self.ledger.add(events)?;
+        charge.keep();
         self.save_events().await
     }
 
     /// Counts a skill that was sent to the desk itself. It is stored by the next [`Self::save_events`].
     pub fn count_load(&self, actor: &Actor, desk: &DeskName, entry: &Entry, revision: Revision) {
         let time = Timestamp::now();
-        if *actor == Actor::Anonymous || matches!(self.state().role(actor, time), Ok(Role::Desk(_))) {
+        if self.state().is_a_desk(actor, time)
+            && let Ok(charge) = self.daily_quota.charge(desk, OVERHEAD)
+        {
+            charge.keep();
             let event = Event::new(uuid::Uuid::new_v4().simple().to_string(), time, EventKind::Load, entry, revision);
             // A full queue means a store that fails, which the writer reports.
             let _ = self.ledger.add(vec![Event { desk: Some(desk.clone()), ..event }]);
@@ -120,7 +137,10 @@ impl Coordinator {
     }
 
     pub async fn save_events(&self) -> Result<()> {
-        Arc::clone(&self.ledger).save().await
+        Arc::clone(&self.ledger).save().await?;
+        // The counts are saved again next time.
+        let _ = self.daily_quota.save().await;
+        Ok(())
     }
 
     /// Stores the loads that the server counted, until it is dropped.

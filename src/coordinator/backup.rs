@@ -24,8 +24,8 @@ impl Coordinator {
         let (head, forks, began) = (state.head, state.forks, Timestamp::now());
         // It ends by itself when the reader goes.
         let sending = tokio::spawn(async move {
-            // A store that takes no writes is all the more worth backing up.
-            let _ = coordinator.save_events().await;
+            // This stores the waiting events too. A store that takes no writes is all the more worth backing up.
+            let _ = coordinator.finish_purges().await;
             let backup = coordinator.journal.back_up(head, out).await?;
             coordinator
                 .settle()

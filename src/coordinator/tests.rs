@@ -28,7 +28,7 @@ pub struct Rig {
 
 impl Rig {
     pub async fn open(path: &Path) -> Self {
-        Self::with_quota(path, Quota { skills: 1000, bytes: 1 << 30 }).await
+        Self::with_quota(path, Quota { skills: 1000, bytes: 1 << 30, daily_bytes: 1 << 40 }).await
     }
 
     async fn with_quota(path: &Path, quota: Quota) -> Self {
@@ -333,7 +333,7 @@ async fn isolated_one_desks_write_wakes_no_other() {
 #[tokio::test]
 async fn a_desk_at_its_quota_can_shrink_and_not_grow() {
     let dir = tempfile::tempdir().unwrap();
-    let rig = Rig::with_quota(dir.path(), Quota { skills: 1, bytes: 1000 }).await;
+    let rig = Rig::with_quota(dir.path(), Quota { skills: 1, bytes: 1000, daily_bytes: 1 << 40 }).await;
     let put = |size| {
         own("fx", "a", OwnWrite::PutFile { path: "f".into(), blob: Blob::new(vec![0; size]), executable: false })
     };

@@ -31,10 +31,18 @@ impl Coordinator {
         for (number, trace) in (1..).zip(&traces) {
             trace.check().map_err(|error| Error::new(error.reason(), format!("trace {number}: {error}")))?;
         }
+        let bytes = |trace: &Trace| {
+            let calls = trace.tools.iter().map(|call| call.name.len() + call.arguments.len()).sum::<usize>();
+            (trace.query.len() + trace.result.len() + calls) as u64 + super::OVERHEAD
+        };
+        let charge = self.daily_quota.charge(desk, traces.iter().map(bytes).sum())?;
         let (journal, desk, turn) =
             (Arc::clone(&self.journal), desk.clone(), Arc::clone(&self.tracing).lock_owned().await);
         // A task of its own, so that a cancelled call keeps its turn until its write is over.
-        let adding = tokio::spawn(async move { (journal.add_traces(&desk, traces, Timestamp::now()).await, turn).0 });
+        let adding = tokio::spawn(async move {
+            let _turn = turn;
+            journal.add_traces(&desk, traces, Timestamp::now()).await.inspect(|_| charge.keep())
+        });
         adding.await.map_err(|_| super::stopping())?
     }
 

@@ -11,6 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::MissedTickBehavior;
 
 use super::Write;
+use super::daily_quota::{Charge, DailyQuota, OVERHEAD};
 use super::published::Published;
 use super::replica::Nudge;
 use crate::catalog::{Outcome, Written};
@@ -23,7 +24,7 @@ use crate::store::{Appended, Census, Journal, Pending, Provenance, Receipt};
 pub(super) const GROUP_JOBS: usize = 256;
 /// The most that are decided between two looks at the sync under way, whose answers must not wait long.
 const AHEAD_JOBS: usize = 8;
-/// How often an idle writer looks at the store's head, which also reopens a store that has failed.
+/// How often an idle writer looks at the store's head, and lets the store mend itself.
 const POLL: Duration = Duration::from_secs(1);
 
 const KEPT_BY_POSTGRES: &str =
@@ -33,6 +34,8 @@ pub(super) struct Job {
     pub write: Write,
     /// For a purge.
     pub census: Option<Box<Census>>,
+    /// What the last decision on it took of its desk's daily quota.
+    pub charge: Option<Charge>,
     pub answer: oneshot::Sender<Result<Written>>,
 }
 
@@ -60,17 +63,17 @@ struct Backlog {
 }
 
 impl Backlog {
-    /// How many of the waiting jobs come before the first purge. That goes alone, since nothing may refer to a blob
-    /// between its census and its erasing.
-    fn before_a_purge(&self) -> usize {
-        self.waiting.iter().take_while(|job| job.census.is_none()).count()
+    /// How many of the waiting jobs come before the first urgent one. That goes alone, since only it may use the
+    /// store's reserve, and since nothing may refer to a blob between a purge's census and its erasing.
+    fn before_an_urgent_one(&self) -> usize {
+        self.waiting.iter().take_while(|job| !job.write.command.is_urgent()).count()
     }
 
     async fn next_group(&mut self) -> Option<(Vec<Job>, Option<Draft>)> {
         if self.waiting.is_empty() && self.queue.recv_many(&mut self.waiting, GROUP_JOBS).await == 0 {
             return None;
         }
-        Some((self.waiting.drain(..self.before_a_purge().max(1)).collect(), self.ahead.take()))
+        Some((self.waiting.drain(..self.before_an_urgent_one().max(1)).collect(), self.ahead.take()))
     }
 }
 
@@ -78,15 +81,16 @@ pub(super) struct Writer {
     journal: Arc<Journal>,
     published: Arc<Published>,
     quota: Quota,
-    /// Set once a write has failed. Until the store is reopened, it may hold that write or not.
+    daily_quota: Arc<DailyQuota>,
+    /// Set once a write has failed. Until the store has recovered, it may hold that write or not.
     failure: Option<Error>,
     /// The last of this process's epochs as the importer that the store was found to have moved on from.
     superseded: Option<u64>,
 }
 
 impl Writer {
-    pub fn new(journal: Arc<Journal>, published: Arc<Published>, quota: Quota) -> Self {
-        Self { journal, published, quota, failure: None, superseded: None }
+    pub fn new(journal: Arc<Journal>, published: Arc<Published>, quota: Quota, daily_quota: Arc<DailyQuota>) -> Self {
+        Self { journal, published, quota, daily_quota, failure: None, superseded: None }
     }
 
     pub async fn run(mut self, queue: mpsc::Receiver<Job>, mut nudges: mpsc::Receiver<Nudge>) {
@@ -99,8 +103,8 @@ impl Writer {
                 group = backlog.next_group() => {
                     let Some((mut jobs, draft)) = group else { return };
                     let outcome = match self.failure.clone() {
-                        Some(failure) => Err(failure),
-                        None => self.commit(&mut jobs, draft, &mut backlog).await,
+                        Some(failure) if !jobs[0].write.command.is_urgent() || self.catch_up().await.is_err() => Err(failure),
+                        _ => self.commit(&mut jobs, draft, &mut backlog).await,
                     };
                     if let Some(store) = self.journal.shared() {
                         store.release().await;
@@ -108,6 +112,9 @@ impl Writer {
                     // A refusal may rest on a change that was then not stored, so all fail together.
                     let answers = outcome.unwrap_or_else(|error| vec![Err(self.fail(error)); jobs.len()]);
                     for (job, answer) in jobs.into_iter().zip(answers) {
+                        if let (Some(charge), Ok(_)) = (job.charge, &answer) {
+                            charge.keep();
+                        }
                         let _ = job.answer.send(answer);
                     }
                 }
@@ -123,7 +130,8 @@ impl Writer {
     }
 
     async fn poll(&mut self) -> Result<()> {
-        self.catch_up().await.map_err(|error| self.fail(error))?;
+        let upkeep = self.journal.upkeep().await;
+        self.catch_up().await.and(upkeep).map_err(|error| self.fail(error))?;
         self.failure = None;
         self.published.notice(code::STORE_UNWRITABLE, None);
         Ok(())
@@ -155,7 +163,7 @@ impl Writer {
         backlog: &mut Backlog,
     ) -> Result<Vec<Result<Written>>> {
         // Among replicas a group often has to be decided again, and so would the one after it.
-        let looks_ahead = !self.journal.is_shared() && jobs[0].census.is_none();
+        let looks_ahead = !self.journal.is_shared() && !jobs[0].write.command.is_urgent();
         loop {
             let anew = || Draft::new(Pending::on(State::clone(&self.published.state())), HashMap::new());
             let mut draft = begun.take().unwrap_or_else(anew);
@@ -195,7 +203,7 @@ impl Writer {
                 biased;
                 ended = &mut commit => return (ended, Some(draft)),
                 1.. = backlog.queue.recv_many(&mut backlog.waiting, room) => {
-                    let count = backlog.before_a_purge();
+                    let count = backlog.before_an_urgent_one();
                     // They are decided anew in their turn, where the error is theirs.
                     if self.decide_the_rest(&mut draft, &mut backlog.waiting[..count]).await.is_err() {
                         return (commit.await, None);
@@ -215,7 +223,8 @@ impl Writer {
         let reads = jobs.iter().flat_map(|job| job.write.command.reads(&pending.state));
         // A blob that cannot be read fails only the write that wants it.
         let _ = self.journal.warm(reads.filter(|digest| pending.blob(digest).is_none()).collect()).await;
-        for (Job { write, census, .. }, id) in jobs.iter_mut().zip(ids) {
+        for (Job { write, census, charge, .. }, id) in jobs.iter_mut().zip(ids) {
+            *charge = None;
             let request = write.request.as_ref().map(|(_, request)| *request).unwrap_or_default();
             let decided = match id.and_then(|id| receipts.get(&id).or_else(|| earlier_receipts.get(&id))) {
                 Some(receipt) if receipt.request == request => Ok(receipt.clone()),
@@ -223,7 +232,7 @@ impl Writer {
                     Reason::RequestIdReused,
                     "this request id was used for another request; use a new one",
                 )),
-                None => self.decide(write, census.as_deref_mut(), request, pending).await.inspect(|receipt| {
+                None => self.decide(write, census.as_deref_mut(), charge, request, pending).await.inspect(|receipt| {
                     if let Some(id) = id {
                         pending.file_receipt(&id, receipt);
                         receipts.insert(id, receipt.clone());
@@ -239,6 +248,7 @@ impl Writer {
         &self,
         write: &Write,
         census: Option<&mut Census>,
+        charge: &mut Option<Charge>,
         request: Digest,
         pending: &mut Pending,
     ) -> Result<Receipt> {
@@ -247,6 +257,9 @@ impl Writer {
             return Err(Error::new(Reason::Overtaken, "another replica has taken over importing the roots"));
         }
         pending.under_epoch(epoch_of(write));
+        if write.command.is_urgent() {
+            pending.mark_urgent();
+        }
         if write.command.is_prepared() && pending.state.purges.revision > write.prepared {
             return Err(Error::new(
                 Reason::Overtaken,
@@ -278,6 +291,12 @@ impl Writer {
             purge: purge.map(Arc::new),
         };
         let mut decision = write.command.decide(&pending.state, &context)?;
+        if let Command::Own(own) = &write.command
+            && pending.state.is_a_desk(&write.actor, pending.time)
+        {
+            let bytes = Pending::bytes_of(&decision) + write.reason.len() as u64 + OVERHEAD;
+            *charge = Some(self.daily_quota.charge(&own.desk, bytes)?);
+        }
         let outcome = match (&write.command, &decision.edits[..]) {
             (_, []) => Outcome::Unchanged,
             (Command::Own(_), [Edit::Proposal(_)]) => Outcome::Proposed,

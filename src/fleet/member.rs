@@ -124,6 +124,20 @@ impl Membership {
                 _ => {}
             }
             let info = &posting.info;
+            // Each new list is stored, so past its daily quota a desk keeps the one that it had.
+            if !hidden.is_empty() && info.hidden != hidden {
+                let texts =
+                    hidden.iter().flat_map(|one| one.missing.iter().map(String::as_str).chain([one.name.as_str()]));
+                match self
+                    .fleet
+                    .coordinator
+                    .daily_quota
+                    .charge(&info.desk, texts.map(|text| text.len() as u64 + 2).sum())
+                {
+                    Ok(charge) => charge.keep(),
+                    Err(_) => hidden.clone_from(&info.hidden),
+                }
+            }
             let is_news = info.lagging && info.acked_revision < Some(revision) || info.hidden != hidden;
             let revision = self.advance(posting, revision, revoked);
             let Posting { info, reader, .. } = posting;
@@ -164,7 +178,7 @@ impl Membership {
             self.end(is_meant, |posting| {
                 posting.stopped = true;
                 if report.emptied {
-                    posting.expires = Timestamp::now();
+                    posting.expires = Timestamp::UNIX_EPOCH;
                 }
             });
         }
@@ -178,7 +192,7 @@ impl Membership {
             |posting| {
                 posting.stopped = true;
                 match posting.kind {
-                    CopyKind::Subscription => posting.expires = now,
+                    CopyKind::Subscription => posting.expires = Timestamp::UNIX_EPOCH,
                     CopyKind::Cache if cache_max_age.is_some() => posting.expires = lease_end(now, cache_max_age),
                     _ => {}
                 }

@@ -73,6 +73,8 @@ pub struct Config {
     pub max_own_skills: usize,
     /// How many bytes those skills may have in all.
     pub max_own_bytes: u64,
+    /// How many bytes a desk may store in a day, as versions of its skills, events and traces.
+    pub max_daily_bytes: u64,
 }
 
 impl Default for Config {
@@ -105,6 +107,7 @@ impl Default for Config {
             retention: 90 * DAY,
             max_own_skills: 1000,
             max_own_bytes: 256 << 20,
+            max_daily_bytes: 512 << 20,
         }
     }
 }

@@ -34,6 +34,7 @@ pub(crate) mod code {
     // These are about the server.
     pub const STORE_UNWRITABLE: &str = "store-unwritable";
     pub const COMMIT_SUPERSEDED: &str = "commit-superseded";
+    pub const CLOCK_LEAPT: &str = "clock-leapt";
     pub const ON_HOLD: &str = "on-hold";
     pub const BAD_CERTIFICATE: &str = "bad-certificate";
 }

@@ -114,6 +114,11 @@ impl State {
         if self.grants(role, act) { Ok(()) } else { Err(Error::new(Reason::PermissionDenied, refusal())) }
     }
 
+    /// Whether the actor acts as a desk. Without authentication, anyone may be one.
+    pub fn is_a_desk(&self, actor: &Actor, now: Timestamp) -> bool {
+        *actor == Actor::Anonymous || matches!(self.role(actor, now), Ok(Role::Desk(_)))
+    }
+
     pub fn grants(&self, role: &Role, act: Act<'_>) -> bool {
         let oversees =
             |desk: &DeskName| role.group().is_none_or(|group| self.desk(desk).settings.group.as_ref() == Some(group));

@@ -52,11 +52,12 @@ pub(crate) enum Command {
     },
 }
 
-/// How much of its own a desk may have, archived skills aside.
+/// How much of its own a desk may have, archived skills aside, and how much it may store in a day.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Quota {
     pub skills: usize,
     pub bytes: u64,
+    pub daily_bytes: u64,
 }
 
 /// What a command is decided with, beside the state.
@@ -106,6 +107,11 @@ impl Command {
                     | Self::Control(Control::Rollback { .. } | Control::Pin { .. })
             ),
         }
+    }
+
+    /// Whether it must go through on a full disk: it takes back a skill or a token, or it makes room.
+    pub fn is_urgent(&self) -> bool {
+        matches!(self, Self::Control(Control::Revoke(_)) | Self::RevokeToken(_) | Self::Purge(_))
     }
 
     /// The word for it in the log.

@@ -50,6 +50,11 @@ impl Purges {
                 .get(&Target { desk: desk.cloned(), name: name.clone() })
                 .is_some_and(|purged| written <= *purged)
     }
+
+    /// Whether a desk's skill of this name, its own or the shared one, has been purged after a revision.
+    pub fn came_after(&self, desk: &DeskName, name: &SkillName, revision: Revision) -> bool {
+        [Some(desk), None].into_iter().any(|owner| self.covers(owner, name, Revision(revision.0.saturating_add(1))))
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use prost::Message;
 
 use super::row_codec::parse;
-use super::side::{DAY_SECONDS, SWEEP_ROWS, only};
+use super::side::{DAY_SECONDS, only};
 use super::{Journal, SideWrite, Table, damaged, decode, digest_from, pb};
 use crate::catalog::{Event, EventKind, Revision, RunOutcome, RunPart, UsageCounts};
 use crate::error::Result;
@@ -35,11 +35,11 @@ impl EventKey {
         Self([Self::at(time).0, vec![u8::MAX]].concat())
     }
 
-    fn under(&self, desk: &[u8]) -> Vec<u8> {
+    pub(super) fn under(&self, desk: &[u8]) -> Vec<u8> {
         [desk, &[0], &self.0].concat()
     }
 
-    fn desk(&self) -> &[u8] {
+    pub(super) fn desk(&self) -> &[u8] {
         self.0.get(size_of::<u64>()..).and_then(|rest| rest.split(|byte| *byte == 0).next()).unwrap_or_default()
     }
 }
@@ -93,7 +93,7 @@ pub(super) fn micros(time: Timestamp) -> u64 {
     time.as_microsecond().max(0) as u64
 }
 
-fn day(time: Timestamp) -> u32 {
+pub(crate) fn day(time: Timestamp) -> u32 {
     (time.as_second().max(0) / DAY_SECONDS) as u32
 }
 
@@ -192,7 +192,7 @@ impl Journal {
             put(Table::DeskEvents, key.under(key.desk()), value.clone());
             put(Table::Arrivals, [&Arrival::at(now).0[..], &key.0].concat(), Bytes::new());
             if let Some(blob) = payload {
-                put(Table::Texts, [&Arrival::at(now).0[..], &blob.digest.0].concat(), event.skill.to_string().into());
+                put(Table::Texts, [&Arrival::at(now).0[..], &blob.digest.0].concat(), Bytes::new());
                 blobs.push(blob);
             }
             // A desk whose clock is ahead must not make a skill look used for years to come.
@@ -239,9 +239,10 @@ impl Journal {
             .collect()
     }
 
-    /// Up to `most` arrivals from one on, in order.
+    /// Up to `most` arrivals from one on, in order. Those that a wrong clock has put days ahead are left out.
     pub async fn arrivals(&self, from: Arrival, most: usize) -> Result<Vec<Arrival>> {
-        let rows = self.store.side_rows(Table::Arrivals, vec![from.0..vec![u8::MAX]], most).await?;
+        let end = Arrival::at(Timestamp::now() + Duration::from_secs(DAY_SECONDS as u64)).max(from.clone());
+        let rows = self.store.side_rows(Table::Arrivals, vec![from.0..end.0], most).await?;
         Ok(rows.into_iter().flatten().map(|(key, _)| Arrival(key)).collect())
     }
 
@@ -294,11 +295,8 @@ impl Journal {
             from = (day + 1).to_be_bytes().into();
             let of_name = |end: u8| Some([&day.to_be_bytes(), name?.as_bytes(), &[end]].concat());
             let mut range = of_name(0).unwrap_or(first)..of_name(1).unwrap_or(from.clone());
-            while let rows @ [.., (last, _)] =
-                &self.store.side_rows(table, vec![range.clone()], SWEEP_ROWS).await?.concat()[..]
-            {
-                range.start = only(last.clone()).end;
-                for (key, value) in rows {
+            while let Some(rows) = self.page(table, &mut range).await? {
+                for (key, value) in &rows {
                     let key = if table == Table::Usage { key } else { &swapped(key) };
                     let mut names = key[size_of::<u32>()..].split(|byte| *byte == 0).map(String::from_utf8_lossy);
                     let (desk, skill) = (names.next().unwrap_or_default(), names.next().unwrap_or_default());

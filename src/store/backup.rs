@@ -12,8 +12,8 @@ use sha2::{Digest as _, Sha256};
 use tokio::sync::mpsc;
 
 use super::pb::backup_part::Part;
-use super::side::{self, SWEEP_ROWS, everything, only};
-use super::{Appended, Batch, Journal, Pending, Row, SideWrite, Table, damaged, decode, digest_from, pb};
+use super::side::everything;
+use super::{Appended, Batch, Journal, Pending, SideWrite, Table, damaged, decode, digest_from, pb};
 use crate::catalog::Revision;
 use crate::error::{Error, Reason, Result};
 use crate::skill::Blob;
@@ -172,20 +172,10 @@ impl Journal {
                 backup.put(Part::Record(record.into())).await?;
             }
         }
-        let mut after = None;
-        while let rows @ [.., last] = &self.store.all_rows(after, SWEEP_ROWS).await?[..] {
-            after = Some((last.key.clone(), last.revision));
-            for Row { key, revision, value } in rows.iter().filter(|row| row.revision <= head.revision).cloned() {
-                backup.put(Part::Row(pb::BackupRow { key, revision: revision.0, value: value.into() })).await?;
-            }
-        }
         for table in CARRIED {
             let mut range = everything();
-            while let rows @ [.., (last, _)] =
-                &self.store.side_rows(table, vec![range.clone()], SWEEP_ROWS).await?.concat()[..]
-            {
-                range.start = only(last.clone()).end;
-                for (key, value) in rows.iter().cloned() {
+            while let Some(rows) = self.page(table, &mut range).await? {
+                for (key, value) in rows {
                     if is_by(head.revision, table, &value)? {
                         backup
                             .put(Part::Side(pb::BackupSideRow { table: table as u32, key, value: value.into() }))
@@ -201,14 +191,6 @@ impl Journal {
             }
         }
         Ok(backup)
-    }
-
-    async fn mark(&self, key: &[u8]) -> Result<Option<Bytes>> {
-        Ok(self.store.side_rows(Table::Marks, vec![only(key.into())], 1).await?.concat().pop().map(|(_, value)| value))
-    }
-
-    async fn set_mark(&self, key: &[u8], value: Option<Bytes>) -> Result<()> {
-        self.store.write_side(vec![SideWrite { table: Table::Marks, key: key.into(), value }], Vec::new()).await
     }
 
     pub async fn note_backup(&self, time: Timestamp) -> Result<()> {
@@ -245,9 +227,7 @@ impl Journal {
                     newest = Position { revision: Revision(newest.revision.0 + 1), hash: record.digest };
                     batch.records.push(record.bytes);
                 }
-                Some(Part::Row(row)) => {
-                    batch.rows.push(Row { key: row.key, revision: Revision(row.revision), value: row.value.into() })
-                }
+                Some(Part::Row(_)) => {}
                 Some(Part::Blob(bytes)) => batch.blobs.push(Blob::new(bytes)),
                 Some(Part::Side(row)) => match CARRIED.into_iter().find(|table| *table as u32 == row.table) {
                     Some(Table::Subscribers) => batch.side.push(super::fleet::restored(&row.key, &row.value)?),
@@ -256,10 +236,7 @@ impl Journal {
                 },
                 Some(Part::Head(_)) => return Err(spoiled("has two beginnings")),
                 None if newest != backup.head => return Err(spoiled("has a log that does not end where it says")),
-                None => {
-                    batch.side.push(side::seal(newest));
-                    is_over = true;
-                }
+                None => is_over = true,
             }
             if bytes >= BATCH_BYTES {
                 let appended = self.store.append(head, std::mem::take(&mut batch)).await?;

@@ -10,11 +10,12 @@ use prost::Message;
 
 use super::activity::micros;
 use super::row_codec::{keep, parse};
-use super::side::{SWEEP_ROWS, everything};
-use super::{Journal, SideWrite, Table, blob_codec, damaged, decode, digest_from, past, pb};
+use super::side::{SWEEP_ROWS, everything, under};
+use super::{Journal, SideWrite, Table, blob_codec, damaged, decode, digest_from, pb};
 use crate::catalog::{Confirmation, CopyKind, Hidden, Revision, Subscriber, UNNAMED_MAX_AGE};
 use crate::error::Result;
 use crate::skill::{Blob, DeskName, SkillName};
+use crate::state::Purges;
 
 /// Names one row. Each stream has rows of its own, so that no two replicas write the same one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -65,6 +66,7 @@ impl Posting {
         self.info.lagging = true;
     }
 
+    /// `now` is by the steady clock, so that a wrong one forgets no copy.
     pub fn has_expired(&self, now: Timestamp) -> bool {
         !self.info.connected && self.expires <= now
     }
@@ -83,6 +85,24 @@ pub(crate) struct FleetChanges {
     /// Stored rows that newer streams have taken over, each with the replica that may still be writing it.
     pub taken: Vec<(PostingKey, u64)>,
     pub acks: Vec<Confirmation>,
+}
+
+impl FleetChanges {
+    /// Leaves out the unmet needs of skills that were purged since a host told of them.
+    pub fn forget_purged(&mut self, purges: &Purges) {
+        let copies = self
+            .changed
+            .iter_mut()
+            .map(|Posting { info, .. }| (&info.desk, info.acked_revision.unwrap_or_default(), &mut info.hidden));
+        for (desk, revision, hidden) in
+            copies.chain(self.acks.iter_mut().map(|ack| (&ack.desk, ack.revision, &mut ack.hidden)))
+        {
+            hidden
+                .iter_mut()
+                .filter(|one| purges.came_after(desk, &one.name, revision))
+                .for_each(|one| one.missing.clear());
+        }
+    }
 }
 
 fn prefix(desk: &str, id: &str) -> Vec<u8> {
@@ -104,11 +124,6 @@ fn decode_key(key: &[u8]) -> Result<PostingKey> {
 
 fn of_desk(desk: &DeskName) -> Range<Vec<u8>> {
     under([desk.as_str().as_bytes(), &[0]].concat())
-}
-
-fn under(prefix: Vec<u8>) -> Range<Vec<u8>> {
-    let end = past(&prefix);
-    prefix..end
 }
 
 pub(super) fn keep_hidden(hidden: &[Hidden], blobs: &mut Vec<Blob>) -> Vec<u8> {
@@ -293,7 +308,7 @@ impl Journal {
         };
         Ok(self
             .store
-            .side_rows(Table::Replicas, vec![super::side::everything()], usize::MAX)
+            .side_rows(Table::Replicas, vec![everything()], usize::MAX)
             .await?
             .into_iter()
             .flatten()

@@ -20,7 +20,6 @@ const SCANS_RECALLED: usize = 1000;
 
 impl Journal {
     /// The state at the store's head with the scopes that changed, unless `known` is that already.
-    /// This also reopens a store that failed a write.
     pub async fn catch_up(&self, known: &State) -> Result<Option<(State, Vec<Scope>)>> {
         let head = self.head().await?;
         if head == known.head {
@@ -39,7 +38,6 @@ impl Journal {
             replayed => return replayed,
         }
         let mut state = self.load().await?;
-        self.finish_purge(state.head.revision).await?;
         self.forget();
         let has_forked = self.position(known.head.revision, state.head).await? != known.head;
         if has_forked {

@@ -1,16 +1,18 @@
 //! The log and the state as typed values, over any [`Store`].
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use bytes::Bytes;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
 use prost::Message;
 use quick_cache::sync::Cache;
 
+use super::clock::Reading;
 use super::row_codec::{self, keep};
-use super::{Appended, Batch, Row, Shared, Store, damaged, decode, key, pb, side};
+use super::{Appended, Batch, Row, Shared, Store, damaged, decode, key, pb};
 use crate::catalog::{Revision, Revocations, Scope, SharedLayer, View};
 use crate::error::Result;
 use crate::skill::{Blob, DeskName, Digest};
@@ -21,6 +23,8 @@ const BLOB_CACHE_BYTES: u64 = 4 << 20;
 const FRESH_BYTES: usize = 32 << 10;
 /// How many rows are decoded at a time, which bounds the bytes that a load holds.
 const ROWS_AT_ONCE: usize = 256;
+/// A clock that is less than this behind the last record is taken to be adrift, and records keep their order in time.
+const DRIFT: SignedDuration = SignedDuration::from_mins(5);
 
 pub(crate) struct Journal {
     pub(super) store: Box<dyn Store>,
@@ -33,6 +37,7 @@ pub(crate) struct Journal {
     /// The revocations that were in force at a past revision. A tally asks for the same few for every desk.
     revocations: Cache<Revision, Arc<Revocations>>,
     pub(super) forks: AtomicU64,
+    pub(super) clock: Mutex<Reading>,
 }
 
 /// Weighs what a cache holds by its bytes.
@@ -82,7 +87,13 @@ impl Pending {
 
     pub fn read_the_clock(&mut self) {
         // The store keeps microseconds, and what is served must be what a restart would read.
-        self.time = Timestamp::from_microsecond(Timestamp::now().as_microsecond()).unwrap_or_default().max(self.time);
+        let now = Timestamp::from_microsecond(Timestamp::now().as_microsecond()).unwrap_or_default();
+        self.time = if self.time.duration_since(now) > DRIFT { now } else { now.max(self.time) };
+    }
+
+    /// Lets the commit use the room that is kept for revocations.
+    pub fn mark_urgent(&mut self) {
+        self.batch.is_urgent = true;
     }
 
     /// Makes the commit depend on this still being the importer's epoch.
@@ -95,35 +106,34 @@ impl Pending {
         self.brought.get(digest).or_else(|| self.inherited.get(digest)).cloned()
     }
 
+    /// How many bytes of blobs a decision brings, its skills' parsed manifests among them.
+    pub fn bytes_of(decision: &Decision) -> u64 {
+        let mut manifests = Vec::new();
+        decision.edits.iter().for_each(|edit| drop(row_codec::encode(edit, &mut manifests)));
+        decision.blobs.iter().chain(&manifests).map(|blob| blob.bytes.len() as u64).sum()
+    }
+
     /// Adds a decision's edits as the next revision.
     pub fn push(&mut self, provenance: &Provenance<'_>, decision: Decision) -> Result<()> {
         let revision = Revision(self.state.head.revision.0 + 1);
-        let Batch { records, rows, blobs, .. } = &mut self.batch;
+        let Batch { records, blobs, .. } = &mut self.batch;
         self.brought.extend(decision.blobs.iter().map(|blob| (blob.digest, blob.bytes.clone())));
         blobs.extend(decision.blobs);
         let commit = |(source, id)| pb::Commit { source: Some(row_codec::encode_source(&source)), id };
-        let mut record = pb::Record {
+        let record = pb::Record {
             revision: revision.0,
             previous: self.state.head.hash.0.into(),
             time_micros: self.time.as_microsecond(),
             actor: provenance.actor.into(),
             reason: keep(blobs, Blob::new(provenance.reason.to_owned())),
             action: provenance.action.into(),
-            rows: Vec::new(),
+            rows: decision.edits.iter().map(|edit| row_codec::encode(edit, blobs)).collect(),
+            clock_fell: self.time < self.state.time,
             commits: decision.commits.into_iter().map(commit).collect(),
         };
-        let mut listed = BTreeSet::from([key::index(key::Index::Actor, provenance.actor)]);
-        record.rows = decision.edits.iter().map(|edit| row_codec::encode(edit, blobs)).collect();
-        let keys: Vec<_> = record.rows.iter().map(key::of).collect::<Result<_>>()?;
-        for ((edit, row), mut keys) in decision.edits.into_iter().zip(&record.rows).zip(keys) {
-            rows.push(Row { key: keys.remove(0), revision, value: row.encode_to_vec().into() });
-            listed.extend(keys);
+        for edit in decision.edits {
             self.reach.push(edit.reach());
             self.state.apply(revision, edit);
-        }
-        rows.extend(listed.into_iter().map(|key| Row { key, revision, value: Bytes::new() }));
-        if self.state.shared.revision == revision {
-            rows.push(Row { key: key::SHARED_MARK.into(), revision, value: Bytes::new() });
         }
         let record = Blob::new(record.encode_to_vec());
         self.state.head = Position { revision, hash: record.digest };
@@ -151,6 +161,7 @@ impl Journal {
             marks: Cache::new(1024),
             revocations: Cache::new(256),
             forks: AtomicU64::new(0),
+            clock: Mutex::new(Reading::now()),
         }
     }
 
@@ -166,9 +177,18 @@ impl Journal {
         self.store.head().await
     }
 
+    pub async fn upkeep(&self) -> Result<()> {
+        self.store.upkeep().await
+    }
+
+    pub async fn compact(&self) -> Result<()> {
+        self.store.compact().await
+    }
+
     /// The newest state, from its rows. The log is not replayed.
     pub async fn load(&self) -> Result<State> {
         let mut state = State { head: self.store.head().await?, ..State::default() };
+        self.account_for_all_rows(state.head).await?;
         if let Some(record) = self.store.records(state.head.revision, 1).await?.first() {
             state.time = time_of(&decode(record)?)?;
         }
@@ -181,8 +201,7 @@ impl Journal {
 
     /// Makes the pending changes durable, unless the log has moved on.
     pub async fn commit(&self, pending: &mut Pending) -> Result<Appended> {
-        let mut batch = std::mem::take(&mut pending.batch);
-        batch.side.extend((!batch.records.is_empty()).then(|| side::seal(pending.state.head)));
+        let batch = std::mem::take(&mut pending.batch);
         let (is_empty, erases) = (batch.records.is_empty() && batch.side.is_empty(), !batch.erase.is_empty());
         let appended = match is_empty {
             false => self.store.append(pending.base, batch).await?,
@@ -239,7 +258,7 @@ impl Journal {
             return Ok(Arc::clone(&now.revoked));
         }
         let read = async {
-            let (rows, mut past) = (self.store.rows(key::REVOCATIONS.into(), revision).await?, State::default());
+            let (rows, mut past) = (self.rows(key::REVOCATIONS.into(), revision).await?, State::default());
             self.apply(now, &mut past, parse_rows(rows)?).await.map(|()| past.revoked)
         };
         self.revocations.get_or_insert_async(&revision, read).await
@@ -251,7 +270,7 @@ impl Journal {
             past.scopes.insert(scope, Arc::clone(data));
             return Ok(());
         }
-        self.apply(now, past, parse_rows(self.store.rows(key::scope(&scope), revision).await?)?).await
+        self.apply(now, past, parse_rows(self.rows(key::scope(&scope), revision).await?)?).await
     }
 
     /// Undoes the rows written since, so that the past layer shares the rest with the present one.
@@ -260,16 +279,16 @@ impl Journal {
             return Ok(Arc::clone(&now.shared));
         }
         let find = async {
-            let found = self.store.rows(key::SHARED_MARK.into(), revision).await;
+            let found = self.rows(key::SHARED_MARK.into(), revision).await;
             found.map(|mut rows| rows.pop().map(|row| row.revision))
         };
         let Some(mark) = self.marks.get_or_insert_async(&revision, find).await? else {
             return Ok(Arc::default());
         };
         let undo = async {
-            let then = self.store.rows(key::SHARED.into(), mark).await?;
+            let then = self.rows(key::SHARED.into(), mark).await?;
             let then: HashMap<_, _> = then.into_iter().map(|row| (row.key, row.value)).collect();
-            let newest = self.store.rows(key::SHARED.into(), now.head.revision).await?;
+            let newest = self.rows(key::SHARED.into(), now.head.revision).await?;
             let undone = newest.iter().filter(|row| row.revision > mark).map(|row| match then.get(&row.key) {
                 Some(value) => Ok((mark, decode(value)?)),
                 None => Ok((mark, row_codec::shared_removal(decode(&row.value)?))),
@@ -340,9 +359,10 @@ impl Journal {
         self.blobs.get_or_insert_async(&digest, read).await
     }
 
-    /// Stores blobs ahead of the change that refers to them, so that a large one is never all in memory.
+    /// Stores blobs ahead of the change that refers to them, so that a large one is never all in memory. They are
+    /// durable at once, since a failed write in between must not leave that change pointing at nothing.
     pub async fn stage(&self, blobs: Vec<Blob>) -> Result<()> {
-        if blobs.is_empty() { Ok(()) } else { self.store.put_blobs(blobs).await }
+        if blobs.is_empty() { Ok(()) } else { self.store.write_side(Vec::new(), blobs).await }
     }
 }
 

@@ -1,8 +1,13 @@
 //! The keys of rows. Every name ends in a zero byte, so that no key is a prefix of another.
 
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use prost::Message;
+
 use super::pb::row::Thing;
-use super::{control_codec, damaged, pb};
-use crate::catalog::Scope;
+use super::{Row, control_codec, damaged, decode, pb};
+use crate::catalog::{Revision, Scope};
 use crate::error::Result;
 use crate::skill::{Hasher, SkillName};
 
@@ -10,6 +15,8 @@ use crate::skill::{Hasher, SkillName};
 pub(super) const SHARED: &[u8] = b"s";
 /// An empty row, written at each revision that changes the shared layer.
 pub(super) const SHARED_MARK: &[u8] = b"m";
+/// An empty row, written at each revision whose time is before that of the one before.
+pub(super) const CLOCK_FALLS: &[u8] = b"c";
 pub(super) const REVOCATIONS: &[u8] = b"r";
 pub(super) const HOLD: &[u8] = b"h";
 /// For the log alone: no state is read from them.
@@ -80,8 +87,38 @@ pub(super) fn rules(of: &Scope) -> [Vec<u8>; 2] {
     [SETTINGS, FREEZE].map(|kind| [scope(of), named(kind, "")].concat())
 }
 
+/// The fields of a [`pb::Record`] that its rows come from, with each row still encoded.
+#[derive(Message)]
+struct RecordView {
+    #[prost(uint64, tag = "1")]
+    revision: u64,
+    #[prost(string, tag = "4")]
+    actor: String,
+    #[prost(bytes = "bytes", repeated, tag = "7")]
+    rows: Vec<Bytes>,
+    #[prost(bool, tag = "9")]
+    clock_fell: bool,
+}
+
+/// All the rows that a record gives, by key. Each value is a slice of the record, or is empty.
+pub(super) fn rows(record: &Bytes) -> Result<impl Iterator<Item = Row> + use<>> {
+    let record = RecordView::decode(record.clone()).map_err(damaged)?;
+    let mut rows = BTreeMap::from([(index(Index::Actor, &record.actor), Bytes::new())]);
+    if record.clock_fell {
+        rows.insert(CLOCK_FALLS.into(), Bytes::new());
+    }
+    for value in record.rows {
+        let row: pb::Row = decode(&value)?;
+        if matches!(row.thing, Some(Thing::Shared(_))) {
+            rows.insert(SHARED_MARK.into(), Bytes::new());
+        }
+        rows.extend(of(&row)?.into_iter().zip([value].into_iter().chain(std::iter::repeat(Bytes::new()))));
+    }
+    Ok(rows.into_iter().map(move |(key, value)| Row { key, revision: Revision(record.revision), value }))
+}
+
 /// A row's own key, and then the index keys that it is listed under.
-pub(super) fn of(row: &pb::Row) -> Result<Vec<Vec<u8>>> {
+fn of(row: &pb::Row) -> Result<Vec<Vec<u8>>> {
     let touch = control_codec::touch(row)?;
     let name = touch.name.as_ref().map_or("", SkillName::as_str);
     let desk = if let Some(Scope::Desk(desk)) = &touch.scope { desk.as_str() } else { "" };

@@ -1,14 +1,10 @@
-//! Works out which blobs are one skill's alone, and erases them.
-//!
-//! A purge's record, which lists them, is durable before any is erased. Nothing else is written
-//! until they all are, so after a crash it is enough to look at the last record.
+//! Works out which blobs are one skill's alone, so that its purge can erase them.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::pb::row::Thing;
 use super::row_codec::references;
 use super::{Journal, Pending, blob_codec, control_codec, decode, digest_from, pb};
 use crate::catalog::{Revision, Scope, Touch};
@@ -131,7 +127,7 @@ impl Census {
         if self.loose.is_none() {
             // In this order, so that a blob which comes with its side row meanwhile is not taken for a stray.
             let all = journal.store.digests().await?;
-            let in_side_tables = journal.side_blobs(&self.target.name).await?;
+            let in_side_tables = journal.side_blobs().await?;
             self.loose = Some(all.into_iter().filter(|digest| !in_side_tables.contains(digest)).collect());
         }
         self.others.insert(Digest::of(reason));
@@ -152,26 +148,12 @@ impl Census {
     }
 }
 
-impl Journal {
-    /// Erases what the last record says to, if it is a purge. It does no harm to do that twice.
-    /// A shared store erased them with the commit, and another replica may be writing the same bytes anew.
-    pub async fn finish_purge(&self, head: Revision) -> Result<()> {
-        let Some(bytes) = self.store.records(head, 1).await?.pop().filter(|_| !self.is_shared()) else { return Ok(()) };
-        for row in decode::<pb::Record>(&bytes)?.rows {
-            if let Some(Thing::Purge(purge)) = row.thing {
-                self.store.erase(control_codec::decode_purge(&purge)?.erased).await?;
-                self.forget();
-            }
-        }
-        Ok(())
-    }
-}
-
 impl Pending {
-    /// Has the commit erase a purge's blobs.
+    /// Has the commit of the last change, which is this purge, erase its blobs and leave word to scrub the side tables.
     pub fn erase(&mut self, purge: &Purge) {
         let erased: HashSet<_> = purge.erased.iter().collect();
         self.batch.blobs.retain(|blob| !erased.contains(&blob.digest));
         self.batch.erase.clone_from(&purge.erased);
+        self.batch.side.push(super::scrub::reminder(self.state.head.revision));
     }
 }

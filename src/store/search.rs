@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::journal::time_of;
 use super::key::{self, Index};
@@ -16,6 +16,9 @@ use crate::error::Result;
 use crate::skill::{DeskName, SkillName};
 use crate::state::{Edit, State};
 
+/// How many of the latest falls of the clock a search by time allows for.
+const MOST_FALLS: usize = 100;
+
 impl Journal {
     pub(super) async fn record(&self, revision: Revision) -> Result<pb::Record> {
         let record: Option<pb::Record> =
@@ -25,18 +28,27 @@ impl Journal {
             .ok_or_else(|| damaged(format!("its log lacks revision {revision}")))
     }
 
-    /// The last revision that was made at or before a time. Records' times never fall.
+    /// The last revision that was made at or before a time.
+    ///
+    /// Records' times rise, but for where a clock was set back. So each rising run is searched by itself. If the time
+    /// lies in several, the answer is from the one whose records are closest around it: a wrong clock leaves a wide gap.
     pub async fn revision_at(&self, now: &State, time: Timestamp) -> Result<Revision> {
-        let (mut low, mut high) = (0, now.head.revision.0);
-        while low < high {
-            let middle = low.midpoint(high + 1);
-            (low, high) = if time_of(&self.record(Revision(middle)).await?)? <= time {
-                (middle, high)
-            } else {
-                (low, middle - 1)
-            };
+        let time_at = async |revision| time_of(&self.record(Revision(revision)).await?);
+        let falls = self.store.revisions(vec![key::CLOCK_FALLS.into()], Revision(1)..=now.head.revision, MOST_FALLS);
+        let (mut best, mut last) = ((SignedDuration::MAX, 0), now.head.revision.0);
+        for first in falls.await?.into_iter().map(|fall| fall.0).chain([1]) {
+            let (mut low, mut high) = (first - 1, last);
+            while low < high {
+                let middle = low.midpoint(high + 1);
+                (low, high) = if time_at(middle).await? <= time { (middle, high) } else { (low, middle - 1) };
+            }
+            if low >= first && (low < last || last == now.head.revision.0) {
+                let next = if low < last { time_at(low + 1).await? } else { time.max(Timestamp::now()) };
+                best = best.min((next.duration_since(time_at(low).await?), low));
+            }
+            last = first - 1;
         }
-        Ok(Revision(low))
+        Ok(Revision(best.1))
     }
 
     /// One revision with all that it touched.

@@ -2,15 +2,18 @@
 
 use std::collections::HashSet;
 use std::ops::Range;
+use std::time::Duration;
 
+use bytes::Bytes;
 use jiff::Timestamp;
 use prost::Message;
 
-use super::row_codec::keep;
-use super::{Journal, Pending, SideWrite, Table, decode, digest_from, pb};
+use super::activity::{day, micros};
+use super::row_codec::{keep, parse};
+use super::{Batch, Journal, Pending, SideRow, SideWrite, Table, decode, digest_from, past, pb};
 use crate::catalog::{Outcome, Revision};
 use crate::error::Result;
-use crate::skill::{Blob, Digest, SkillName};
+use crate::skill::{Blob, DeskName, Digest};
 use crate::state::Position;
 
 pub(super) const DAY_SECONDS: i64 = 24 * 60 * 60;
@@ -38,6 +41,11 @@ pub(super) fn only(key: Vec<u8>) -> Range<Vec<u8>> {
     key..end
 }
 
+pub(super) fn under(prefix: Vec<u8>) -> Range<Vec<u8>> {
+    let end = past(&prefix);
+    prefix..end
+}
+
 /// The blob that a row of [`Table::Texts`] stands for.
 fn text_of(key: &[u8]) -> Option<Digest> {
     key.last_chunk().copied().map(Digest)
@@ -57,13 +65,8 @@ pub(super) fn everything() -> Range<Vec<u8>> {
     Vec::new()..vec![u8::MAX; 9]
 }
 
-/// The write that keeps the head's hash apart from its record.
-pub(super) fn seal(head: Position) -> SideWrite {
-    SideWrite {
-        table: Table::Seal,
-        key: Vec::new(),
-        value: Some([&head.revision.0.to_be_bytes()[..], &head.hash.0].concat().into()),
-    }
+pub(super) fn removal((table, key): (Table, Vec<u8>)) -> SideWrite {
+    SideWrite { table, key, value: None }
 }
 
 impl Pending {
@@ -124,30 +127,35 @@ impl Journal {
         })
     }
 
-    pub(super) async fn sealed_head(&self) -> Result<Option<Position>> {
-        let stored = self.store.side_rows(Table::Seal, vec![everything()], 1).await?.concat().pop();
-        let read = |(revision, hash): (&[u8; 8], &[u8])| {
-            Ok(Position { revision: Revision(u64::from_be_bytes(*revision)), hash: digest_from(hash)? })
-        };
-        stored.as_ref().and_then(|(_, value)| value.split_first_chunk()).map(read).transpose()
+    /// The first rows in a range, which then begins after them. `None` once there are no more.
+    pub(super) async fn page(&self, table: Table, range: &mut Range<Vec<u8>>) -> Result<Option<Vec<SideRow>>> {
+        let rows = self.store.side_rows(table, vec![range.clone()], SWEEP_ROWS).await?.concat();
+        let Some((last, _)) = rows.last() else { return Ok(None) };
+        range.start = only(last.clone()).end;
+        Ok(Some(rows))
     }
 
-    /// The blobs that side rows refer to, but for the payloads of one skill's runs.
-    pub(super) async fn side_blobs(&self, but_for: &SkillName) -> Result<HashSet<Digest>> {
+    pub(super) async fn mark(&self, key: &[u8]) -> Result<Option<Bytes>> {
+        Ok(self.page(Table::Marks, &mut only(key.into())).await?.and_then(|mut rows| rows.pop()).map(|row| row.1))
+    }
+
+    pub(super) async fn set_mark(&self, key: &[u8], value: Option<Bytes>) -> Result<()> {
+        self.store.write_side(vec![SideWrite { table: Table::Marks, key: key.into(), value }], Vec::new()).await
+    }
+
+    /// The blobs that side rows refer to.
+    pub(super) async fn side_blobs(&self) -> Result<HashSet<Digest>> {
         let mut digests = HashSet::new();
         for table in [Table::Subscribers, Table::Acks, Table::Texts] {
             let mut range = everything();
-            while let rows @ [.., (last, _)] =
-                &self.store.side_rows(table, vec![range.clone()], SWEEP_ROWS).await?.concat()[..]
-            {
-                range.start = only(last.clone()).end;
+            while let Some(rows) = self.page(table, &mut range).await? {
                 for (key, value) in rows {
                     match table {
-                        Table::Texts => digests.extend(text_of(key).filter(|_| value != but_for.as_str())),
+                        Table::Texts => digests.extend(text_of(&key)),
                         Table::Acks => digests.extend(
-                            decode::<pb::Acks>(value)?.acks.iter().filter_map(|ack| digest_from(&ack.hidden).ok()),
+                            decode::<pb::Acks>(&value)?.acks.iter().filter_map(|ack| digest_from(&ack.hidden).ok()),
                         ),
-                        _ => digests.extend(digest_from(&decode::<pb::Subscriber>(value)?.hidden).ok()),
+                        _ => digests.extend(digest_from(&decode::<pb::Subscriber>(&value)?.hidden).ok()),
                     }
                 }
             }
@@ -155,14 +163,46 @@ impl Journal {
         Ok(digests)
     }
 
-    /// Drops the receipts that are no longer looked for, and the acks, events and traces from before a time.
-    pub async fn sweep(&self, now: Timestamp, before: Timestamp) -> Result<()> {
-        self.drop_rows(Table::Receipts, receipt_key(now, 1, &[]), |_| Vec::new()).await?;
-        let yesterday = now.as_microsecond() - DAY_SECONDS * 1_000_000;
-        self.drop_rows(Table::Joins, yesterday.to_be_bytes().into(), |_| Vec::new()).await?;
+    /// Stores how many bytes this process has stored for each desk on a day. It gives what the other processes have
+    /// for each of those desks, or for every desk if none is named.
+    pub async fn share_spending(
+        &self,
+        day: u32,
+        process: u64,
+        spent: &[(DeskName, u64)],
+    ) -> Result<Vec<(DeskName, u64)>> {
+        let prefix = |desk: &DeskName| [&day.to_be_bytes(), desk.as_str().as_bytes(), &[0]].concat();
+        let (mut ranges, mut writes) = (Vec::new(), Vec::new());
+        for (desk, bytes) in spent {
+            let key = [prefix(desk), process.to_be_bytes().into()].concat();
+            writes.push(SideWrite { table: Table::Spent, key, value: Some(bytes.encode_to_vec().into()) });
+            ranges.push(under(prefix(desk)));
+        }
+        if spent.is_empty() {
+            ranges.push(under(day.to_be_bytes().into()));
+        } else {
+            self.store.write_side(writes, Vec::new()).await?;
+        }
+        let rows = self.store.side_rows(Table::Spent, ranges, usize::MAX).await?.concat();
+        let read = |(key, value): &SideRow| {
+            let desk = key[size_of::<u32>()..].split(|byte| *byte == 0).next().unwrap_or_default();
+            Ok((parse(&String::from_utf8_lossy(desk))?, decode(value)?))
+        };
+        rows.iter().filter(|(key, _)| !key.ends_with(&process.to_be_bytes())).map(read).collect()
+    }
+
+    /// Drops what is no longer looked for, and the acks, events and traces that are older than `retention`.
+    pub async fn sweep(&self, retention: Duration) -> Result<()> {
+        self.store_clock().await;
+        let (now, alone) = (self.steady_now(), |_: &[u8]| Vec::new());
+        let ago = |age: Duration| now.checked_sub(age).unwrap_or(Timestamp::MIN);
+        let (before, yesterday) = (ago(retention), ago(Duration::from_secs(DAY_SECONDS as u64)));
+        self.drop_rows(Table::Receipts, receipt_key(now, 1, &[]), alone).await?;
+        self.drop_rows(Table::Spent, day(yesterday).to_be_bytes().into(), alone).await?;
+        self.drop_rows(Table::Joins, micros(yesterday).to_be_bytes().into(), alone).await?;
         let ack = |key: &[u8]| vec![(Table::Acks, key[size_of::<i64>()..].to_vec())];
-        self.drop_rows(Table::AckTimes, before.as_microsecond().max(0).to_be_bytes().into(), ack).await?;
-        self.drop_rows(Table::Texts, before.as_microsecond().max(0).to_be_bytes().into(), |_| Vec::new()).await?;
+        self.drop_rows(Table::AckTimes, micros(before).to_be_bytes().into(), ack).await?;
+        self.drop_rows(Table::Texts, micros(before).to_be_bytes().into(), alone).await?;
         self.sweep_traces(before).await?;
         self.sweep_activity(before).await
     }
@@ -175,17 +215,10 @@ impl Journal {
         leads_to: impl Fn(&[u8]) -> Vec<(Table, Vec<u8>)> + Send + Sync,
     ) -> Result<()> {
         let mut range = Vec::new()..end;
-        while let old @ [.., (last, _)] =
-            &self.store.side_rows(table, vec![range.clone()], SWEEP_ROWS).await?.concat()[..]
-        {
-            range.start = only(last.clone()).end;
-            let blobs: Vec<_> = old.iter().filter_map(|(key, value)| own_blob(table, key, value)).collect();
-            if !blobs.is_empty() {
-                self.store.erase(blobs).await?;
-            }
-            let gone = old.iter().flat_map(|(key, _)| leads_to(key).into_iter().chain([(table, key.clone())]));
-            let gone = gone.map(|(table, key)| SideWrite { table, key, value: None }).collect();
-            self.store.write_side(gone, Vec::new()).await?;
+        while let Some(old) = self.page(table, &mut range).await? {
+            let erase = old.iter().filter_map(|(key, value)| own_blob(table, key, value)).collect();
+            let gone = old.into_iter().flat_map(|(key, _)| leads_to(&key).into_iter().chain([(table, key)]));
+            self.store.write(Batch { side: gone.map(removal).collect(), erase, ..Batch::default() }).await?;
         }
         Ok(())
     }

@@ -1,79 +1,100 @@
-//! The embedded engine: an index in sled for keys and small values, and a pack beside it for the rest.
+//! The built-in store: one append-only log that is the truth, and an index of it in sled.
 //!
-//! The pack is always synced before the index is told of it, so that never points at bytes that a power
-//! cut could lose. Lock order: `tail`, then `index`.
+//! Lock order: `compaction`, `engine`, the engine's writer.
 
 mod block;
 mod blocks;
+mod compaction;
+mod engine;
 mod filter;
 mod folder;
+mod frame;
 mod index;
-mod notes;
+mod log;
+mod migrate;
 
 use std::collections::BTreeSet;
 use std::ops::{Range, RangeInclusive};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Instant;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 
-use self::block::{Key, Value, put_number, take_number};
+use self::block::Key;
+use self::compaction::Compaction;
+use self::engine::{Engine, erases};
 use self::folder::Folder;
 use self::index::Index;
-use super::pack::{self, Pack, Span};
-use super::{Appended, Batch, Row, SideRow, SideWrite, Store, Table, damaged, digest_from, past, unavailable};
+use self::log::RESERVE;
+use super::{Appended, Batch, Row, SideRow, Store, Table, damaged, digest_from, past, unavailable};
 use crate::catalog::Revision;
 use crate::error::Result;
-use crate::skill::{Blob, Digest};
+use crate::skill::Digest;
 use crate::state::Position;
 
-// The first byte of each kind of key.
-const LOG: u8 = b'l';
+// The first byte of each kind of key. Rows are in the index alone, and point into their records.
+const RECORDS: u8 = b'l';
 const ROWS: u8 = b'h';
 const BLOBS: u8 = b'b';
 const SIDE: u8 = b't';
-/// Holds the head's revision and the pack's length.
-const TAIL: &[u8] = b"p";
 
-/// A longer record or row goes to the pack, since sled takes as long to open as it has bytes.
-const INLINE_BYTES: usize = 16;
-/// Side rows are dropped in time, and the pack gives back only whole pages, so small ones stay out of it.
-const INLINE_SIDE_BYTES: usize = 2 << 10;
-const INLINE_ACKS_BYTES: usize = 200;
-const INLINE: u8 = 0;
-const IN_PACK: u8 = 1;
+const WAY_BACK: &str = "Move the folder aside, and bring the store back from a backup with `skilldesk restore`";
 
-pub(crate) struct SledStore(Arc<Engine>);
+pub(crate) struct SledStore(Arc<Files>);
 
-struct Engine {
-    /// `None` while it is being reopened, or if that failed.
-    index: RwLock<Option<Index>>,
-    pack: Pack,
-    /// Held for the whole of a write. `None` once one has failed inside the index, which takes no more
-    /// until it is reopened.
-    tail: Mutex<Option<Tail>>,
+struct Files {
+    /// The one under way, and the log's end when it was last measured for one.
+    compaction: Mutex<(Option<Compaction>, u64)>,
+    /// Locked for writing only while it is replaced. `None` if that failed.
+    engine: RwLock<Option<Engine>>,
     /// Last, so that the lock outlives the files.
     folder: Folder,
 }
 
-#[derive(Clone, Copy)]
-struct Tail {
-    head: Position,
-    pack_end: u64,
+impl Files {
+    fn with_engine<T>(&self, work: impl FnOnce(&Engine) -> Result<T>) -> Result<T> {
+        work(self.engine.read().as_ref().ok_or_else(|| unavailable("it could not be reopened"))?)
+    }
+
+    fn write(&self, expected: Option<Position>, batch: Batch) -> Result<Appended> {
+        let is_upkeep = batch.records.is_empty()
+            && !batch.side.is_empty()
+            && batch.side.iter().all(|write| write.table == Table::Subscribers || write.value.is_none());
+        // Desks must be able to connect and hear of a revocation, and sweeps to make room. But neither may use up
+        // the room for the revocation itself.
+        let least_left = match (batch.is_urgent, is_upkeep) {
+            (true, _) => 0,
+            (_, true) => RESERVE / 2,
+            _ => RESERVE,
+        };
+        let revisions = (expected.unwrap_or_default().revision.0 + 1..).map(Revision);
+        let mut writes: Vec<_> = revisions.map(record_key).zip(batch.records.into_iter().map(Some)).collect();
+        writes.extend(batch.blobs.into_iter().map(|blob| (key(BLOBS, &[&blob.digest.0]), Some(blob.bytes))));
+        writes
+            .extend(batch.side.into_iter().map(|write| (key(SIDE, &[&[write.table as u8], &write.key]), write.value)));
+        writes.extend(batch.erase.iter().map(|digest| (key(BLOBS, &[&digest.0]), None)));
+        // A compaction may have copied what is to be erased, so it is given up.
+        let mut compaction = writes.iter().any(erases).then(|| self.compaction.lock());
+        compaction.iter_mut().for_each(|compaction| compaction.0 = None);
+        self.with_engine(|engine| {
+            let writer = &mut *engine.writer.lock();
+            match expected {
+                Some(expected) if expected != writer.head => Ok(Appended::Conflict),
+                _ => engine.write(writer, writes, least_left).map(|()| Appended::Done),
+            }
+        })
+    }
 }
 
 impl SledStore {
     pub async fn open(path: &Path) -> Result<Self> {
         let path = path.to_owned();
-        let open = move || {
-            let (folder, index, pack) = Folder::open(&path)?;
-            let engine = Engine { index: RwLock::new(Some(index)), pack, tail: Mutex::new(None), folder };
-            *engine.tail.lock() = Some(engine.read_tail()?);
-            Ok(Self(Arc::new(engine)))
-        };
-        tokio::task::spawn_blocking(open).await.map_err(unavailable)?
+        let (folder, engine) =
+            tokio::task::spawn_blocking(move || Folder::open(&path)).await.map_err(unavailable)??;
+        Ok(Self(Arc::new(Files { compaction: Mutex::default(), engine: RwLock::new(Some(engine)), folder })))
     }
 
     pub fn exists(path: &Path) -> bool {
@@ -85,15 +106,13 @@ impl SledStore {
         Folder::remove(path).map_err(unavailable)
     }
 
-    /// Takes a record out of the index, as no call can.
-    #[cfg(test)]
-    pub fn lose(&self, revision: Revision) -> Result<()> {
-        self.0.with_index(|index| index.write([(log_key(revision), None)].into()))
+    async fn run<T: Send + 'static>(&self, work: impl FnOnce(&Files) -> Result<T> + Send + 'static) -> Result<T> {
+        let files = Arc::clone(&self.0);
+        tokio::task::spawn_blocking(move || work(&files)).await.map_err(unavailable)?
     }
 
-    async fn run<T: Send + 'static>(&self, work: impl FnOnce(&Engine) -> Result<T> + Send + 'static) -> Result<T> {
-        let engine = Arc::clone(&self.0);
-        tokio::task::spawn_blocking(move || work(&engine)).await.map_err(unavailable)?
+    async fn read<T: Send + 'static>(&self, work: impl FnOnce(&Engine) -> Result<T> + Send + 'static) -> Result<T> {
+        self.run(|files| files.with_engine(work)).await
     }
 }
 
@@ -108,34 +127,12 @@ fn row_key(thing: &[u8], revision: Revision) -> Key {
     key(ROWS, &[thing, &(!revision.0).to_be_bytes()])
 }
 
-fn log_key(revision: Revision) -> Key {
-    key(LOG, &[&revision.0.to_be_bytes()])
+fn record_key(revision: Revision) -> Key {
+    key(RECORDS, &[&revision.0.to_be_bytes()])
 }
 
-fn is_one_key(range: &Range<impl AsRef<[u8]>>) -> bool {
-    range.end.as_ref().strip_suffix(&[0]) == Some(range.start.as_ref())
-}
-
-fn two_numbers(start: &[u8], numbers: [u64; 2]) -> Value {
-    let mut bytes = [0; 20];
-    let mut room = &mut bytes[..];
-    numbers.into_iter().for_each(|number| put_number(&mut room, number as usize));
-    let unused = room.len();
-    value_of(start, &bytes[..bytes.len() - unused])
-}
-
-fn value_of(start: &[u8], rest: &[u8]) -> Value {
-    let mut value = Value::with_capacity(start.len() + rest.len());
-    [start, rest].into_iter().for_each(|part| value.extend_from_slice(part));
-    value
-}
-
-fn span_from(mut bytes: &[u8]) -> Result<Span> {
-    Ok(Span { offset: take_number(&mut bytes)? as u64, length: take_number(&mut bytes)? as u64 })
-}
-
-fn span_of(index: &Index, digest: &Digest) -> Result<Option<Span>> {
-    index.get(&key(BLOBS, &[&digest.0]))?.as_deref().map(span_from).transpose()
+fn is_one_key(range: &Range<Vec<u8>>) -> bool {
+    range.end.strip_suffix(&[0]) == Some(&range.start)
 }
 
 /// A row's thing and revision, from its key.
@@ -171,235 +168,105 @@ fn revisions(
     Ok(newest.into_iter().rev().collect())
 }
 
-impl Engine {
-    /// The bytes go first. If the index went first, a crash would leave them with nothing to find them by.
-    fn erase(&self, digests: &[Digest]) -> Result<()> {
-        let mut slot = self.tail.lock();
-        let tail = slot.take().ok_or_else(|| unavailable("a write failed, and it has not been reopened yet"))?;
-        // Readers are kept out, or one could find a blob in the index and then read its zeros.
-        let index = self.index.write();
-        let index = index.as_ref().ok_or_else(|| unavailable("it could not be reopened"))?;
-        let (mut spans, mut removals) = (Vec::new(), Vec::new());
-        for digest in digests {
-            spans.extend(span_of(index, digest)?);
-            removals.push((key(BLOBS, &[&digest.0]), None));
-        }
-        self.pack.blank(&spans).map_err(unavailable)?;
-        if !removals.is_empty() {
-            index.write(removals)?;
-        }
-        *slot = Some(tail);
-        Ok(())
-    }
-
-    fn with_index<T>(&self, work: impl FnOnce(&Index) -> Result<T>) -> Result<T> {
-        work(self.index.read().as_ref().ok_or_else(|| unavailable("it could not be reopened"))?)
-    }
-
-    fn read_tail(&self) -> Result<Tail> {
-        self.with_index(|index| {
-            let stored = index.get(TAIL)?.unwrap_or_else(|| two_numbers(&[], [0, pack::EMPTY]));
-            let mut stored = stored.as_slice();
-            let (revision, pack_end) = (Revision(take_number(&mut stored)? as u64), take_number(&mut stored)? as u64);
-            if self.pack.len().map_err(unavailable)? < pack_end {
-                return Err(damaged("its pack is shorter than its index says; bring it back from a backup"));
-            }
-            self.pack.cut(pack_end).map_err(unavailable)?;
-            let head = match index.get(&log_key(revision))? {
-                Some(value) => Position { revision, hash: Digest::of(self.value(&log_key(revision), &value)?) },
-                None if revision == Revision(0) => Position::default(),
-                None => return Err(damaged(format!("revision {revision} is missing"))),
-            };
-            Ok(Tail { head, pack_end })
-        })
-    }
-
-    /// Reopens the index after a failed write. It stays open for reads until the disk takes writes again.
-    fn recover(&self) -> Result<Tail> {
-        self.folder.probe().map_err(unavailable)?;
-        let mut index = self.index.write();
-        *index = None;
-        self.folder.forget_cached();
-        *index = Some(self.folder.open_index()?);
-        drop(index);
-        self.read_tail()
-    }
-
-    fn blob(&self, index: &Index, digest: &Digest) -> Result<Option<Bytes>> {
-        let Some(span) = span_of(index, digest)? else { return Ok(None) };
-        match self.pack.read(span).map_err(unavailable)? {
-            Some(blob) if blob.digest == *digest => Ok(Some(blob.bytes)),
-            _ => Err(damaged(format!("the bytes stored for {digest} have another digest"))),
+/// Seeks from key to key, so the cost follows the number of things and not of revisions.
+fn rows(engine: &Engine, prefix: &[u8], at: Revision) -> Result<Vec<Row>> {
+    let prefix = key(ROWS, &[prefix]);
+    let (mut from, mut rows) = (prefix.clone(), Vec::new());
+    while let Some((found, span)) = engine.index.scan(from, past(&prefix)).next().transpose()? {
+        let (thing, revision) = split_row_key(&found)?;
+        if revision > at {
+            from = row_key(thing, at);
+        } else {
+            rows.extend(engine.value(&found, &span)?.map(|value| Row { key: thing.into(), revision, value }));
+            // No row has revision 0, so this is past the key's oldest.
+            from = row_key(thing, Revision(0));
         }
     }
-
-    fn value(&self, key: &[u8], stored: &[u8]) -> Result<Bytes> {
-        let altered = || match (key[0], key[1..].try_into()) {
-            (LOG, Ok(revision)) => format!("revision {} was altered", u64::from_be_bytes(revision)),
-            (ROWS, _) => format!("a row of revision {} was altered", split_row_key(key).unwrap_or_default().1),
-            _ => "a row of a side table was altered".into(),
-        };
-        match stored.split_first() {
-            Some((&INLINE, value)) => Ok(Bytes::copy_from_slice(value)),
-            Some((&IN_PACK, span)) => {
-                Ok(self.pack.read(span_from(span)?).map_err(unavailable)?.ok_or_else(|| damaged(altered()))?.bytes)
-            }
-            _ => Err(damaged("a value has no known form")),
-        }
-    }
-
-    fn write(&self, expected: Option<Position>, batch: Batch) -> Result<Appended> {
-        let mut slot = self.tail.lock();
-        let mut tail = slot.ok_or_else(|| unavailable("a write failed, and it has not been reopened yet"))?;
-        if expected.is_some_and(|expected| expected != tail.head) {
-            return Ok(Appended::Conflict);
-        }
-        let Batch { records, rows, blobs, side, .. } = batch;
-        // Each frame comes with its key, and the start of the value that will say where it is.
-        let count = records.len() + rows.len() + blobs.len() + side.len();
-        let (mut writes, mut frames) = (Vec::with_capacity(count + 1), Vec::with_capacity(count));
-        let (mut dropped, mut freed) = (Vec::new(), Vec::new());
-        let mut put = |key: Key, value: Option<Bytes>, inline: usize| match value {
-            Some(value) if value.len() > inline => frames.push((key, &[IN_PACK][..], Blob::new(value))),
-            value => writes.push((key, value.map(|value| value_of(&[INLINE], &value)))),
-        };
-        let (before, last) = (tail.head.revision.0, records.last().map(Digest::of));
-        tail.head =
-            Position { revision: Revision(before + records.len() as u64), hash: last.unwrap_or(tail.head.hash) };
-        for (revision, record) in (before + 1..).zip(records) {
-            put(log_key(Revision(revision)), Some(record), INLINE_BYTES);
-        }
-        rows.into_iter().for_each(|row| put(row_key(&row.key, row.revision), Some(row.value), INLINE_BYTES));
-        for SideWrite { table, key: inside, value } in side {
-            let (key, are_acks) = (key(SIDE, &[&[table as u8], &inside]), table == Table::Acks);
-            dropped.extend((are_acks && value.is_none()).then(|| key.clone()));
-            put(key, value, if are_acks { INLINE_ACKS_BYTES } else { INLINE_SIDE_BYTES });
-        }
-
-        self.with_index(|index| {
-            for key in dropped {
-                freed.extend(
-                    index.get(&key)?.as_deref().and_then(|value| span_from(value.strip_prefix(&[IN_PACK])?).ok()),
-                );
-            }
-            let mut seen = foldhash::HashSet::with_capacity_and_hasher(blobs.len(), Default::default());
-            for blob in blobs.into_iter().filter(|blob| seen.insert(blob.digest)) {
-                if span_of(index, &blob.digest)?.is_none() {
-                    frames.push((key(BLOBS, &[&blob.digest.0]), &[], blob));
-                }
-            }
-            if !frames.is_empty() {
-                let blobs: Vec<_> = frames.iter().map(|(.., blob)| blob).collect();
-                let spans = self.pack.append(tail.pack_end, &blobs).map_err(|error| {
-                    // Gives back the room of a part that was written, which a full disk needs.
-                    let _ = self.pack.cut(tail.pack_end);
-                    unavailable(error)
-                })?;
-                for ((key, start, _), span) in frames.into_iter().zip(spans) {
-                    writes.push((key, Some(two_numbers(start, [span.offset, span.length]))));
-                    tail.pack_end = span.end();
-                }
-            }
-            if !writes.is_empty() {
-                writes.push((TAIL.into(), Some(two_numbers(&[], [tail.head.revision.0, tail.pack_end]))));
-                *slot = None;
-                index.write(writes)?;
-                *slot = Some(tail);
-            }
-            Ok(())
-        })?;
-        if !freed.is_empty() {
-            // A reader that found one of them before it was dropped finishes first.
-            drop(self.index.write());
-            self.pack.give_back(freed);
-        }
-        Ok(Appended::Done)
-    }
-
-    fn scan(&self, index: &Index, range: Range<Key>, most: usize) -> Result<Vec<SideRow>> {
-        let read = |found: Result<(Key, Value)>| {
-            let (key, stored) = found?;
-            self.value(&key, &stored).map(|value| (key.into_vec(), value))
-        };
-        if is_one_key(&range) {
-            return index
-                .get(&range.start)?
-                .into_iter()
-                .take(most)
-                .map(|value| read(Ok((range.start.clone(), value))))
-                .collect();
-        }
-        index.scan(range.start, range.end.into_vec()).take(most).map(read).collect()
-    }
-
-    /// Seeks from key to key, so the cost follows the number of things and not of revisions.
-    fn rows(&self, index: &Index, prefix: &[u8], at: Revision) -> Result<Vec<Row>> {
-        let prefix = key(ROWS, &[prefix]);
-        let (mut from, mut rows) = (prefix.clone(), Vec::new());
-        while let Some((found, value)) = index.scan(from, past(&prefix)).next().transpose()? {
-            let (thing, revision) = split_row_key(&found)?;
-            if revision > at {
-                from = row_key(thing, at);
-            } else {
-                rows.push(Row { key: thing.into(), revision, value: self.value(&found, &value)? });
-                // No row has revision 0, so this is past the key's oldest.
-                from = row_key(thing, Revision(0));
-            }
-        }
-        Ok(rows)
-    }
+    Ok(rows)
 }
 
 #[async_trait]
 impl Store for SledStore {
     async fn head(&self) -> Result<Position> {
-        self.run(|engine| {
-            let mut slot = engine.tail.lock();
-            let tail = slot.map_or_else(|| engine.recover(), Ok)?;
-            Ok(slot.insert(tail).head)
+        self.read(|engine| {
+            let writer = &mut *engine.writer.lock();
+            engine.log.settle(&mut writer.tail).map(|()| writer.head)
         })
         .await
     }
 
-    async fn append(&self, expected: Position, mut batch: Batch) -> Result<Appended> {
-        // No other append can come between the two. After a crash there, a purge's record says what to erase.
-        let erase = std::mem::take(&mut batch.erase);
-        self.run(move |engine| match engine.write(Some(expected), batch)? {
-            Appended::Done if !erase.is_empty() => engine.erase(&erase).map(|()| Appended::Done),
-            other => Ok(other),
+    async fn upkeep(&self) -> Result<()> {
+        self.run(|files| {
+            let is_broken = |engine: &Engine| engine.index.has_failed() && engine.next_rebuild < Instant::now();
+            if files.engine.read().as_ref().is_none_or(is_broken) {
+                // A frame that failed must be gone first, or opening the log would take it up.
+                files.engine.read().iter().try_for_each(|engine| engine.log.settle(&mut engine.writer.lock().tail))?;
+                files.compaction.lock().0 = None;
+                let mut engine = files.engine.write();
+                *engine = None;
+                *engine = Some(files.folder.open_engine()?);
+            }
+            files.with_engine(Engine::upkeep)
         })
         .await
+    }
+
+    async fn check(&self) -> Result<()> {
+        self.run(|files| {
+            let check = || files.with_engine(|engine| engine.check(&files.folder.path));
+            // What was erased meanwhile looks altered, so a fault is looked for again under the lock that stops erasing.
+            check().or_else(|_| (files.compaction.lock(), check()).1)
+        })
+        .await
+    }
+
+    async fn compact(&self) -> Result<()> {
+        let begin = |files: &Files| {
+            let mut measured = files.compaction.lock().1;
+            let begun = files.with_engine(|engine| Compaction::begin(&files.folder, engine, &mut measured))?;
+            *files.compaction.lock() = (begun, measured);
+            Ok(())
+        };
+        let step = |files: &Files| {
+            let slot = &mut files.compaction.lock().0;
+            let Some(mut compaction) = slot.take() else { return Ok(false) };
+            match files.with_engine(|engine| compaction.step(engine))? {
+                true => compaction.finish(&files.folder, &mut files.engine.write())?,
+                false => *slot = Some(compaction),
+            }
+            Ok(slot.is_some())
+        };
+        self.run(begin).await?;
+        while self.run(step).await? {}
+        Ok(())
+    }
+
+    async fn append(&self, expected: Position, batch: Batch) -> Result<Appended> {
+        self.run(move |files| files.write(Some(expected), batch)).await
+    }
+
+    async fn write(&self, batch: Batch) -> Result<()> {
+        self.run(|files| files.write(None, batch).map(drop)).await
     }
 
     async fn records(&self, first: Revision, most: usize) -> Result<Vec<Bytes>> {
-        let range = log_key(first)..log_key(Revision(first.0.saturating_add(most as u64)));
-        let found = self.run(move |engine| engine.with_index(|index| engine.scan(index, range, most))).await?;
+        let end = record_key(Revision(first.0.saturating_add(most as u64))).into_vec();
+        let found = self.read(move |engine| engine.scan(record_key(first), end, most)).await?;
         Ok(found.into_iter().map(|(_, record)| record).collect())
     }
 
     async fn rows(&self, prefix: Vec<u8>, at: Revision) -> Result<Vec<Row>> {
-        self.run(move |engine| engine.with_index(|index| engine.rows(index, &prefix, at))).await
+        self.read(move |engine| rows(engine, &prefix, at)).await
     }
 
-    async fn rows_at(&self, keys: Vec<(Vec<u8>, Revision)>) -> Result<Vec<Option<Bytes>>> {
-        let read = |engine: &Engine, index: &Index, (thing, revision): &(Vec<u8>, _)| {
-            let key = row_key(thing, *revision);
-            index.get(&key)?.map(|stored| engine.value(&key, &stored)).transpose()
+    async fn all_rows(&self, after: Option<Row>, most: usize) -> Result<Vec<Row>> {
+        let start =
+            after.map_or(key(ROWS, &[]), |row| row_key(&row.key, row.revision).into_iter().chain([0]).collect());
+        let found = self.read(move |engine| engine.scan(start, past(&[ROWS]), most)).await?;
+        let row = |(key, value): (Key, _)| {
+            split_row_key(&key).map(|(key, revision)| Row { key: key.into(), revision, value })
         };
-        self.run(move |engine| engine.with_index(|index| keys.iter().map(|key| read(engine, index, key)).collect()))
-            .await
-    }
-
-    async fn all_rows(&self, after: Option<(Vec<u8>, Revision)>, most: usize) -> Result<Vec<Row>> {
-        let start = after
-            .map_or(key(ROWS, &[]), |(thing, revision)| row_key(&thing, revision).into_iter().chain([0]).collect());
-        let found = self
-            .run(move |engine| engine.with_index(|index| engine.scan(index, start..past(&[ROWS]).into(), most)))
-            .await?;
-        found
-            .into_iter()
-            .map(|(key, value)| split_row_key(&key).map(|(key, revision)| Row { key: key.into(), revision, value }))
-            .collect()
+        found.into_iter().map(row).collect()
     }
 
     async fn revisions(
@@ -408,50 +275,42 @@ impl Store for SledStore {
         range: RangeInclusive<Revision>,
         most: usize,
     ) -> Result<Vec<Revision>> {
-        self.run(move |engine| engine.with_index(|index| revisions(index, &prefixes, &range, most))).await
+        self.read(move |engine| revisions(&engine.index, &prefixes, &range, most)).await
     }
 
     async fn digests(&self) -> Result<Vec<Digest>> {
-        let all = |index: &Index| {
-            index.scan(key(BLOBS, &[]), past(&[BLOBS])).map(|found| digest_from(&found?.0[1..])).collect()
+        let all = |engine: &Engine| {
+            engine.index.scan(key(BLOBS, &[]), past(&[BLOBS])).map(|found| digest_from(&found?.0[1..])).collect()
         };
-        self.run(move |engine| engine.with_index(all)).await
-    }
-
-    async fn erase(&self, digests: Vec<Digest>) -> Result<()> {
-        self.run(move |engine| engine.erase(&digests)).await
-    }
-
-    async fn put_blobs(&self, blobs: Vec<Blob>) -> Result<()> {
-        self.run(|engine| engine.write(None, Batch { blobs, ..Batch::default() }).map(drop)).await
+        self.read(all).await
     }
 
     async fn blobs(&self, digests: Vec<Digest>) -> Result<Vec<Option<Bytes>>> {
-        self.run(move |engine| {
-            engine.with_index(|index| digests.iter().map(|digest| engine.blob(index, digest)).collect())
-        })
-        .await
+        let read = |engine: &Engine, digest: &Digest| match engine.get(&key(BLOBS, &[&digest.0]))? {
+            Some(bytes) if Digest::of(&bytes) != *digest => {
+                Err(engine.log.damage(format!("has other bytes for {digest}")))
+            }
+            bytes => Ok(bytes),
+        };
+        self.read(move |engine| digests.iter().map(|digest| read(engine, digest)).collect()).await
     }
 
     async fn side_rows(&self, table: Table, ranges: Vec<Range<Vec<u8>>>, most: usize) -> Result<Vec<Vec<SideRow>>> {
         let inside = move |bound: &[u8]| key(SIDE, &[&[table as u8], bound]);
         // Nearly every request id is new, and the filter can say so with no other thread.
-        let are_absent =
-            |index: &Index| ranges.iter().all(|range| is_one_key(range) && index.rules_out(&inside(&range.start)));
-        if self.0.index.try_read().is_some_and(|index| index.as_ref().is_some_and(are_absent)) {
+        let are_absent = |engine: &Engine| {
+            ranges.iter().all(|range| is_one_key(range) && engine.index.rules_out(&inside(&range.start)))
+        };
+        if self.0.engine.try_read().is_some_and(|engine| engine.as_ref().is_some_and(are_absent)) {
             return Ok(vec![Vec::new(); ranges.len()]);
         }
-        let read = move |engine: &Engine, index: &Index, range: &Range<Vec<u8>>| {
-            let rows = engine.scan(index, inside(&range.start)..inside(&range.end), most)?;
+        let read = move |engine: &Engine, range: &Range<Vec<u8>>| {
+            let rows = engine.scan(inside(&range.start), inside(&range.end).into_vec(), most)?;
             Ok(rows.into_iter().map(|(key, value)| (key[2..].to_vec(), value)).collect())
         };
-        self.run(move |engine| {
-            engine.with_index(|index| ranges.iter().map(|range| read(engine, index, range)).collect())
-        })
-        .await
-    }
-
-    async fn write_side(&self, side: Vec<SideWrite>, blobs: Vec<Blob>) -> Result<()> {
-        self.run(|engine| engine.write(None, Batch { side, blobs, ..Batch::default() }).map(drop)).await
+        self.read(move |engine| ranges.iter().map(|range| read(engine, range)).collect()).await
     }
 }
+
+#[cfg(test)]
+mod tests;

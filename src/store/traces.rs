@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use prost::Message;
 
 use super::activity::micros;
-use super::side::{SWEEP_ROWS, only};
-use super::{Journal, SideWrite, Table, damaged, decode, digest_from, pb};
+use super::side::{everything, only, removal, under};
+use super::{Batch, Journal, SideWrite, Table, damaged, decode, digest_from, pb};
 use crate::error::Result;
 use crate::mining::{Trace, TraceCall, TracesAdded};
 use crate::skill::{Blob, DeskName, Digest};
@@ -50,7 +50,7 @@ fn of_desk(desk: &DeskName, rest: &[u8]) -> Vec<u8> {
 }
 
 fn all_of(desk: &DeskName) -> std::ops::Range<Vec<u8>> {
-    of_desk(desk, &[])..[desk.as_str().as_bytes(), &[1]].concat()
+    under(of_desk(desk, &[]))
 }
 
 fn blob_of(key: &[u8]) -> Result<Digest> {
@@ -88,7 +88,7 @@ impl Journal {
         let (mut traces, mut bytes) = (Vec::new(), 0);
         for rows in self.store.side_rows(Table::Traces, vec![all_of(desk)], most).await?.concat().chunks(TRACES_AT_ONCE)
         {
-            // One that is being swept or cleared has lost its blob first.
+            // One that is being swept may have lost its blob.
             for blob in self
                 .store
                 .blobs(rows.iter().map(|(key, _)| blob_of(key)).collect::<Result<_>>()?)
@@ -109,19 +109,38 @@ impl Journal {
         Ok(traces)
     }
 
+    async fn erase_traces(&self, keys: Vec<Vec<u8>>) -> Result<()> {
+        let erase = keys.iter().map(|key| blob_of(key)).collect::<Result<_>>()?;
+        let side = keys.iter().flat_map(|key| rows_of(key)).map(removal).collect();
+        self.store.write(Batch { side, erase, ..Batch::default() }).await
+    }
+
     /// Erases all of a desk's traces, and says how many there were.
     pub async fn clear_traces(&self, desk: &DeskName) -> Result<u64> {
-        let mut count = 0;
-        while let rows @ [_, ..] =
-            &self.store.side_rows(Table::Traces, vec![all_of(desk)], SWEEP_ROWS).await?.concat()[..]
-        {
-            self.store.erase(rows.iter().map(|(key, _)| blob_of(key)).collect::<Result<_>>()?).await?;
-            let gone =
-                rows.iter().flat_map(|(key, _)| rows_of(key)).map(|(table, key)| SideWrite { table, key, value: None });
-            self.store.write_side(gone.collect(), Vec::new()).await?;
+        let (mut count, mut range) = (0, all_of(desk));
+        while let Some(rows) = self.page(Table::Traces, &mut range).await? {
             count += rows.len() as u64;
+            self.erase_traces(rows.into_iter().map(|(key, _)| key).collect()).await?;
         }
         Ok(count)
+    }
+
+    /// Erases the traces of a skill's use, on the desks that `picks`.
+    pub(super) async fn scrub_traces(&self, skill: &str, picks: impl Fn(&str) -> bool + Send + Sync) -> Result<()> {
+        let mut range = everything();
+        while let Some(rows) = self.page(Table::Traces, &mut range).await? {
+            let mut keys = Vec::new();
+            for (key, _) in rows {
+                if picks(&String::from_utf8_lossy(key.split(|byte| *byte == 0).next().unwrap_or_default()))
+                    && let Some(bytes) = self.store.blobs(vec![blob_of(&key)?]).await?.pop().flatten()
+                    && decode::<pb::Trace>(&bytes)?.skill == skill
+                {
+                    keys.push(key);
+                }
+            }
+            self.erase_traces(keys).await?;
+        }
+        Ok(())
     }
 
     /// Drops the traces that arrived before a time.

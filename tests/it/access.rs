@@ -328,8 +328,7 @@ fn no_token_reaches_a_log_an_error_or_the_store_and_the_log_names_its_id() {
         let output = firm.command(&line.replace('T', token)).env("SKILLDESK_LOG", "trace").output().unwrap();
         seen.extend([output.stdout, output.stderr].concat());
     }
-    let stored =
-        ["data/pack", "data/notes", "data/sled/db"].map(|file| std::fs::read(firm.path(file)).unwrap()).concat();
+    let stored = std::fs::read(firm.path("data/log")).unwrap();
     assert!(String::from_utf8_lossy(&stored).contains(&format!("token:{}", made["id"].as_str().unwrap())));
     let everything =
         String::from_utf8_lossy(&[seen, stored].concat()).into_owned() + &firm.log() + &firm.ok("token list --json");

@@ -59,7 +59,7 @@ async fn a_store_that_cannot_be_written_refuses_writes_serves_reads_and_recovers
     desk.create("roll", "D", "Steps.", "r").await.unwrap();
     // The first limit stops a write's first byte, and the second stops it part of the way.
     for (index, room) in [0, 100].into_iter().enumerate() {
-        firm.limit_files(Some(firm.filled("data/pack") + room));
+        firm.limit_files(Some(firm.filled("data/log") + room));
         let name = format!("new{index}");
         let create = async || desk.create(&name, "D", "Steps.", WriteOptions::from("r").request_id(&name)).await;
         assert_eq!(create().await.unwrap_err().reason(), Reason::StoreUnavailable);

@@ -1,7 +1,6 @@
-//! `purge`, and `audit --verify` against a store that has been tampered with.
+//! `purge`, and the log's hashes.
 
 use std::fs;
-use std::ops::Range;
 use std::path::Path;
 
 use serde_json::json;
@@ -106,9 +105,9 @@ fn durable_a_kill_during_a_purge_loses_nothing_else_and_leaves_it_whole_or_absen
         let (name, secret) = (format!("leak{round}"), format!("swordfish-{round}"));
         create(&firm, "fx", &name, &secret);
         firm.feed(&format!("agent put-file {name} big --file - --desk fx --reason r"), vec![round + 1; 8 << 20]);
-        let changed = || firm.path("data/pack").metadata().unwrap().modified().unwrap();
+        let changed = || firm.path("data/log").metadata().unwrap().modified().unwrap();
         let (before, _purge) = (changed(), firm.spawn(&format!("purge {name} --desk fx --yes --reason round{round}")));
-        // Its reason reaching the pack is its first write. Each round is killed a little later after that.
+        // Its record reaching the log is its first write. Each round is killed a little later after that.
         while changed() == before {
             std::thread::yield_now();
         }
@@ -120,54 +119,60 @@ fn durable_a_kill_during_a_purge_loses_nothing_else_and_leaves_it_whole_or_absen
     }
 }
 
-#[test]
-fn accountable_verify_names_the_place_of_an_altered_blanked_or_swapped_record_or_file() {
-    fn replace(bytes: &mut [u8], old: &[u8], new: &[u8]) {
-        let at = bytes.windows(old.len()).position(|window| window == old).unwrap();
-        bytes[at..at + old.len()].copy_from_slice(new);
+const PIPELINE: &str = "[skill]\nname = 'pay'\ndescription = 'For DESK.'\n[[skill.steps]]\ntool_name = 'tool-of-DESK'\narguments_template = '{\"a\": \"{a}\"}'\n";
+
+#[tokio::test]
+async fn a_purge_takes_its_skills_run_data_and_traces_and_spares_those_of_others_with_that_name() {
+    let mut firm = Firm::serving(&[]);
+    let (client, desks) = (firm.client(), ["fx", "rates", "firm"]);
+    let commands: serde_json::Value = desks.iter().map(|desk| (format!("tool-of-{desk}"), json!(["cat"]))).collect();
+    write(firm.path("tools.json"), json!({"commands": commands}).to_string());
+    for desk in desks {
+        if desk == "firm" {
+            write(firm.installed().join("pay/skill.toml"), PIPELINE.replace("DESK", desk));
+            firm.ok("rescan");
+        } else {
+            let line = format!("agent create pay --desk {desk} --toml-file - --reason {desk}");
+            assert!(firm.feed(&line, PIPELINE.replace("DESK", desk)).status.success());
+        }
+        firm.ok(&format!("run pay --desk {desk} --tools tools.json --arg a=order-of-{desk} --report-payloads"));
+        let mut trace = skilldesk::Trace::new(1.0).call("quote", &json!({"word": format!("trace-of-{desk}")}));
+        trace.skill = "pay".into();
+        client.desk(desk).unwrap().add_traces([trace]).await.unwrap();
     }
-    // One who knows the format gives the frame its new digest too.
-    fn forge(frame: &mut [u8]) {
-        replace(frame, b"anonymous", b"somebody!");
-        let digest = skilldesk::Digest::of(&frame[40..]).to_string();
-        hex::decode_to_slice(digest, &mut frame[..32]).unwrap();
-    }
-    type Tamper = fn(&mut [u8], &[Range<usize>]);
-    let cases: [(Tamper, &str); 6] = [
-        (|pack, records| replace(&mut pack[records[1].clone()], b"anonymous", b"somebody!"), "revision 2 was altered"),
-        (|pack, records| forge(&mut pack[records[1].clone()]), "revision 2 was altered"),
-        (|pack, records| forge(&mut pack[records[3].clone()]), "revision 4 was altered"),
-        (|pack, records| pack[records[2].clone()].fill(0), "revision 3 was altered"),
-        (
-            |pack, records| {
-                let [second, third] = pack.get_disjoint_mut([records[1].clone(), records[2].clone()]).unwrap();
-                second.swap_with_slice(third);
-            },
-            "revision 2 is missing or out of place",
-        ),
-        (
-            |pack, _| replace(pack, b"description: Dc", b"description: Dx"),
-            "the bytes of SKILL.md of c at revision 3 were altered",
-        ),
-    ];
-    for (tamper, words) in cases {
-        let mut firm = Firm::serving(&[]);
-        ["a", "b", "c", "d"].iter().for_each(|name| create(&firm, "fx", name, &format!("D{name}")));
+    let stored = |firm: &Firm| {
+        desks.map(|desk| ["tool", "order", "trace"].map(|kind| firm.stores(&format!("{kind}-of-{desk}"))))
+    };
+    let count = firm.ok("events --json").lines().count();
+    firm.ok("purge pay --yes");
+    assert_eq!(stored(&firm), [[true; 3], [true; 3], [false; 3]]);
+    firm.ok("purge pay --desk fx --yes");
+    for _ in 0..2 {
+        assert_eq!(stored(&firm), [[false; 3], [true; 3], [false; 3]]);
+        assert_eq!(firm.ok("events --json").lines().count(), count);
         firm.ok("audit --verify");
-        firm.server = None;
-        let mut pack = fs::read(firm.path("data/pack")).unwrap();
-        let frame = |before: &Range<usize>| {
-            let length = u64::from_be_bytes(pack.get(before.end + 32..before.end + 40)?.try_into().unwrap());
-            Some(before.end..before.end + 40 + length as usize)
-        };
-        let frames = std::iter::successors(Some(0..b"skilldesk pack 1\n".len()), frame);
-        let records: Vec<_> =
-            frames.filter(|frame| String::from_utf8_lossy(&pack[frame.clone()]).contains("agent-create")).collect();
-        tamper(&mut pack, &records);
-        fs::write(firm.path("data/pack"), pack).unwrap();
         firm.serve(&[]);
-        firm.fails(1, "audit --verify", words);
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_purge_takes_the_needs_that_hosts_reported_for_its_skill() {
+    let mut firm = Firm::new();
+    for name in ["leak", "kept"] {
+        put_skill(
+            firm.installed(),
+            name,
+            &format!("D\nmetadata:\n  openclaw:\n    requires:\n      bins: [program-of-{name}]"),
+        );
+    }
+    firm.serve(&[]);
+    let subscription = firm.client().desk("fx").unwrap().subscribe().await.unwrap();
+    let audit = |firm: &Firm| firm.ok("audit --desk fx --json");
+    until("the ack", async || audit(&firm).contains("program-of-leak").then_some(())).await;
+    firm.ok("purge leak --yes");
+    drop(subscription);
+    firm.serve(&[]);
+    assert!(!firm.stores("program-of-leak") && audit(&firm).contains("program-of-kept"));
 }
 
 #[test]

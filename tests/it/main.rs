@@ -10,8 +10,11 @@ mod agent;
 mod apply;
 mod cache;
 mod client;
+#[cfg(target_os = "linux")]
+mod clock;
 mod commands;
 mod control;
+mod damage;
 mod database;
 mod durability;
 mod erasing;
@@ -32,8 +35,11 @@ mod outsiders;
 mod peers;
 mod pipelines;
 mod postgres;
+#[cfg(target_os = "linux")]
+mod power_cuts;
 mod protocol;
 mod proxies;
+mod quota;
 mod reading;
 mod replicas;
 mod review;

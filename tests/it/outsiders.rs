@@ -43,7 +43,7 @@ fn grpcurl_lists_the_services_reads_a_catalog_and_follows_a_watch() {
 
 #[test]
 #[ignore = "needs strace"]
-fn durable_the_pack_and_then_the_notes_are_synced_before_a_write_is_answered() {
+fn durable_the_log_is_synced_once_before_a_write_is_answered() {
     let mut firm = Firm::new();
     let calls = "trace=fsync,fdatasync,pwrite64,write,writev,sendto";
     // With -D the server is our child, and strace ends when it does.
@@ -58,6 +58,8 @@ fn durable_the_pack_and_then_the_notes_are_synced_before_a_write_is_answered() {
         .take_while(|line| !is_answer(line))
         .filter_map(|line| Some((line.contains("sync("), line.split_once("/data/")?.1.split_once('>')?.0)))
         .collect();
-    steps.dedup();
-    assert_eq!(steps, [(false, "pack"), (true, "pack"), (false, "notes"), (true, "notes")]);
+    // The work of each second may come in between.
+    steps.retain(|step| *step != (true, "synced"));
+    steps.truncate(3);
+    assert_eq!(steps, [(false, "log"), (true, "log"), (false, "synced")]);
 }

@@ -71,6 +71,8 @@ class Release:
     def crowd(self, terminal: Terminal) -> None:
         """Has enough subscribers confirm one change together."""
         terminal.ask("desk set --desk=crowd --declare --allow=margin")
+        # Enough for the desk's use of its daily quota to be stored.
+        terminal.ask("traces add - --desk=crowd", stdin=b'{"tools": ["get_quote"]}\n' * 1100)
         watches = [terminal.start(f"watch --desk=crowd --id={number} --no-cache") for number in range(CROWD)]
         for attempt in range(10):
             assert all(watch.stdout.readline() for watch in watches)
@@ -131,16 +133,12 @@ class Release:
 
 
 def fold(terminal: Terminal) -> None:
-    """Writes until all so far is in sled's blocks, and then leaves notes that add, replace and delete."""
+    """Writes until all so far is in sled's blocks, and then leaves frames that add, replace and delete."""
     data, traces = terminal.firm.folder / "data", b'{"tools": ["get_quote"]}\n' * 10
     terminal.ask("traces add - --desk=equities", stdin=traces)
-    with (data / "notes").open("rb") as before:
-        for _ in range(40):
-            terminal.ask("traces add - --desk=crowd", stdin=traces)
-            if os.fstat(before.fileno()).st_nlink == 0:
-                break
-        else:
-            raise AssertionError("the notes were not folded; this needs a debug build")
+    for _ in range(20):
+        terminal.ask("traces add - --desk=crowd", stdin=traces)
+    assert (data / "sled/seal").exists(), "the index was not folded; this needs a debug build"
     terminal.ask("traces clear --desk=equities --yes")
     terminal.ask("overlay set end-of-day --firm --note='Report by 17:30.'")
 

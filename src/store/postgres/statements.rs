@@ -17,29 +17,29 @@ use crate::catalog::Revision;
 use crate::error::Result;
 use crate::skill::{Blob, Digest};
 use crate::state::Position;
-use crate::store::{Appended, Batch, Lease, Row, Shared, SideRow, SideWrite, Store, Table, damaged, digest_from, past};
+use crate::store::{Appended, Batch, Lease, Row, Shared, SideRow, Store, Table, damaged, digest_from, key, past};
 
 const DIGESTS_AT_ONCE: i64 = 50_000;
 
-/// Writes blobs and side rows if `ok` has a row. Each list is sorted, so two writers cannot deadlock on it.
+/// Writes blobs and side rows, and erases blobs, if `ok` has a row. Each list is sorted, so two writers cannot deadlock on it.
 const WRITE_REST: &str = "
     blobs AS (INSERT INTO skilldesk_blobs SELECT * FROM unnest($1::bytea[], $2::bytea[]) WHERE EXISTS (SELECT FROM ok)
         ON CONFLICT DO NOTHING),
     side (kind, key, value) AS (SELECT * FROM unnest($3::smallint[], $4::bytea[], $5::bytea[]) WHERE EXISTS (SELECT FROM ok)),
     put AS (INSERT INTO skilldesk_side SELECT * FROM side WHERE value IS NOT NULL
         ON CONFLICT (kind, key) DO UPDATE SET value = excluded.value),
-    gone AS (DELETE FROM skilldesk_side old USING side WHERE side.value IS NULL AND (old.kind, old.key) = (side.kind, side.key))";
+    gone AS (DELETE FROM skilldesk_side old USING side WHERE side.value IS NULL AND (old.kind, old.key) = (side.kind, side.key)),
+    erased AS (DELETE FROM skilldesk_blobs WHERE digest = ANY ($6) AND EXISTS (SELECT FROM ok))";
 
 static WRITE: LazyLock<String> = LazyLock::new(|| format!("WITH ok AS (SELECT), {WRITE_REST} SELECT"));
 static APPEND: LazyLock<String> = LazyLock::new(|| {
     format!(
-        "WITH ok AS (UPDATE skilldesk_head SET revision = $8, hash = $9
-            WHERE (revision, hash) = ($6, $7) AND epoch = coalesce($10, epoch) RETURNING revision), {WRITE_REST},
-        log AS (INSERT INTO skilldesk_log SELECT $6 + n, record FROM unnest($11::bytea[]) WITH ORDINALITY given (record, n)
+        "WITH ok AS (UPDATE skilldesk_head SET revision = $9, hash = $10
+            WHERE (revision, hash) = ($7, $8) AND epoch = coalesce($11, epoch) RETURNING revision), {WRITE_REST},
+        log AS (INSERT INTO skilldesk_log SELECT $7 + n, record FROM unnest($12::bytea[]) WITH ORDINALITY given (record, n)
             WHERE EXISTS (SELECT FROM ok)),
-        rows AS (INSERT INTO skilldesk_rows SELECT * FROM unnest($12::bytea[], $13::bigint[], $14::bytea[])
-            WHERE EXISTS (SELECT FROM ok)),
-        erased AS (DELETE FROM skilldesk_blobs WHERE digest = ANY ($15) AND EXISTS (SELECT FROM ok))
+        rows AS (INSERT INTO skilldesk_rows SELECT * FROM unnest($13::bytea[], $14::bigint[], $15::bytea[])
+            WHERE EXISTS (SELECT FROM ok))
         SELECT pg_notify('skilldesk', revision::text) FROM ok"
     )
 });
@@ -86,15 +86,32 @@ fn whole_row(row: &tokio_postgres::Row) -> Result<Row> {
     Ok(Row { key: column(row, 0)?, revision: revision(row, 1)?, value: bytes(row, 2)? })
 }
 
+/// The rows of these records in order, as a list for each column.
+struct Columns {
+    keys: Vec<Vec<u8>>,
+    revisions: Vec<i64>,
+    values: Vec<Vec<u8>>,
+}
+
+impl Columns {
+    fn of(records: &[Bytes]) -> Result<Self> {
+        let rows: Vec<Row> = records.iter().map(key::rows).flatten_ok().try_collect()?;
+        let rows = rows.into_iter().map(|row| (row.key, number(row.revision.0), row.value.to_vec()));
+        let (keys, revisions, values) = rows.sorted().multiunzip();
+        Ok(Self { keys, revisions, values })
+    }
+}
+
 impl Borrowed {
     /// Runs a statement that has [`WRITE_REST`], whose parameters come first.
-    async fn write(&self, sql: &str, blobs: &[Blob], side: &[SideWrite], more: Parameters<'_>) -> Result<bool> {
+    async fn write(&self, sql: &str, Batch { blobs, side, erase, .. }: &Batch, more: Parameters<'_>) -> Result<bool> {
+        let erase = erase.iter().map(|digest| &digest.0[..]).collect_vec();
         let blobs: BTreeMap<_, _> = blobs.iter().map(|blob| (&blob.digest.0[..], &blob.bytes[..])).collect();
         let side: BTreeMap<_, _> =
             side.iter().map(|write| ((write.table as i16, &write.key[..]), write.value.as_deref())).collect();
         let (digests, contents): (Vec<_>, Vec<_>) = blobs.into_iter().unzip();
         let ((kinds, keys), values): ((Vec<_>, Vec<_>), Vec<_>) = side.into_iter().unzip();
-        let first: Parameters<'_> = &[&digests, &contents, &kinds, &keys, &values];
+        let first: Parameters<'_> = &[&digests, &contents, &kinds, &keys, &values, &erase];
         Ok(!self.query(sql, &[first, more].concat()).await?.is_empty())
     }
 }
@@ -123,20 +140,22 @@ impl Store for PostgresStore {
         Ok(self.head_row().await?.0)
     }
 
+    async fn check(&self) -> Result<()> {
+        let sql = "SELECT FROM skilldesk_head WHERE revision < (SELECT max(revision) FROM skilldesk_log)";
+        match self.query(sql, &[]).await?.is_empty() {
+            true => Ok(()),
+            false => Err(damaged("skilldesk_head was set back, for skilldesk_log has later revisions")),
+        }
+    }
+
     async fn append(&self, expected: Position, batch: Batch) -> Result<Appended> {
-        let Batch { records, rows, blobs, side, erase, epoch } = &batch;
+        let Batch { records, epoch, .. } = &batch;
         let (before, hash) = (number(expected.revision.0), records.last().map_or(expected.hash, Digest::of));
-        let rows: BTreeMap<_, _> =
-            rows.iter().map(|row| ((&row.key[..], number(row.revision.0)), &row.value[..])).collect();
-        let ((keys, revisions), values): ((Vec<_>, Vec<_>), Vec<_>) = rows.into_iter().unzip();
-        let (records, erase) = (
-            records.iter().map(|record| &record[..]).collect_vec(),
-            erase.iter().map(|digest| &digest.0[..]).collect_vec(),
-        );
+        let Columns { keys, revisions, values } = Columns::of(records)?;
+        let records = records.iter().map(|record| &record[..]).collect_vec();
         let (old, new, after, wanted) =
             (&expected.hash.0[..], &hash.0[..], before + number(records.len()), epoch.map(number));
-        let more: Parameters<'_> =
-            &[&before, &old, &after, &new, &wanted, &records, &keys, &revisions, &values, &erase];
+        let more: Parameters<'_> = &[&before, &old, &after, &new, &wanted, &records, &keys, &revisions, &values];
         let reserved = self.reserved.lock().take();
         let append = async {
             let (is_reserved, connection) = (
@@ -146,7 +165,7 @@ impl Store for PostgresStore {
                     None => Borrowed::from(&self.pool).await?,
                 },
             );
-            let is_done = connection.write(&APPEND, blobs, side, more).await?;
+            let is_done = connection.write(&APPEND, &batch, more).await?;
             if is_reserved {
                 connection.run("COMMIT").await?;
             }
@@ -170,19 +189,10 @@ impl Store for PostgresStore {
         self.query(&ROWS, &[&vec![&prefix], &vec![past(&prefix)], &number(at.0)]).await?.iter().map(whole_row).collect()
     }
 
-    async fn rows_at(&self, keys: Vec<(Vec<u8>, Revision)>) -> Result<Vec<Option<Bytes>>> {
-        let (keys, revisions): (Vec<_>, Vec<_>) =
-            keys.into_iter().map(|(key, revision)| (key, number(revision.0))).unzip();
-        let sql = "SELECT (SELECT value FROM skilldesk_rows one WHERE (one.key, one.revision) = (wanted.key, wanted.revision))
-            FROM unnest($1::bytea[], $2::bigint[]) WITH ORDINALITY wanted (key, revision, n) ORDER BY n";
-        let found = self.query(sql, &[&keys, &revisions]).await?;
-        found.iter().map(|row| Ok(column::<Option<&[u8]>>(row, 0)?.map(Bytes::copy_from_slice))).collect()
-    }
-
-    async fn all_rows(&self, after: Option<(Vec<u8>, Revision)>, most: usize) -> Result<Vec<Row>> {
-        let (key, revision) = after.unwrap_or_default();
+    async fn all_rows(&self, after: Option<Row>, most: usize) -> Result<Vec<Row>> {
+        let (key, revision) = after.map_or((Vec::new(), i64::MIN), |row| (row.key, row.revision.0 as i64));
         let sql = "SELECT key, revision, value FROM skilldesk_rows WHERE (key, revision) > ($1, $2) ORDER BY key, revision LIMIT $3";
-        self.query(sql, &[&key, &number(revision.0), &number(most)]).await?.iter().map(whole_row).collect()
+        self.query(sql, &[&key, &revision, &number(most)]).await?.iter().map(whole_row).collect()
     }
 
     async fn revisions(
@@ -208,15 +218,6 @@ impl Store for PostgresStore {
             }
             digests.extend(found.iter().map(|row| digest_from(column(row, 0)?)).collect::<Result<Vec<_>>>()?);
         }
-    }
-
-    async fn erase(&self, digests: Vec<Digest>) -> Result<()> {
-        let digests = digests.iter().map(|digest| &digest.0[..]).collect_vec();
-        self.query("DELETE FROM skilldesk_blobs WHERE digest = ANY ($1)", &[&digests]).await.map(drop)
-    }
-
-    async fn put_blobs(&self, blobs: Vec<Blob>) -> Result<()> {
-        self.write_side(Vec::new(), blobs).await
     }
 
     async fn blobs(&self, digests: Vec<Digest>) -> Result<Vec<Option<Bytes>>> {
@@ -247,10 +248,10 @@ impl Store for PostgresStore {
         Ok(all)
     }
 
-    async fn write_side(&self, writes: Vec<SideWrite>, blobs: Vec<Blob>) -> Result<()> {
+    async fn write(&self, batch: Batch) -> Result<()> {
         within(PATIENCE, async {
             let connection = Borrowed::from(&self.pool).await?;
-            connection.write(&WRITE, &blobs, &writes, &[]).await.map(|_| connection.give_back())
+            connection.write(&WRITE, &batch, &[]).await.map(|_| connection.give_back())
         })
         .await
     }
@@ -294,6 +295,18 @@ impl Shared for PostgresStore {
         };
         let found = self.query(sql, &[&(holder as i64), &term.as_secs_f64(), &by_force]).await?;
         found.first().map(|row| Ok(column::<i64>(row, 0)? as u64)).transpose()
+    }
+
+    async fn records_at(&self, revisions: Vec<Revision>) -> Result<Vec<Bytes>> {
+        let revisions = revisions.iter().map(|revision| number(revision.0)).collect_vec();
+        let found = self.query("SELECT record FROM skilldesk_log WHERE revision = ANY ($1)", &[&revisions]).await?;
+        found.iter().map(|row| bytes(row, 0)).collect()
+    }
+
+    async fn reindex(&self, records: Vec<Bytes>) -> Result<()> {
+        let sql = "INSERT INTO skilldesk_rows SELECT * FROM unnest($1::bytea[], $2::bigint[], $3::bytea[]) ON CONFLICT DO NOTHING";
+        let Columns { keys, revisions, values } = Columns::of(&records)?;
+        self.query(sql, &[&keys, &revisions, &values]).await.map(drop)
     }
 
     async fn wipe(&self) -> Result<()> {

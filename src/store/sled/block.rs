@@ -1,11 +1,10 @@
-//! A block: sorted entries as one value of sled's, or as one note.
+//! A block: sorted entries as one value of sled's, or as the table of a frame.
 //!
 //! Each entry is three varints and two runs of bytes: how much of its key it shares with the entry
 //! before, the length of the rest and that rest, then its value's length plus one and its value.
 //! A length of zero stands for a removal.
 
-use bytes::BufMut;
-use prost::{decode_length_delimiter, encode_length_delimiter};
+use prost::decode_length_delimiter;
 use smallvec::SmallVec;
 
 use super::super::damaged;
@@ -17,9 +16,13 @@ pub(super) type Value = SmallVec<[u8; 23]>;
 /// A key and its value, or `None` to remove it.
 pub(super) type Entry = (Key, Option<Value>);
 
-pub(super) fn put_number(bytes: &mut impl BufMut, number: usize) {
-    // Every caller has room.
-    let _ = encode_length_delimiter(number, bytes);
+/// Adds a varint. prost's own takes no `SmallVec`.
+pub(super) fn put_number(bytes: &mut impl Extend<u8>, mut number: usize) {
+    while number >= 0x80 {
+        bytes.extend([number as u8 | 0x80]);
+        number >>= 7;
+    }
+    bytes.extend([number as u8]);
 }
 
 pub(super) fn take_number(bytes: &mut &[u8]) -> Result<usize> {

@@ -1,60 +1,114 @@
-//! The settled part of the index: sorted blocks in sled, and the folding of writes into them.
+//! The part of the index that is on disk: sorted blocks in sled, and a seal over sled's files.
+//!
+//! Given a damaged file, sled may panic, or silently go back to older values. So it is only ever given files that are
+//! byte for byte those that were sealed, and any others are deleted.
 
-use std::fs::File;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::time::Duration;
 
 use parking_lot::RwLock;
+use walkdir::WalkDir;
 
 use super::super::unavailable;
 use super::block::{Reader, Writer};
-use super::index::Writes;
+use super::index::Entries;
+use super::log::{with_crc, without_crc};
 use crate::error::Result;
 
 /// Past every key.
-pub(super) const END: &[u8] = &[u8::MAX];
-/// sled puts a page of over 128 KiB in a file that it never syncs, and a page holds up to 17 values.
+const END: &[u8] = &[u8::MAX];
 const BLOCK_BYTES: usize = 1 << 10;
-/// A fold syncs after this many blocks, since sled reuses room as if its own flush were a sync.
-const BLOCKS_A_SYNC: usize = 1024;
+/// sled's default is 1 GiB. Served state is in memory already, so this is for look-ups alone. With
+/// much less, each leaf that is read pushes out the pages above it.
+const CACHE_BYTES: u64 = 4 << 20;
+/// How long sled's file must stay as it is before it is sealed. If it changes later still, that only costs a rebuild.
+const REST: Duration = Duration::from_millis(if cfg!(debug_assertions) { 10 } else { 100 });
+pub(super) const SEAL: &str = "seal";
 
 /// A block is stored under a key that is no less than its last, so a look-up takes the next one up.
 pub(super) struct Blocks {
-    db: sled::Db,
-    /// sled's file, which it does not sync by itself.
-    file: File,
+    pub path: PathBuf,
+    /// Absent until the first fold.
+    db: OnceLock<sled::Db>,
     /// Held for reading while a block is sought, and for writing while one is replaced after a split.
     splitting: RwLock<()>,
 }
 
 impl Blocks {
-    pub fn new(db: sled::Db, file: File) -> Self {
-        Self { db, file, splitting: RwLock::new(()) }
+    /// It is empty until [`Self::attach`] or [`Self::fold`].
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, db: OnceLock::new(), splitting: RwLock::new(()) }
     }
 
-    /// sled's `flush` only starts the write-back on Linux, so a real sync follows it.
-    pub fn sync(&self) -> Result<()> {
-        self.db.flush().map_err(unavailable)?;
-        self.file.sync_data().map_err(unavailable)
+    /// The CRC-32 of the names and bytes of sled's files.
+    fn checksum(&self) -> io::Result<[u8; 4]> {
+        let mut hasher = crc32fast::Hasher::new();
+        for entry in WalkDir::new(&self.path).min_depth(1).sort_by_file_name() {
+            let entry = entry?;
+            if entry.file_type().is_file() && entry.file_name() != SEAL {
+                hasher.update(entry.file_name().as_encoded_bytes());
+                let mut file = BufReader::with_capacity(256 << 10, File::open(entry.path())?);
+                while let bytes @ [_, ..] = file.fill_buf()? {
+                    hasher.update(bytes);
+                    let length = bytes.len();
+                    file.consume(length);
+                }
+            }
+        }
+        Ok(hasher.finalize().to_le_bytes())
+    }
+
+    /// Vouches for the files as they are now, and keeps `label` with them.
+    pub fn seal(&self, label: &[u8]) -> Result<()> {
+        self.attach()?.flush().map_err(unavailable)?;
+        let write = |sum: [u8; 4]| fs::write(self.path.join(SEAL), with_crc(&[&sum, label].concat()));
+        self.checksum().and_then(write).map_err(unavailable)
+    }
+
+    /// The seal's label, if the files are those that were sealed.
+    pub fn sealed(&self) -> Option<Vec<u8>> {
+        let seal = fs::read(self.path.join(SEAL)).ok()?;
+        Some(without_crc(&seal)?.strip_prefix(&self.checksum().ok()?)?.into())
+    }
+
+    /// Opens sled, which changes its files. From then on only a fold does, since sled's own flusher is off.
+    pub fn attach(&self) -> Result<&sled::Db> {
+        let open = || sled::Config::new().path(&self.path).cache_capacity(CACHE_BYTES).flush_every_ms(None).open();
+        // sled's threads let go of its file a moment after an earlier handle is dropped.
+        for _ in 0..100 {
+            match self.db.get().cloned().map_or_else(open, Ok) {
+                Err(sled::Error::Io(error)) if error.to_string().contains("could not acquire lock") => {
+                    std::thread::sleep(Duration::from_millis(20));
+                }
+                opened => return opened.map(|db| self.db.get_or_init(|| db)).map_err(unavailable),
+            }
+        }
+        Err(unavailable("its index is locked"))
     }
 
     /// The block that has this key or would take it, after the last key that it stands for.
     pub fn find(&self, key: &[u8]) -> Result<(sled::IVec, sled::IVec)> {
         let _seeking = self.splitting.read();
-        let found = self.db.range(key..).next().transpose().map_err(unavailable)?;
+        let found = self.db.get().and_then(|db| db.range(key..).next()).transpose().map_err(unavailable)?;
         Ok(found.unwrap_or_else(|| (END.into(), Default::default())))
     }
 
-    /// Moves writes into their blocks, in order, and syncs. `moved` is told each count, and may fail it.
-    pub fn fold(&self, writes: &Writes, moved: impl Fn(usize) -> Result<()>) -> Result<()> {
-        let (mut writes, mut merged) = (writes.iter().peekable(), Writer::default());
-        for number in 1.. {
-            let Some((first, _)) = writes.peek() else { break };
-            let ((bound, old), before) = (self.find(first)?, writes.len());
+    /// Merges entries into their blocks, in order, and says whether the files may be sealed again. Those that have
+    /// changed since their seal can serve while sled is open, for it checks each page, but never after that.
+    pub fn fold(&self, entries: &Entries) -> Result<bool> {
+        let is_intact = self.db.get().is_none() || self.sealed().is_some();
+        let (db, mut entries, mut merged) = (self.attach()?, entries.iter().peekable(), Writer::default());
+        while let Some((first, _)) = entries.peek() {
+            let (bound, old) = self.find(first)?;
             let mut old = Reader::new(&old);
             let mut has_old = old.advance()?;
             merged.clear();
             loop {
                 let comes_first = |key: &[u8]| if has_old { key <= &old.key[..] } else { key <= &bound[..] };
-                match writes.next_if(|(key, _)| comes_first(key)) {
+                match entries.next_if(|(key, _)| comes_first(key)) {
                     Some((key, value)) => {
                         value.iter().for_each(|value| merged.push(key, Some(value)));
                         if has_old && old.key == key[..] {
@@ -68,98 +122,43 @@ impl Blocks {
                     None => break,
                 }
             }
-            self.replace(&bound, &merged.bytes)?;
-            moved(before - writes.len())?;
-            if number % BLOCKS_A_SYNC == 0 {
-                self.sync()?;
-            }
+            self.replace(db, &bound, &merged.bytes)?;
         }
-        self.sync()
+        db.flush().map_err(unavailable)?;
+        self.await_rest().map(|()| is_intact).map_err(unavailable)
     }
 
-    /// Replaces one block by as many as these entries need. They go in from the lowest, so that wherever a
-    /// failure or a crash stops it, each key is still in the block that a look-up finds.
-    ///
-    /// One that is stopped leaves the old block beginning with keys that the blocks before it now stand for.
-    /// Those are out of date, so neither a later split nor a removal may bring them to light.
-    fn replace(&self, bound: &[u8], entries: &[u8]) -> Result<()> {
-        let put = |key: &[u8], block: &[u8]| self.db.insert(key, block).map(drop).map_err(unavailable);
+    /// After a flush, sled's threads go on to cut free room off its file, with a sync after each cut.
+    fn await_rest(&self) -> io::Result<()> {
+        let (file, mut before) = (File::open(self.path.join("db"))?, None);
+        file.sync_all()?;
+        while before.replace(file.metadata()?.modified()?) != before {
+            std::thread::sleep(REST);
+        }
+        Ok(())
+    }
+
+    /// Replaces one block by as many as these entries need. They go in from the lowest, so that at each step every
+    /// key is in the block that a look-up finds.
+    fn replace(&self, db: &sled::Db, bound: &[u8], entries: &[u8]) -> Result<()> {
+        let put = |key: &[u8], block: &[u8]| db.insert(key, block).map(drop).map_err(unavailable);
+        // sled splits or merges a page when it is next read. That must not be left until after the seal.
+        let rebalance = |key: &[u8]| db.get(key).map(drop).map_err(unavailable);
         if entries.is_empty() {
-            if let Some((next, block)) = self.db.get_gt(bound).map_err(unavailable)?
-                && let Some(rest) = without_keys_to(bound, &block)?
-            {
-                put(&next, &rest)?;
-            }
-            return self.db.remove(bound).map(drop).map_err(unavailable);
+            return db.remove(bound).map_err(unavailable).and_then(|_| rebalance(bound));
         } else if entries.len() <= BLOCK_BYTES * 3 / 2 {
             return put(bound, entries);
-        }
-        if let Some((before, _)) = self.db.get_lt(bound).map_err(unavailable)?
-            && let Some(rest) = without_keys_to(&before, entries)?
-        {
-            return self.replace(bound, &rest);
         }
         let size = entries.len() / entries.len().div_ceil(BLOCK_BYTES) + 64;
         let (mut reader, mut part) = (Reader::new(entries), Writer::default());
         while reader.advance()? {
             if part.bytes.len() >= size {
-                put(&part.last_key, &part.bytes)?;
+                put(&part.last_key, &part.bytes).and_then(|()| rebalance(&part.last_key))?;
                 part.clear();
             }
             part.push(&reader.key, reader.value);
         }
         let _splitting = self.splitting.write();
         put(bound, &part.bytes)
-    }
-
-    #[cfg(test)]
-    pub fn count(&self) -> usize {
-        self.db.len()
-    }
-}
-
-/// A block without its keys up to `last`, unless it has none of those.
-fn without_keys_to(last: &[u8], block: &[u8]) -> Result<Option<Vec<u8>>> {
-    let (mut reader, mut rest) = (Reader::new(block), Writer::default());
-    if !reader.advance()? || reader.key.as_slice() > last {
-        return Ok(None);
-    }
-    while reader.advance()? {
-        if reader.key.as_slice() > last {
-            rest.push(&reader.key, reader.value);
-        }
-    }
-    Ok(Some(rest.bytes))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::super::block::decode;
-    use super::*;
-
-    fn writes(keys: std::ops::Range<u8>, value: Option<u8>) -> Writes {
-        keys.map(|key| (vec![key].into(), value.map(|value| vec![value; 100].into()))).collect()
-    }
-
-    #[test]
-    fn what_a_stopped_split_left_behind_never_comes_back() {
-        for later in [writes(20..60, Some(3)), writes(0..5, None)] {
-            let dir = tempfile::tempdir().unwrap();
-            let blocks = Blocks::new(sled::open(dir.path()).unwrap(), File::open(dir.path().join("db")).unwrap());
-            let (mut model, mut first_part) = (writes(0..14, Some(1)), Writer::default());
-            blocks.fold(&model, |_| Ok(())).unwrap();
-            for (key, value) in writes(0..5, Some(2)) {
-                first_part.push(&key, value.as_deref());
-                model.insert(key, value);
-            }
-            blocks.db.insert(first_part.last_key, first_part.bytes).unwrap();
-
-            blocks.fold(&later, |_| Ok(())).unwrap();
-            model.extend(later);
-            for (key, value) in model {
-                let first = decode(&blocks.find(&key).unwrap().1, &key).next().transpose().unwrap();
-                assert_eq!(first.filter(|(found, _)| *found == key).and_then(|(_, value)| value), value, "{key:?}");
-            }
-        }
     }
 }

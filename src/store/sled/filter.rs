@@ -1,39 +1,36 @@
 //! A Bloom filter over the keys of blobs and receipts, since a write looks for several that are not there.
 
-use std::hash::BuildHasher;
-
 use super::{BLOBS, SIDE, Table};
 
-/// 2 MiB. Of the keys that are absent it passes 1 in 100 at a million keys, and 1 in 5 at five million.
-const WORDS: usize = 1 << 18;
+/// Of the keys that are absent, 2 MiB passes 1 in 70 at a million keys, and 1 in 5 at five million.
+const BYTES: usize = if cfg!(debug_assertions) { 1 << 10 } else { 2 << 20 };
 
-pub(super) struct Filter {
-    words: Vec<u64>,
-    hasher: foldhash::quality::RandomState,
-    /// The stored keys from this one on have not been added yet.
-    pub unread: Option<Vec<u8>>,
+pub(super) struct Filter(pub Vec<u8>);
+
+impl Default for Filter {
+    fn default() -> Self {
+        Self(vec![0; BYTES])
+    }
 }
 
-/// In order.
-pub(super) const PREFIXES: [&[u8]; 2] = [&[BLOBS], &[SIDE, Table::Receipts as u8]];
-
 impl Filter {
-    pub fn new() -> Self {
-        Self { words: vec![0; WORDS], hasher: Default::default(), unread: Some(PREFIXES[0].into()) }
-    }
-
-    /// All of a key's bits are in one word, so that it costs one miss of the processor's cache.
-    fn place(&self, key: &[u8]) -> Option<(usize, u64)> {
-        let hash = PREFIXES.iter().any(|prefix| key.starts_with(prefix)).then(|| self.hasher.hash_one(key))?;
-        Some((hash as usize % WORDS, [40, 46, 52].iter().fold(0, |bits, shift| bits | 1 << (hash >> shift & 63))))
+    /// Each byte and bit that stands for a key. These keys end in a SHA-256, so they need no other hash.
+    fn bits(&self, key: &[u8]) -> impl Iterator<Item = (usize, u8)> + use<> {
+        let is_covered = key.starts_with(&[BLOBS]) || key.starts_with(&[SIDE, Table::Receipts as u8]);
+        let hash = key.last_chunk().filter(|_| is_covered).map(|end| u64::from_le_bytes(*end) as usize);
+        let words = self.0.len() / 8;
+        // All are in one word, so that a key costs one miss of the processor's cache.
+        let in_word = move |hash: usize| {
+            [40, 46, 52].map(|shift| (hash % words * 8 + (hash >> shift & 7), 1 << (hash >> (shift + 3) & 7)))
+        };
+        hash.into_iter().flat_map(in_word)
     }
 
     pub fn add(&mut self, key: &[u8]) {
-        self.place(key).inspect(|(word, bits)| self.words[*word] |= bits);
+        self.bits(key).for_each(|(byte, bit)| self.0[byte] |= bit);
     }
 
     pub fn rules_out(&self, key: &[u8]) -> bool {
-        self.unread.as_deref().is_none_or(|unread| key < unread)
-            && self.place(key).is_some_and(|(word, bits)| self.words[word] & bits != bits)
+        self.bits(key).any(|(byte, bit)| self.0[byte] & bit == 0)
     }
 }

@@ -1,110 +1,137 @@
-//! A sorted map of small values, kept in sled in a form that stays quick as it grows.
+//! The index: a sorted map from each key to where its value is in the log. All of it can be made again from the log.
 //!
-//! sled pays by the key, when it writes and again when it opens, and a change has about ten. So a
-//! write is first appended whole to the *notes*, and kept in memory. Once there are enough notes, a
-//! thread folds them into sorted *blocks* in sled, and then deletes them. Reading notes again over
-//! the blocks does no harm, so a crash can come at any point.
+//! sled pays by the key, when it writes and again when it opens, and a change has about eight. So new entries are kept
+//! in memory, and once there are enough, a thread folds them into sorted blocks in sled.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::fs;
 use std::ops::Bound::Included;
 use std::path::Path;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 
-use bytes::Bytes;
-use itertools::Itertools;
+use bytes::Buf;
 use parking_lot::{Mutex, RwLock};
 
-use super::super::{past, unavailable};
 use super::block::{self, Entry, Key, Value};
-use super::blocks::Blocks;
-use super::filter::{Filter, PREFIXES};
-use super::notes::Notes;
-use crate::error::Result;
+use super::blocks::{Blocks, SEAL};
+use super::filter::Filter;
+use super::folder::free_bytes;
+use crate::error::{Error, Result};
 
-/// How many bytes of notes start a fold. A debug build folds often, so that tests meet it.
-const FOLD_BYTES: u64 = if cfg!(any(test, debug_assertions)) { 32 << 10 } else { 4 << 20 };
+/// How many new entries start a fold. A debug build folds often, so that tests meet it.
+const FOLD_ENTRIES: usize = if cfg!(debug_assertions) { 500 } else { 100_000 };
+/// With this many more, a write waits for the fold under way. That bounds the memory that they take.
+const MOST_WAITING: usize = 8 * FOLD_ENTRIES;
+/// With less room on the disk, no fold begins, since one that fails costs a rebuild.
+const FOLD_ROOM: u64 = 1000 * FOLD_ENTRIES as u64;
 /// How many entries a scan takes under one hold of the lock.
 const STEP: usize = 16;
 
-pub(super) type Writes = BTreeMap<Key, Option<Value>>;
+pub(super) type Entries = BTreeMap<Key, Option<Value>>;
 
-/// Lock order: `writing`, then `recent` or `filter`.
+/// How much of a log an index covers.
+#[derive(Clone, Copy)]
+pub(super) struct Covered {
+    pub log_id: u64,
+    pub end: u64,
+    /// That of the last record.
+    pub revision: u64,
+}
+
 pub(super) struct Index {
-    blocks: Arc<Blocks>,
+    parts: Arc<Parts>,
+    fold: Mutex<Option<JoinHandle<()>>>,
+}
+
+/// What the index shares with the thread that folds.
+struct Parts {
+    blocks: Blocks,
     /// Held for reading while a block is read.
-    recent: Arc<RwLock<Recent>>,
-    writing: Mutex<(Notes, Option<Fold>)>,
-    filter: RwLock<Filter>,
+    recent: RwLock<Recent>,
+    /// Set once sled has failed. No fold follows, so new entries stay in memory until the index is rebuilt.
+    has_failed: AtomicBool,
 }
 
-/// What the blocks may lack: the old notes and the current ones.
+/// What the blocks lack.
+#[derive(Default)]
 struct Recent {
-    old: Arc<Writes>,
-    current: Writes,
+    folding: Arc<Entries>,
+    current: Entries,
+    /// How many entries `current` was given, those that replaced others too.
+    count: usize,
+    /// It covers the blocks as well.
+    filter: Filter,
 }
 
-/// A fold under way.
-struct Fold {
-    thread: JoinHandle<Result<()>>,
-    /// How many more entries it has moved. Dropping this stops it.
-    progress: mpsc::Receiver<usize>,
-    moved: usize,
-    total: usize,
-}
-
-impl Fold {
-    /// Holds a writer back until the fold is as far on as the next notes are, so that no write waits for all of it.
-    /// Says whether it is still under way.
-    fn keep_ahead_of(&mut self, bytes: u64) -> bool {
-        while bytes >= FOLD_BYTES || (self.moved as u64) < self.total as u64 * bytes / FOLD_BYTES {
-            let Ok(more) = self.progress.recv() else { return false };
-            self.moved += more;
+impl Parts {
+    fn fail(&self, error: &Error) {
+        if !self.has_failed.swap(true, Ordering::Relaxed) {
+            tracing::warn!(%error, "the store's index has failed, and will be rebuilt from the log");
+            let _ = fs::remove_file(self.blocks.path.join(SEAL));
         }
-        !self.thread.is_finished()
     }
-}
 
-fn replay(notes: Vec<Bytes>) -> Result<Writes> {
-    let mut writes = Writes::new();
-    notes.iter().flat_map(|note| block::decode(note, &[])).process_results(|entries| writes.extend(entries))?;
-    Ok(writes)
+    fn fold(&self, entries: &Entries, covered: Covered) -> Result<()> {
+        let is_intact = self.blocks.fold(entries)?;
+        self.recent.write().folding = Arc::default();
+        if is_intact { self.seal(covered) } else { Ok(()) }
+    }
+
+    fn seal(&self, covered: Covered) -> Result<()> {
+        let numbers = [covered.log_id, covered.end, covered.revision].map(u64::to_le_bytes);
+        let label = [numbers.as_flattened(), &self.recent.read().filter.0].concat();
+        self.blocks.seal(&label)
+    }
 }
 
 impl Index {
-    pub fn open(blocks: Blocks, folder: &Path) -> Result<Self> {
-        // What an earlier process wrote without a sync must be durable before it is served.
-        blocks.sync()?;
-        let (notes, old, current) = Notes::open(folder)?;
-        let has_old = old.is_some();
-        let recent = Recent { old: Arc::new(replay(old.unwrap_or_default())?), current: replay(current)? };
-        let index = Self {
-            blocks: Arc::new(blocks),
-            recent: Arc::new(RwLock::new(recent)),
-            writing: Mutex::new((notes, None)),
-            filter: RwLock::new(Filter::new()),
-        };
-        if has_old {
-            let (notes, fold) = &mut *index.writing.lock();
-            *fold = Some(index.start_fold(notes)?);
+    /// The index of this log, and how much of it that covers. If there is none that can be trusted, it is a new one.
+    pub fn open(path: &Path, log_id: u64) -> (Self, Option<Covered>) {
+        let (blocks, mut recent) = (Blocks::new(path.into()), Recent::default());
+        let label = blocks.sealed().filter(|label| label.starts_with(&log_id.to_le_bytes()) && blocks.attach().is_ok());
+        let covered = label.as_deref().map(|mut label| {
+            let [log_id, end, revision] = [(); 3].map(|()| label.get_u64_le());
+            recent.filter = Filter(label.into());
+            Covered { log_id, end, revision }
+        });
+        if covered.is_none() {
+            if fs::read_dir(path).is_ok_and(|mut files| files.next().is_some()) {
+                tracing::warn!(path = %path.display(), "the store's index is unfinished or altered, so it is rebuilt from the log");
+            }
+            let _ = (fs::remove_dir_all(path), fs::create_dir(path));
         }
-        Ok(index)
+        let parts = Arc::new(Parts { blocks, recent: RwLock::new(recent), has_failed: false.into() });
+        (Self { parts, fold: Mutex::new(None) }, covered)
     }
 
-    /// Whether the key is absent for sure. It reads no file.
+    /// Seals the files again after [`Self::open`] has changed them.
+    pub fn reseal(&self, covered: Covered) {
+        self.parts.seal(covered).unwrap_or_else(|error| self.parts.fail(&error));
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.parts.has_failed.load(Ordering::Relaxed)
+    }
+
+    /// Whether the key is absent for sure. It reads no file and never waits.
     pub fn rules_out(&self, key: &[u8]) -> bool {
-        self.filter.read().rules_out(key)
+        self.parts.recent.try_read().is_some_and(|recent| recent.filter.rules_out(key))
+    }
+
+    fn find(&self, key: &[u8]) -> Result<(sled::IVec, sled::IVec)> {
+        self.parts.blocks.find(key).inspect_err(|error| self.parts.fail(error))
     }
 
     pub fn get(&self, key: &[u8]) -> Result<Option<Value>> {
-        if self.rules_out(key) {
+        let recent = self.parts.recent.read();
+        if recent.filter.rules_out(key) {
             return Ok(None);
-        }
-        let recent = self.recent.read();
-        if let Some(value) = recent.current.get(key).or_else(|| recent.old.get(key)) {
+        } else if let Some(value) = recent.current.get(key).or_else(|| recent.folding.get(key)) {
             return Ok(value.clone());
         }
-        let first = block::decode(&self.blocks.find(key)?.1, key).next().transpose()?;
+        let first = block::decode(&self.find(key)?.1, key).next().transpose()?;
         Ok(first.filter(|(found, _)| found[..] == *key).and_then(|(_, value)| value))
     }
 
@@ -124,13 +151,13 @@ impl Index {
 
     /// Every entry from `from` up to some key, past which it then moves `from`.
     fn step(&self, from: &mut Vec<u8>, end: &[u8]) -> Result<VecDeque<Entry>> {
-        let recent = self.recent.read();
-        let (bound, block) = self.blocks.find(from)?;
+        let recent = self.parts.recent.read();
+        let (bound, block) = self.find(from)?;
         let is_wanted = |entry: &Result<Entry>| entry.as_ref().map_or(true, |(key, _)| key.as_slice() < end);
-        let mut entries: Writes = block::decode(&block, from).take_while(is_wanted).collect::<Result<_>>()?;
+        let mut entries: Entries = block::decode(&block, from).take_while(is_wanted).collect::<Result<_>>()?;
         let mut last = &bound[..];
-        for writes in [&*recent.old, &recent.current] {
-            let newer = writes.range::<[u8], _>((Included(from.as_slice()), Included(end.min(last))));
+        for newer in [&*recent.folding, &recent.current] {
+            let newer = newer.range::<[u8], _>((Included(from.as_slice()), Included(end.min(last))));
             for (count, (key, value)) in (1..=STEP).zip(newer) {
                 entries.insert(key.clone(), value.clone());
                 if count == STEP {
@@ -142,110 +169,40 @@ impl Index {
         Ok(entries.into_iter().take_while(|(key, _)| key.as_slice() <= last).collect())
     }
 
-    /// Stores all of the writes or none, and returns once they would survive a power cut. Of two with one key,
-    /// the later wins. After an error it can still be read, and must be opened again before it is written.
-    pub fn write(&self, mut writes: Vec<Entry>) -> Result<()> {
-        let (notes, fold) = &mut *self.writing.lock();
-        if let Some(Fold { thread, progress, .. }) = fold.take_if(|fold| !fold.keep_ahead_of(notes.bytes())) {
-            thread.join().unwrap_or_else(|_| Err(unavailable("folding its notes failed")))?;
-            drop(progress);
-        }
-        if notes.bytes() >= FOLD_BYTES {
-            notes.turn().map_err(unavailable)?;
-            let mut recent = self.recent.write();
-            recent.old = Arc::new(std::mem::take(&mut recent.current));
-            drop(recent);
-            *fold = Some(self.start_fold(notes)?);
-        }
-        self.fill_filter(8 * writes.len())?;
-
-        writes.sort_by(|a, b| a.0.cmp(&b.0));
-        let mut note = block::Writer::default();
-        note.bytes.reserve(writes.len() * size_of::<Key>());
-        writes.iter().for_each(|(key, value)| note.push(key, value.as_deref()));
-        notes.add(note.bytes).map_err(unavailable)?;
-        let mut filter = self.filter.write();
-        writes.iter().for_each(|(key, _)| filter.add(key));
-        drop(filter);
-        self.recent.write().current.extend(writes);
-        Ok(())
+    /// Adds the entries of a frame. Of two with one key, the later wins.
+    pub fn add(&self, entries: Vec<Entry>) {
+        let recent = &mut *self.parts.recent.write();
+        entries.iter().for_each(|(key, _)| recent.filter.add(key));
+        recent.count += entries.len();
+        recent.current.extend(entries);
     }
 
-    fn start_fold(&self, notes: &Notes) -> Result<Fold> {
-        let (blocks, recent, path) = (Arc::clone(&self.blocks), Arc::clone(&self.recent), notes.old_path());
-        let (old, (tell, progress)) = (Arc::clone(&recent.read().old), mpsc::channel());
-        let total = old.len();
-        let fold = move || {
-            blocks.fold(&old, |moved| tell.send(moved).map_err(|_| unavailable("it is closing")))?;
-            std::fs::remove_file(path).map_err(unavailable)?;
-            recent.write().old = Arc::default();
-            Ok(())
-        };
-        let thread = std::thread::Builder::new().name("fold".into()).spawn(fold).map_err(unavailable)?;
-        Ok(Fold { thread, progress, moved: 0, total })
-    }
-
-    /// Adds up to `most` of the keys that were there when it was opened. Reading all then would slow a start.
-    fn fill_filter(&self, most: usize) -> Result<()> {
-        let Some(from) = self.filter.read().unread.clone() else { return Ok(()) };
-        let ranges =
-            PREFIXES.into_iter().flat_map(|prefix| self.scan(from.as_slice().max(prefix).into(), past(prefix)));
-        let mut keys: Vec<_> = ranges.map_ok(|(key, _)| key).take(most + 1).try_collect()?;
-        let mut filter = self.filter.write();
-        filter.unread = if keys.len() > most { keys.pop().map(Key::into_vec) } else { None };
-        keys.iter().for_each(|key| filter.add(key));
-        Ok(())
+    /// Starts a fold if one is due. `covered` must stand for all that was added, so this is for the writer alone.
+    pub fn fold_if_due(&self, covered: Covered) {
+        let (mut fold, count) = (self.fold.lock(), self.parts.recent.read().count);
+        if let Some(thread) = fold.take_if(|thread| thread.is_finished() || count >= MOST_WAITING)
+            && thread.join().is_err()
+        {
+            self.parts.fail(&super::super::unavailable("a fold ended early"));
+        }
+        if count < FOLD_ENTRIES
+            || fold.is_some()
+            || self.has_failed()
+            || free_bytes(&self.parts.blocks.path) < FOLD_ROOM
+        {
+            return;
+        }
+        let (parts, recent) = (Arc::clone(&self.parts), &mut *self.parts.recent.write());
+        let entries = Arc::new(std::mem::take(&mut recent.current));
+        (recent.folding, recent.count) = (Arc::clone(&entries), 0);
+        let work = move || parts.fold(&entries, covered).unwrap_or_else(|error| parts.fail(&error));
+        *fold = Some(std::thread::spawn(work));
     }
 }
 
 impl Drop for Index {
-    /// The fold must have let go of sled before that can be opened again.
+    /// A fold that is cut short leaves no seal, and the next start would have to rebuild.
     fn drop(&mut self) {
-        if let Some(Fold { thread, progress, .. }) = self.writing.get_mut().1.take() {
-            drop(progress);
-            drop(thread.join());
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::super::blocks::END;
-    use super::super::folder::Folder;
-    use super::*;
-
-    #[test]
-    fn it_reads_as_a_plain_map_through_folds_and_reopenings_and_its_notes_stay_few() {
-        let (dir, mut rng) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1));
-        let (folder, mut index, _) = Folder::open(dir.path()).unwrap();
-        let mut model = BTreeMap::new();
-        let key = |rng: &mut fastrand::Rng| (0..rng.usize(1..8)).map(|_| rng.u8(b'a'..b'e')).collect::<Vec<_>>();
-        for round in 0..400 {
-            // Stretches that mostly add take turns with ones that mostly remove.
-            let (count, adds) = (if round % 50 == 7 { 900 } else { rng.usize(1..30) }, [9, 1][round / 100 % 2]);
-            let write = |_| (key(&mut rng), (rng.u8(0..10) < adds).then(|| vec![round as u8; rng.usize(0..90)]));
-            let writes: Vec<_> = (0..count).map(write).collect();
-            for (key, value) in writes.clone() {
-                model.remove(&key);
-                model.extend(value.map(|value| (key, value)));
-            }
-            index.write(writes.into_iter().map(|(key, value)| (key.into(), value.map(Value::from))).collect()).unwrap();
-            if round % 67 == 0 {
-                drop(index);
-                index = folder.open_index().unwrap();
-            }
-            let (from, end) = if round % 20 == 0 { (vec![], END.into()) } else { (key(&mut rng), key(&mut rng)) };
-            let expected = model.clone().into_iter().filter(|(key, _)| (&from..&end).contains(&key));
-            assert!(
-                index
-                    .scan(from.clone().into(), end.clone())
-                    .map(Result::unwrap)
-                    .map(|(key, value)| (key.to_vec(), value.to_vec()))
-                    .eq(expected),
-                "round {round}"
-            );
-            assert_eq!(index.get(&from).unwrap().map(Value::into_vec).as_ref(), model.get(&from));
-        }
-        assert!(index.blocks.count() > 10 && index.writing.lock().0.bytes() < 4 * FOLD_BYTES);
+        drop(self.fold.get_mut().take().map(JoinHandle::join));
     }
 }

@@ -8,7 +8,7 @@ use skilldesk::{LogQuery, Reason, Skills, WriteOptions};
 use crate::support::*;
 
 /// What the paths end in whose syncs can be made to fail. A write waits for all but the last.
-pub const SYNCED: [&str; 4] = ["/pack", "/notes", "", "/db"];
+pub const SYNCED: [&str; 3] = ["/log", "", "/db"];
 const FLAG: &str = "failing-sync";
 
 /// Starts a server whose disk can be made to fail.
@@ -32,7 +32,7 @@ pub fn fail_syncs(firm: &Firm, ending: Option<&str>) {
 /// Writes `name` while the disk is bad, and again once `mend` has run.
 async fn assert_refused_until(firm: &Firm, name: &str, mend: impl FnOnce()) {
     let desk = firm.client().desk("fx").unwrap();
-    // More than the store has laid out ahead.
+    // More than the room that the log has beyond its reserve.
     let (before, body) = (desk.catalog().await.unwrap(), name.repeat(100_000));
     let create = async || desk.create(name, "D", &body, WriteOptions::from("r").request_id(name)).await;
     assert_eq!(create().await.unwrap_err().reason(), Reason::StoreUnavailable, "{name}");
@@ -65,7 +65,7 @@ async fn a_write_whose_sync_fails_is_refused_and_unpublished_until_syncs_work() 
     let subscription = firm.client().desk("fx").unwrap().subscribe().await.unwrap();
     let mut updates = subscription.updates();
     next(&mut updates).await;
-    for (index, ending) in SYNCED.into_iter().take(3).enumerate() {
+    for (index, ending) in SYNCED.into_iter().take(2).enumerate() {
         let name = format!("new{index}");
         fail_syncs(&firm, Some(ending));
         assert_refused_until(&firm, &name, || {
@@ -76,30 +76,28 @@ async fn a_write_whose_sync_fails_is_refused_and_unpublished_until_syncs_work() 
         assert_eq!(summary(&next(&mut updates).await), format!("+{name}"));
     }
     firm.serve(&[]);
-    assert_eq!(firm.names("fx"), ["hedge", "new0", "new1", "new2"]);
+    assert_eq!(firm.names("fx"), ["hedge", "new0", "new1"]);
     firm.ok("audit --verify");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs a C compiler"]
-async fn a_fold_that_cannot_be_synced_stops_writes_and_loses_none() {
+async fn an_index_that_fails_is_rebuilt_and_no_write_is_refused_or_lost() {
     let mut firm = Firm::new();
     serve(&mut firm, &[]);
     let desk = firm.client().desk("fx").unwrap();
     desk.create("tally", "D", "!", "r").await.unwrap();
-    let add =
-        async |id: usize| desk.patch("tally", "!", "x!", WriteOptions::from("r").request_id(id.to_string())).await;
     fail_syncs(&firm, Some("/db"));
     let mut count = 0;
-    while add(count).await.is_ok() {
+    while !firm.log().contains("index has failed") {
+        desk.patch("tally", "!", "x!", "r").await.unwrap();
         count += 1;
     }
-    assert_eq!(desk.load("tally").await.unwrap().body.len(), count + 1);
     fail_syncs(&firm, None);
-    until("writes to resume", async || add(count).await.ok()).await;
-    firm.serve(&[]);
-    assert_eq!(firm.json("show tally --desk fx")["body"], "x".repeat(count + 1) + "!");
+    eventually("a new index", || firm.path("data/sled/seal").exists().then_some(()));
     firm.ok("audit --verify");
+    firm.serve(&[]);
+    assert_eq!(firm.json("show tally --desk fx")["body"], "x".repeat(count) + "!");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -118,6 +116,44 @@ async fn a_full_file_system_refuses_writes_until_there_is_room() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a user namespace"]
+async fn a_skill_and_a_token_are_revoked_on_a_full_disk_even_after_a_restart() {
+    let mut firm = Firm::guarded(&["hedge", "roll"], &[]);
+    let script = "mkdir disk && mount -t tmpfs -o size=8m none disk && while :; do \"$@\"; done";
+    let wrapper = ["unshare", "--map-root-user", "--mount", "--pid", "--kill-child", "sh", "-c", script, "sh"];
+    firm.serve_through(&wrapper, &["--data", "disk/data", "--admin-token-file", "token"]);
+    let token = firm.issue("desk --desk fx");
+    firm.ok("sync skills --desk fx --once");
+    let outer = firm.server.as_ref().unwrap().0.id();
+    assert!(fs::write(format!("/proc/{outer}/cwd/disk/ballast"), vec![1; 8 << 20]).is_err());
+    let desk = firm.client_with(&token).desk("fx").unwrap();
+    for size in [100_000, 1000, 1] {
+        while desk
+            .create(
+                &format!("s{}", fastrand::u64(..)),
+                "D",
+                &format!("{} {}", fastrand::u64(..), "x".repeat(size)),
+                "r",
+            )
+            .await
+            .is_ok()
+        {}
+        tokio::time::sleep(std::time::Duration::from_millis(1100)).await;
+    }
+    firm.ok("revoke hedge");
+    let child =
+        |of: u32| fs::read_to_string(format!("/proc/{of}/task/{of}/children")).unwrap().trim().parse::<u32>().unwrap();
+    assert!(firm.program(&["sh", "-c", &format!("kill -KILL {}", child(child(outer)))]).status().unwrap().success());
+    eventually("the next start", || (firm.log().matches("listening on").count() == 2).then_some(()));
+    firm.ok("revoke roll");
+    firm.ok(&format!("token revoke {token}"));
+    assert_eq!(desk.catalog().await.unwrap_err().reason(), Reason::Unauthenticated);
+    firm.ok("sync skills --desk fx --once");
+    assert!(!firm.path("skills/hedge").exists() && !firm.path("skills/roll").exists());
+    firm.ok("revoke roll --wait");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs a C compiler"]
 async fn a_log_that_cannot_be_written_either_stops_nothing_more() {
     let mut firm = Firm::new();
@@ -133,7 +169,7 @@ fn a_folder_that_cannot_be_stored_is_sent_nothing() {
     let mut firm = Firm::new();
     put_skill(firm.installed(), "hedge", "D");
     serve(&mut firm, &[]);
-    fail_syncs(&firm, Some("notes"));
+    fail_syncs(&firm, Some("/log"));
     let refused = firm.feed("sync skills --desk fx --once --timeout 1", "");
     assert!(!refused.status.success() && !firm.path("skills/hedge").exists(), "{refused:?}");
     fail_syncs(&firm, None);

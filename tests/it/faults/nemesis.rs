@@ -263,7 +263,7 @@ impl Nemesis {
                 self.cluster.write_off_untracked().await;
             }
             Fault::FullDisk => {
-                let file = self.cluster.data().join(if self.rng.bool() { "pack" } else { "notes" });
+                let file = self.cluster.data().join("log");
                 self.cluster.replicas[0].limit_files(Some(self.cluster.replicas[0].filled(file) + chosen % 2000));
             }
             Fault::FailingSync => disk::fail_syncs(replica, self.rng.choice(disk::SYNCED)),
