@@ -1,4 +1,4 @@
-//! Measures the release binary over a long log: start-up, `history`, `--at` and a page of `audit`.
+//! Measures the release binary over a long log: start-up, `history`, `--at`, a page of `audit`, and a rebuild.
 //!
 //!     cargo bench --bench log [-- CHANGES]
 //!
@@ -65,4 +65,11 @@ async fn main() {
         assert!(!time(&format!("audit{what}"), admin.audit(&query)).await.unwrap().entries.is_empty());
     }
     println!("memory: {:.0} MiB", bench.memory_mib("VmRSS"));
+
+    time("start-up after these reads and a kill", bench.restart()).await;
+    bench.terminate();
+    println!("log: {} MiB", bench.data.join("log").metadata().unwrap().len() >> 20);
+    std::fs::remove_dir_all(bench.data.join("sled")).unwrap();
+    time("start-up with no index", bench.restart()).await;
+    println!("peak memory: {:.0} MiB", bench.memory_mib("VmHWM"));
 }

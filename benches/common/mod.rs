@@ -14,7 +14,7 @@ const EDITS: usize = 20;
 
 pub struct Bench {
     dir: tempfile::TempDir,
-    data: PathBuf,
+    pub data: PathBuf,
     server: Option<Child>,
     pub address: String,
     /// More flags for the server.

@@ -60,9 +60,10 @@ impl Files {
     }
 
     fn write(&self, expected: Option<Position>, batch: Batch) -> Result<Appended> {
+        let is_small = |table| matches!(table, Table::Subscribers | Table::Acks | Table::AckTimes | Table::Marks);
         let is_upkeep = batch.records.is_empty()
             && !batch.side.is_empty()
-            && batch.side.iter().all(|write| write.table == Table::Subscribers || write.value.is_none());
+            && batch.side.iter().all(|write| is_small(write.table) || write.value.is_none());
         // Desks must be able to connect and hear of a revocation, and sweeps to make room. But neither may use up
         // the room for the revocation itself.
         let least_left = match (batch.is_urgent, is_upkeep) {

@@ -39,7 +39,7 @@ fn a_clock_far_ahead_erases_nothing_and_forgets_no_copy() {
     let mut firm = Firm::serving(&["hedge"]);
     firm.ok("show hedge --desk fx");
     firm.feed("traces add - --desk fx", r#"{"tools": ["get_quote"]}"#);
-    let watch = firm.spawn("watch --desk fx --cache-dir cache");
+    let watch = firm.spawn("watch --desk fx --cache cache");
     eventually("the ack", || firm.ok("audit --desk fx --json").contains("confirmed").then_some(()));
     drop(watch);
     eventually("the stream to end", || firm.ok("status --json").contains("\"connected\":false").then_some(()));

@@ -164,7 +164,7 @@ fn accountable_nothing_is_served_from_postgresql_that_its_log_does_not_account_f
         firm.ok(&format!("agent {line} --desk fx --reason r"));
     }
     firm.ok("revoke hedge");
-    firm.ok("agent create last --description D --body-file - --desk fx --reason r");
+    firm.feed("agent create last --description D --body-file - --desk fx --reason r", "Other steps.");
     database.sql("CREATE TABLE log_copy AS TABLE skilldesk_log");
     let add = |at: i64| {
         format!(

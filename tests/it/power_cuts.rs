@@ -50,6 +50,7 @@ async fn record(firm: &mut Firm, promised: Promised, rng: &mut fastrand::Rng) ->
         let _ = fs::remove_file(&trace);
         let wrapper = [&["env", "-u", "SKILLDESK_WORKSPACE"], &STRACE[..], &["-o", "trace"]].concat();
         firm.serve_through(&wrapper, &[&FLAGS[..], &["--data", data.to_str().unwrap()]].concat());
+        firm.ok("desk set --firm --declared-desks-only off");
         let (client, answers) = (firm.client(), Mutex::new(Vec::new()));
         // The server is held at each call until that is in the trace, so all that led to an answer is there by now.
         let answered = |note: &dyn Fn(&mut Promised)| {

@@ -88,8 +88,8 @@ impl Engine {
             None => FIRST,
             Some(mut noted) => match log.id.wrapping_sub(noted.get_u64_le()) {
                 0 => noted.get_u64_le(),
-                // A crash came between the two renames of a compaction.
-                1 => FIRST,
+                // A crash came between the renames of a compaction, so it speaks of an earlier log of this store.
+                1..100 => FIRST,
                 _ => return Err(log.damage("is not this store's log, or is an old copy of it")),
             },
         };
