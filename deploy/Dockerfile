@@ -1,6 +1,6 @@
 # From the repository's root: docker build --file deploy/Dockerfile --tag NAME .
 
-FROM docker.io/library/rust:1.95-bookworm AS build
+FROM docker.io/library/rust:1.95-trixie AS build
 WORKDIR /src
 COPY . .
 # jemalloc fails on larger pages than it was built for, and an ARM node may have pages of 64 KiB.
@@ -11,7 +11,7 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry \
     && install --strip target/release/skilldesk /skilldesk
 
 # The same Debian release as above, so the same glibc. It has libgcc and the public CAs, and no shell.
-FROM gcr.io/distroless/cc-debian12:nonroot
+FROM gcr.io/distroless/cc-debian13:nonroot
 COPY --from=build /skilldesk /usr/local/bin/skilldesk
 # A number, since Kubernetes cannot tell that a name is not root.
 USER 65532:65532

@@ -69,7 +69,7 @@ skills:
     passwordSecret: ""
     # For SSH: a Secret with ssh-privatekey and known_hosts.
     sshSecret: ""
-    image: registry.k8s.io/git-sync/git-sync:v4.4.0
+    image: registry.k8s.io/git-sync/git-sync:v4.7.1
     extraArgs: []
     resources:
       requests: {cpu: 10m, memory: 64Mi}
@@ -106,6 +106,9 @@ restore:
 service:
   type: ClusterIP
   port: 7420
+  # Local or Cluster. If empty, Local for a LoadBalancer, and for a NodePort with an ipBlock among
+  # networkPolicy.clients. With Cluster, a desk's address is replaced by a node's, which its ipBlock does not match.
+  externalTrafficPolicy: ""
   annotations: {}
 
 console:

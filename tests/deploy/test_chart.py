@@ -1,5 +1,6 @@
 """What the chart renders and refuses, with no cluster."""
 
+import re
 import tomllib
 from pathlib import Path
 
@@ -91,6 +92,33 @@ def test_services_select_the_servers_alone_and_each_pod_has_one_policy(mode: str
         assert sum(selects(policy, pod_of(workload)) for policy in policies) == (mode != "sled-mesh")
 
 
+IP_BLOCK = "networkPolicy.clients[0].ipBlock.cidr=192.0.2.0/24"
+
+
+@pytest.mark.parametrize(
+    ("settings", "policy"),
+    [
+        (IP_BLOCK, None),
+        ("service.type=LoadBalancer", "Local"),
+        (f"service.type=LoadBalancer,{IP_BLOCK}", "Local"),
+        (f"service.type=NodePort,{IP_BLOCK}", "Local"),
+        ("service.type=NodePort", "Cluster"),
+        ("service.type=LoadBalancer,service.externalTrafficPolicy=Cluster", "Cluster"),
+    ],
+)
+def test_a_desk_outside_the_cluster_keeps_its_address_for_the_policy(settings: str, policy: str | None) -> None:
+    (service,) = [each for each in every(render(settings), "Service") if each["metadata"]["name"] == "skilldesk"]
+    assert service["spec"].get("externalTrafficPolicy") == policy
+
+
+@pytest.mark.parametrize("store", [[], [POSTGRES]])
+def test_a_start_may_take_ten_minutes(store: list[str]) -> None:
+    server = server_of(render(*store))
+    probe = pod_of(server)["spec"]["containers"][0]["startupProbe"]
+    assert probe["periodSeconds"] * probe["failureThreshold"] >= 600
+    assert server["kind"] == "StatefulSet" or server["spec"]["progressDeadlineSeconds"] > 600
+
+
 def test_an_empty_list_of_peers_lets_nobody_in_but_the_backup() -> None:
     nobody = "networkPolicy.clients=null,networkPolicy.scrapers=null"
     assert "ingress" not in one(render(nobody), "NetworkPolicy")["spec"]
@@ -138,6 +166,12 @@ def test_the_chart_and_the_dockerfile_have_the_crates_versions() -> None:
     crate = tomllib.loads((ROOT / "Cargo.toml").read_text())["package"]
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == crate["version"]
     assert f"/rust:{crate['rust-version']}-" in (ROOT / "deploy/Dockerfile").read_text()
+
+
+def test_the_image_runs_on_the_debian_release_that_built_it() -> None:
+    builder, base = re.findall(r"^FROM (\S+)", (ROOT / "deploy/Dockerfile").read_text(), re.MULTILINE)
+    release = {"trixie": 13, "forky": 14}[builder.rpartition("-")[2]]
+    assert f"/cc-debian{release}:" in base
 
 
 def test_the_values_in_the_docs_render(tmp_path: Path) -> None:

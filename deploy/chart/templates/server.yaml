@@ -18,6 +18,8 @@ spec:
   podManagementPolicy: Parallel
   {{- else }}
   minReadySeconds: 5
+  {{- /* A start of 10 minutes, and time to pull the image. The default is 10 minutes for both. */}}
+  progressDeadlineSeconds: 900
   strategy:
     rollingUpdate:
       maxSurge: 1
@@ -98,7 +100,17 @@ spec:
             - name: console
               containerPort: 7422
             {{- end }}
-          {{- /* /livez answers during start-up, so a long first scan needs no startup probe. */}}
+          {{- /*
+          Checking, indexing or migrating a big store takes minutes, and /livez answers meanwhile. A probe of /readyz
+          would kill a start that needs over 10 minutes, each time that it was tried.
+          */}}
+          startupProbe:
+            httpGet:
+              path: /livez
+              port: metrics
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 300
           livenessProbe:
             httpGet:
               path: /livez

@@ -1,3 +1,8 @@
+{{- $service := .Values.service }}
+{{- $needsClientAddress := eq $service.type "LoadBalancer" }}
+{{- range ternary (.Values.networkPolicy.clients | default list) list .Values.networkPolicy.enabled }}
+{{- $needsClientAddress = or $needsClientAddress (hasKey . "ipBlock") }}
+{{- end -}}
 apiVersion: v1
 kind: Service
 metadata:
@@ -7,7 +12,10 @@ metadata:
     {{- toYaml . | nindent 4 }}
   {{- end }}
 spec:
-  type: {{ .Values.service.type }}
+  type: {{ $service.type }}
+  {{- if ne $service.type "ClusterIP" }}
+  externalTrafficPolicy: {{ $service.externalTrafficPolicy | default (ternary "Local" "Cluster" $needsClientAddress) }}
+  {{- end }}
   selector:
     {{- include "skilldesk.labels" (list . "server") | nindent 4 }}
   ports:

@@ -118,6 +118,7 @@ metadata:
 spec:
   replicas: 3
   minReadySeconds: 5
+  progressDeadlineSeconds: 900
   strategy:
     rollingUpdate:
       maxSurge: 1
@@ -194,6 +195,13 @@ spec:
               containerPort: 7420
             - name: metrics
               containerPort: 7421
+          startupProbe:
+            httpGet:
+              path: /livez
+              port: metrics
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 300
           livenessProbe:
             httpGet:
               path: /livez

@@ -162,6 +162,13 @@ spec:
               containerPort: 7420
             - name: metrics
               containerPort: 7421
+          startupProbe:
+            httpGet:
+              path: /livez
+              port: metrics
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 300
           livenessProbe:
             httpGet:
               path: /livez
