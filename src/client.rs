@@ -21,6 +21,7 @@ mod following;
 mod held;
 mod host;
 mod local;
+mod proxy;
 mod reporter;
 mod runner;
 mod shared;
@@ -35,10 +36,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tonic::body::Body;
+use tonic::codegen::http::Response;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint};
+use tower::util::MapResponse;
 
 pub use self::activity::Events;
 pub use self::admin::Admin;
@@ -88,7 +92,7 @@ struct Link {
 #[derive(Clone)]
 struct Bearer(Option<AsciiMetadataValue>);
 
-type Transport = InterceptedService<Channel, Bearer>;
+type Transport = InterceptedService<MapResponse<Channel, fn(Response<Body>) -> Response<Body>>, Bearer>;
 
 impl Bearer {
     fn new(token: &str) -> Result<Self> {
@@ -222,22 +226,24 @@ impl Client {
         self.0.channel.get_or_init(|| self.new_connection()).clone()
     }
 
+    fn transport(&self, channel: Channel) -> Transport {
+        InterceptedService::new(MapResponse::new(channel, proxy::as_grpc as _), self.0.bearer.clone())
+    }
+
     fn desk_service(&self) -> DeskServiceClient<Transport> {
         self.desk_service_on(self.channel())
     }
 
     fn desk_service_on(&self, channel: Channel) -> DeskServiceClient<Transport> {
-        DeskServiceClient::with_interceptor(channel, self.0.bearer.clone()).max_decoding_message_size(MESSAGE_BYTES)
+        DeskServiceClient::new(self.transport(channel)).max_decoding_message_size(MESSAGE_BYTES)
     }
 
     fn control_service(&self) -> ControlServiceClient<Transport> {
-        ControlServiceClient::with_interceptor(self.channel(), self.0.bearer.clone())
-            .max_decoding_message_size(MESSAGE_BYTES)
+        ControlServiceClient::new(self.transport(self.channel())).max_decoding_message_size(MESSAGE_BYTES)
     }
 
     fn admin_service(&self) -> AdminServiceClient<Transport> {
-        AdminServiceClient::with_interceptor(self.channel(), self.0.bearer.clone())
-            .max_decoding_message_size(MESSAGE_BYTES)
+        AdminServiceClient::new(self.transport(self.channel())).max_decoding_message_size(MESSAGE_BYTES)
     }
 }
 

@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tonic::{Code, Response, Status, Streaming};
 
-use super::Client;
 use super::connect::tls_trouble;
+use super::{Client, proxy};
 use crate::catalog::Written;
 use crate::error::{Error, Reason, Result};
 use crate::wire::{error_in, pb, required};
@@ -68,10 +68,10 @@ type Reply<T> = Result<Response<T>, Status>;
 
 impl Client {
     pub(super) fn error(&self, status: Status) -> Error {
-        if let Some(error) = error_in(&status) {
+        let url = &self.0.url;
+        if let Some(error) = error_in(&status).or_else(|| proxy::error_in(&status, url)) {
             return error;
         }
-        let url = &self.0.url;
         let causes = || std::iter::successors(status.source(), |&cause| cause.source());
         let cause = causes().last().map_or(status.message().into(), ToString::to_string);
         if let Some(trouble) = causes().find_map(tls_trouble) {
@@ -148,7 +148,7 @@ impl Client {
         }
     }
 
-    /// Tries again, within the time-out, if the connection broke or the server was stopping.
+    /// Tries again, within the time-out, if the connection broke, a proxy had no server, or the server was stopping.
     /// A server that cannot be reached in the first place is an error at once.
     pub(super) async fn retried<T, F: Future<Output = Result<T>>>(&self, mut attempt: impl FnMut() -> F) -> Result<T> {
         let deadline = Instant::now() + self.0.timeout;

@@ -16,6 +16,7 @@ use super::cache::{DiskCache, News, Running};
 use super::call::Backoff;
 use super::folders::Folders;
 use super::held::Held;
+use super::proxy::is_from_proxy;
 use super::{Desk, copy_id};
 use crate::catalog::{HiddenReason, MISSED_HEARTBEATS, Resolved, Revision, longest_gap};
 use crate::error::{Error, Reason, Result};
@@ -74,17 +75,19 @@ impl Open {
     }
 }
 
+/// Only the coordinator can refuse a subscription for good. A proxy's refusal may be a slip in its settings.
 fn is_final(error: &Error) -> bool {
-    matches!(
-        error.reason(),
-        Reason::InvalidArgument
-            | Reason::SubscriberReplaced
-            | Reason::Unauthenticated
-            | Reason::PermissionDenied
-            | Reason::DeskUndeclared
-            | Reason::DeskRetired
-            | Reason::TooManyCopies
-    )
+    !is_from_proxy(error)
+        && matches!(
+            error.reason(),
+            Reason::InvalidArgument
+                | Reason::SubscriberReplaced
+                | Reason::Unauthenticated
+                | Reason::PermissionDenied
+                | Reason::DeskUndeclared
+                | Reason::DeskRetired
+                | Reason::TooManyCopies
+        )
 }
 
 impl Follower {
@@ -135,7 +138,7 @@ impl Follower {
             // A desk that is turned away must not come back by waiting for an outage. A mistyped token is no such case.
             let is_turned_away = match error.reason() {
                 Reason::DeskRetired | Reason::DeskUndeclared => true,
-                Reason::Unauthenticated | Reason::PermissionDenied => self.held.borrow().reached,
+                Reason::Unauthenticated | Reason::PermissionDenied => ended && self.held.borrow().reached,
                 _ => false,
             };
             if let Some(disk) = self.disk.as_ref().filter(|_| is_turned_away) {

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::Desk;
 use super::cache::DiskCache;
 use super::held::Held;
+use super::proxy::is_from_proxy;
 use crate::catalog::Event;
 use crate::error::{Reason, Result, printable};
 use crate::skill::limits::EVENTS_AT_ONCE;
@@ -134,6 +135,7 @@ pub(super) async fn report_now(desk: &Desk, events: Vec<Event>) {
 async fn send(desk: &Desk, batch: &pb::ReportEventsRequest) -> Result<()> {
     let request = pb::ReportEventsRequest { desk: desk.name().to_string(), events: batch.events.clone() };
     match desk.client.one(desk.client.desk_service().report_events(request)).await {
+        Err(error) if error.reason() == Reason::PermissionDenied && is_from_proxy(&error) => Err(error),
         Err(error)
             if matches!(error.reason(), Reason::InvalidArgument | Reason::TooLarge | Reason::PermissionDenied) =>
         {
