@@ -11,7 +11,7 @@ mod stdio;
 mod tools;
 mod uri;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use rmcp::ServiceExt;
@@ -29,8 +29,8 @@ use crate::error::{Error, Reason, Result};
 /// How long answers that are under way may take once stdin has ended.
 const GRACE: Duration = Duration::from_secs(5);
 
-/// Serves until stdin ends, `stop` is ready or the coordinator refuses the subscription for good, and
-/// then closes the subscription, which must not have manual acks.
+/// Serves until stdin ends or has too long a line, `stop` is ready, or the coordinator refuses the subscription
+/// for good. It then closes the subscription, which must not have manual acks.
 ///
 /// `budget` is the most characters in the description of `load_skill`, which lists the skills.
 pub(crate) async fn serve(
@@ -41,6 +41,8 @@ pub(crate) async fn serve(
 ) -> Result<()> {
     let (updates, ending) = (subscription.updates(), CancellationToken::new());
     let handler = Arc::new(Handler::new(subscription, Tools { toolbox, budget }, ending.clone()));
+    let refusal = Arc::new(OnceLock::new());
+    let stdio = async { converse(&handler, Stdio::open(ending.clone(), Arc::clone(&refusal))?).await };
     let overdue = async {
         ending.cancelled().await;
         tokio::time::sleep(GRACE).await;
@@ -50,17 +52,17 @@ pub(crate) async fn serve(
         biased;
         error = follow(updates, &handler.audience) => Err(error),
         () = stop => Ok(()),
-        outcome = converse(&handler, &ending) => outcome,
+        outcome = stdio => outcome,
         () = overdue => Ok(()),
         never = handler.audience.keep_told() => match never {},
     };
     ending.cancel();
     handler.close().await;
-    outcome
+    refusal.get().cloned().map_or(outcome, Err)
 }
 
-async fn converse(handler: &Arc<Handler>, ending: &CancellationToken) -> Result<()> {
-    match Arc::clone(handler).serve(Stdio::open(ending.clone())?).await {
+async fn converse(handler: &Arc<Handler>, stdio: Stdio) -> Result<()> {
+    match Arc::clone(handler).serve(stdio).await {
         Ok(session) => match session.waiting().await {
             Ok(_) => Ok(()),
             Err(error) => Err(Error::new(Reason::Internal, format!("the MCP session failed: {error}"))),

@@ -1,6 +1,6 @@
 //! `revoke`, `revocations`, `write-off`, `reinstate` and `purge`.
 
-use std::io::IsTerminal;
+use std::io::{BufRead, IsTerminal, Read};
 use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
@@ -209,6 +209,9 @@ impl Incident {
     }
 }
 
+/// The most that is read of an answer to a question. Every name is shorter.
+const ANSWER_BYTES: u64 = 4096;
+
 fn confirm(name: &str, desk: Option<&DeskName>) -> Done {
     let what = desk.map_or(format!("the shared skill {name}"), |desk| format!("desk {desk}'s own skill {name}"));
     if !std::io::stdin().is_terminal() {
@@ -217,6 +220,6 @@ fn confirm(name: &str, desk: Option<&DeskName>) -> Done {
         )));
     }
     output::tell(&format!("This erases every version of {what} for good. Type its name to go ahead:"));
-    let typed = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+    let typed = std::io::stdin().lock().take(ANSWER_BYTES).lines().next().and_then(Result::ok).unwrap_or_default();
     if typed.trim() == name { Ok(()) } else { Err(Failure::refused("nothing was purged")) }
 }

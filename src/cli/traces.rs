@@ -1,7 +1,7 @@
 //! `traces`: what a desk's agent did, and the skills that are mined from it.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
@@ -21,6 +21,8 @@ use crate::skill::path::TOML;
 
 /// How many lines may wait to be sent. Each may be a megabyte.
 const LINES_AHEAD: usize = 256;
+/// How far a line that is too long for a trace is skipped. Past this it may never end, and reading stops.
+const LINE_BYTES: usize = 16 << 20;
 /// How many bad lines are named on stderr.
 const FAULTS_TOLD: usize = 100;
 
@@ -100,25 +102,50 @@ impl Traces {
     }
 }
 
-/// Hands over each trace until `take` says to stop. A line that is too long is never held whole.
-fn read_traces(from: impl Read, mut take: impl FnMut(Numbered) -> bool) -> io::Result<()> {
+/// Hands over each trace until `take` says to stop. A line that is too long for a trace is never held whole.
+///
+/// Gives the number of the line that it stopped in, if one was over [`LINE_BYTES`].
+fn read_traces(from: impl Read, mut take: impl FnMut(Numbered) -> bool) -> io::Result<Option<u64>> {
     let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(from);
-    let (mut lines, mut line, mut number, mut previous) = (TraceLines::default(), Vec::new(), 0, 0);
-    for byte in BufReader::new(decoded).bytes().chain([Ok(b'\n')]) {
-        let byte = byte?;
-        match (std::mem::replace(&mut previous, byte), byte) {
-            (b'\r', b'\n') => {}
-            (_, b'\n' | b'\r') => {
-                number += 1;
-                if !lines.push(number, &std::mem::take(&mut line)).into_iter().all(&mut take) {
-                    return Ok(());
-                }
-            }
-            _ => line.extend((line.len() <= TRACE_BYTES).then_some(byte)),
+    let mut reader = BufReader::new(decoded.chain(&b"\n"[..]));
+    let mut lines = TraceLines::default();
+    let mut number = 1;
+    let mut line = Vec::new();
+    // Of the present line, with what `line` has no room for.
+    let mut length = 0;
+    let mut follows_cr = false;
+    loop {
+        let buffer = match reader.fill_buf() {
+            Ok([]) => break,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+            buffer => buffer?,
+        };
+        if std::mem::take(&mut follows_cr) && buffer[0] == b'\n' {
+            reader.consume(1);
+            continue;
         }
+        let end = memchr::memchr2(b'\n', b'\r', buffer);
+        let piece = &buffer[..end.unwrap_or(buffer.len())];
+        line.extend_from_slice(&piece[..piece.len().min(TRACE_BYTES + 1 - line.len())]);
+        length += piece.len();
+        follows_cr = end.is_some_and(|end| buffer[end] == b'\r');
+        let used = end.map_or(buffer.len(), |end| end + 1);
+        reader.consume(used);
+        if end.is_none() && length <= LINE_BYTES {
+            continue;
+        }
+        if !lines.push(number, &line).into_iter().all(&mut take) {
+            return Ok(None);
+        }
+        if length > LINE_BYTES {
+            return Ok(Some(number));
+        }
+        number += 1;
+        line.clear();
+        length = 0;
     }
     lines.finish().into_iter().all(take);
-    Ok(())
+    Ok(None)
 }
 
 async fn add(path: &Path, desk: &Desk, as_json: bool) -> Done {
@@ -151,13 +178,20 @@ async fn add(path: &Path, desk: &Desk, as_json: bool) -> Done {
         let more = desk.add_traces(good).await.map_err(how_far)?;
         (total.added, total.known) = (total.added + more.added, total.known + more.known);
     }
-    reading.await.map_err(Failure::refused)?.map_err(unreadable)?;
+    let stopped_in = reading.await.map_err(Failure::refused)?.map_err(unreadable)?;
     let TracesAdded { added, known } = total;
     let printed = if as_json {
         output::json(&json!({"added": added, "known": known, "bad_lines": faults}))
     } else {
         output::line(&format!("{added} added, and {known} seen before"))
     };
+    if let Some(number) = stopped_in {
+        return Err(Failure::refused(format!(
+            "line {number} of {} is over the limit of {} MiB for any line, so nothing after it was read",
+            input::shown(path),
+            LINE_BYTES >> 20
+        )));
+    }
     match faults[..] {
         [] => printed,
         [only] => Err(Failure::refused(format!("line {only} of {} was not added", input::shown(path)))),
@@ -181,7 +215,7 @@ fn write(folder: &Path, mined: &Mined) -> Done {
         Ok(file.persist_noclobber(&path)?)
     });
     match written {
-        Err(_) if fs::read(&path).is_ok_and(|bytes| bytes == mined.toml.as_bytes()) => {}
+        Err(_) if input::bytes(&path, mined.toml.len() as u64).is_ok_and(|bytes| bytes == mined.toml.as_bytes()) => {}
         Err(_) if path.exists() => {
             output::tell(&format!("warning: {} is there already and differs, so it is kept", path.display()))
         }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::io;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,10 +10,11 @@ use futures_util::TryStreamExt;
 use itertools::Itertools;
 use rmcp::model::{CallToolRequestParams, CallToolResponse};
 use rmcp::service::{RoleClient, RunningService, ServiceError, serve_client};
+use rmcp::transport::async_rw::AsyncRwTransport;
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
-use tokio_util::codec::{FramedRead, LinesCodec};
+use tokio_util::codec::{FramedRead, LinesCodec, LinesCodecError};
 use tokio_util::io::StreamReader;
 
 use super::process::{Family, Program, Started, complaint};
@@ -43,6 +45,8 @@ struct Process {
     child: tokio::process::Child,
     family: Family,
     complaint: JoinHandle<String>,
+    /// Why its stdout is no longer read. rmcp reports only that the connection has closed.
+    refusal: Arc<OnceLock<String>>,
 }
 
 impl Process {
@@ -50,7 +54,8 @@ impl Process {
     async fn failed(self, cause: impl ToString) -> String {
         drop((self.family, self.child));
         let said = timeout(Duration::from_secs(1), self.complaint).await.ok().and_then(Result::ok).unwrap_or_default();
-        [cause.to_string()].into_iter().chain(said.lines().last().map(|line| format!("it said: {line}"))).join("; ")
+        let cause = self.refusal.get().cloned().unwrap_or_else(|| cause.to_string());
+        [cause].into_iter().chain(said.lines().last().map(|line| format!("it said: {line}"))).join("; ")
     }
 }
 
@@ -80,12 +85,24 @@ impl McpServer {
 
     async fn launch(&self) -> Result<Running, String> {
         let Started { child, family, stdin, stdout, stderr } = self.program.start()?;
-        let process = Process { child, family, complaint: tokio::spawn(complaint(stderr)) };
-        let lines =
-            FramedRead::new(stdout, LinesCodec::new_with_max_length(self.message_bytes)).map_err(io::Error::other);
+        let refusal = Arc::new(OnceLock::new());
+        let process =
+            Process { child, family, complaint: tokio::spawn(complaint(stderr)), refusal: Arc::clone(&refusal) };
+        let most = self.message_bytes;
+        let lines = FramedRead::new(stdout, LinesCodec::new_with_max_length(most)).map_err(move |error| {
+            refusal.get_or_init(|| match &error {
+                LinesCodecError::MaxLineLengthExceeded => {
+                    format!("the server sent a line over the limit of {most} bytes, which --max-output sets")
+                }
+                LinesCodecError::Io(error) => format!("the server's output cannot be read: {error}"),
+            });
+            io::Error::other(error)
+        });
         // Servers often print a banner or a log line where only messages belong.
         let messages = lines.try_filter(|line| std::future::ready(line.trim_start().starts_with('{')));
-        match serve_client((), (StreamReader::new(messages.map_ok(|line| Bytes::from(line + "\n"))), stdin)).await {
+        let reader = StreamReader::new(messages.map_ok(|line| Bytes::from(line + "\n")));
+        let transport = AsyncRwTransport::<RoleClient, _, _>::new(reader, stdin).with_max_line_length(usize::MAX);
+        match serve_client((), transport).await {
             Ok(service) => Ok(Running { service, process }),
             Err(error) => Err(process.failed(error).await),
         }
@@ -104,7 +121,7 @@ impl McpServer {
             Ok(_) => Err("it wants more input or more time, which a step cannot give".into()),
             Err(ServiceError::McpError(error)) => Err(error.message.into()),
             Err(error) => {
-                let cause = format!("its server ended or sent too long a message ({error})");
+                let cause = format!("its server ended ({error})");
                 return Err(ToolError::Unknown(running.process.failed(cause).await));
             }
         };
