@@ -5,6 +5,8 @@ mod control;
 mod desk;
 mod events;
 mod gate;
+mod request_body;
+mod stall;
 mod status;
 mod stream;
 mod upload;

@@ -114,7 +114,6 @@ impl Server {
             steps: Steps::default(),
             gate: Semaphore::new(config.first_syncs),
             heartbeat: config.heartbeat,
-            stall: config.stall_timeout,
             draining: CancellationToken::new(),
         });
         let (health, health_service) = tonic_health::server::health_reporter();
@@ -156,7 +155,7 @@ impl Server {
             server.listeners.spawn(listener.serve(draining.clone(), move |stream, _| door.clone().connection(stream)));
             tracing::info!("the console is at {}://{address}/", if has_tls { "https" } else { "http" });
         }
-        let gate = Arc::new(grpc::Gate::new(routes, Arc::clone(&server.watches), allowances));
+        let gate = Arc::new(grpc::Gate::new(routes, Arc::clone(&server.watches), allowances, config.stall_timeout));
         let door = Arc::new(Door {
             gate,
             peers,

@@ -17,7 +17,7 @@ use std::time::Duration;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{Stream, StreamExt};
 use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use self::outbox::Outbox;
@@ -43,8 +43,6 @@ pub(crate) struct Watches {
     /// Bounds the first syncs under way, so that a storm of reconnects queues.
     pub gate: Semaphore,
     pub heartbeat: Duration,
-    /// How long a reader may take nothing.
-    pub stall: Duration,
     pub draining: CancellationToken,
 }
 
@@ -91,10 +89,8 @@ pub(crate) enum Kind {
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum End {
-    /// The client said goodbye, or is gone.
+    /// The client said goodbye or is gone, or its stream was reset.
     Closed,
-    /// The client takes nothing. Only closing its connection frees what is buffered for it.
-    Stalled,
     Failed(Error),
 }
 
@@ -354,7 +350,7 @@ impl<'a> Session<'a> {
                     Err(_) => *place = None,
                 }
             }
-            timeout(self.watches.stall, self.out.room()).await.map_err(|_| End::Stalled)?
+            self.out.room().await
         })
         .await
     }

@@ -3,19 +3,20 @@
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use futures_util::TryStreamExt;
 use futures_util::future::{BoxFuture, Either, ok};
-use http_body_util::{BodyExt, BodyStream, StreamBody};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::header::AUTHORIZATION;
 use hyper::{Request, Response};
 use parking_lot::Mutex;
-use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 use tonic::codegen::Service;
 use tonic::service::Routes;
 
+use super::request_body::{Budget, Encoding};
+use super::stall::{Stalls, resettable};
 use super::status::status;
 use super::watch::{self, WatchEdge};
 use crate::allowance::{Allowance, Allowances, Hold};
@@ -28,6 +29,8 @@ use crate::wire::REQUEST_BYTES;
 
 /// Kubernetes' probes carry no token.
 const OPEN_TO_ALL: &str = "/grpc.health.v1.Health/";
+/// The largest message of a call that needs no token. A health check has only a service's name.
+const OPEN_REQUEST_BYTES: usize = 4 << 10;
 const STATUS: &str = "/skilldesk.v1.AdminService/GetStatus";
 /// How the names of calls that make no revision begin. Any other counts against the rate of writes.
 const READS: [&str; 13] = [
@@ -49,8 +52,7 @@ const READS: [&str; 13] = [
 /// One connection, as its requests see it.
 #[derive(Default)]
 pub(crate) struct Connection {
-    /// Cancelling it closes the connection.
-    pub close: CancellationToken,
+    pub stalls: Arc<Stalls>,
     /// Set once it has made a call that was let in.
     pub welcome: AtomicBool,
     pub tasks: Tasks,
@@ -86,7 +88,7 @@ impl Tasks {
 
 impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Tasks {
     fn execute(&self, work: F) {
-        self.run(work);
+        self.run(resettable(work));
     }
 }
 
@@ -115,9 +117,9 @@ pub(crate) struct Gate {
 }
 
 impl Gate {
-    pub fn new(routes: Routes, watches: Arc<Watches>, allowances: Arc<Allowances>) -> Self {
+    pub fn new(routes: Routes, watches: Arc<Watches>, allowances: Arc<Allowances>, stall_timeout: Duration) -> Self {
         let coordinator = Arc::clone(&watches.coordinator);
-        let (routes, watch) = (routes.prepare(), WatchEdge::new(watches));
+        let (routes, watch) = (routes.prepare(), WatchEdge::new(watches, stall_timeout));
         Self { routes, watch, coordinator, allowances }
     }
 
@@ -136,29 +138,48 @@ impl Gate {
         let (gate, connection) = (Arc::clone(self), Arc::clone(connection));
         // Boxed, since hyper keeps room for this future for as long as the stream lives.
         Box::pin(async move {
-            // So a write through one replica is seen by the next call to any, tokens included.
-            // A replica that cannot tell what is newest answers only about its own state.
-            if !request.uri().path().starts_with(OPEN_TO_ALL)
-                && let Err(error) = gate.coordinator.refresh().await
-                && request.uri().path() != STATUS
-            {
-                return Ok(status(error).into_http());
-            }
-            let admitted = gate.admit(&connection, request).map(|(request, place)| (gate.route(request), place));
-            let (response, place) = match admitted {
-                Ok(admitted) => admitted,
-                Err(error) => return Ok(status(error).into_http()),
-            };
-            // The response's body owns the call's place, and so gives it back when the stream ends.
-            let keep_place = move |error| {
-                let _ = &place;
-                error
-            };
-            Ok(response.await?.map(|body| Body::new(body.map_err(keep_place))))
+            let mut response = gate.answer(&connection, request).await?;
+            Encoding::advertise(response.headers_mut());
+            Ok(response)
         })
     }
 
-    fn admit(&self, connection: &Arc<Connection>, request: Request<Incoming>) -> Result<(Request<Body>, Hold)> {
+    async fn answer(
+        &self,
+        connection: &Arc<Connection>,
+        mut request: Request<Incoming>,
+    ) -> Result<Response<Body>, Infallible> {
+        let encoding = match Encoding::take(request.headers_mut()) {
+            Ok(encoding) => encoding,
+            Err(unsupported) => return Ok(unsupported.into_http()),
+        };
+        // So a write through one replica is seen by the next call to any, tokens included.
+        // A replica that cannot tell what is newest answers only about its own state.
+        if !request.uri().path().starts_with(OPEN_TO_ALL)
+            && let Err(error) = self.coordinator.refresh().await
+            && request.uri().path() != STATUS
+        {
+            return Ok(status(error).into_http());
+        }
+        let admitted = self.admit(connection, request, encoding).map(|(request, place)| (self.route(request), place));
+        let (response, place) = match admitted {
+            Ok(admitted) => admitted,
+            Err(error) => return Ok(status(error).into_http()),
+        };
+        // The response's body owns the call's place, and so gives it back when the stream ends.
+        let keep_place = move |error| {
+            let _ = &place;
+            error
+        };
+        Ok(response.await?.map(|body| Body::new(body.map_err(keep_place))))
+    }
+
+    fn admit(
+        &self,
+        connection: &Arc<Connection>,
+        request: Request<Incoming>,
+        encoding: Encoding,
+    ) -> Result<(Request<Body>, Hold)> {
         let (mut head, body) = request.into_parts();
         let header = head.headers.remove(AUTHORIZATION);
         let token = header.as_ref().map(|value| String::from_utf8_lossy(value.as_bytes()));
@@ -184,12 +205,8 @@ impl Gate {
         if !READS.iter().any(|start| method.starts_with(start)) {
             allowance.write()?;
         }
-        let mut meter = Meter { hold: allowance.buffer(), header: Vec::new(), left: 0 };
-        let frames = BodyStream::new(Body::new(body)).and_then(move |frame| {
-            std::future::ready(
-                frame.data_ref().map_or(Ok(()), |data| meter.count(data)).map(|()| frame).map_err(status),
-            )
-        });
+        let message_bytes = if actor.is_some() { REQUEST_BYTES } else { OPEN_REQUEST_BYTES };
+        let body = encoding.read(Body::new(body), Budget { hold: allowance.buffer(), message_bytes });
         if let Some(actor) = actor {
             head.extensions.insert(Call {
                 actor,
@@ -198,36 +215,6 @@ impl Gate {
                 allowance,
             });
         }
-        Ok((Request::from_parts(head, Body::new(StreamBody::new(frames))), place))
-    }
-}
-
-/// Follows gRPC's framing, to count each message against the caller's bytes before it is buffered.
-struct Meter {
-    hold: Hold,
-    /// What has come of the next message's five bytes of flag and length.
-    header: Vec<u8>,
-    left: usize,
-}
-
-impl Meter {
-    fn count(&mut self, mut data: &[u8]) -> Result<()> {
-        loop {
-            let passed = self.left.min(data.len());
-            (self.left, data) = (self.left - passed, &data[passed..]);
-            let (start, rest) = data.split_at(data.len().min(5 - self.header.len()));
-            self.header.extend(start);
-            let [_, length @ ..] = &self.header[..] else { return Ok(()) };
-            let Ok(length) = <[u8; 4]>::try_from(length) else { return Ok(()) };
-            (self.left, data) = (u32::from_be_bytes(length) as usize, rest);
-            self.header.clear();
-            if self.left > REQUEST_BYTES {
-                return Err(Error::new(
-                    Reason::TooLarge,
-                    format!("a message is over the limit of {} MiB", REQUEST_BYTES >> 20),
-                ));
-            }
-            self.hold.resize(self.left as u64)?;
-        }
+        Ok((Request::from_parts(head, body), place))
     }
 }

@@ -5,6 +5,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 use futures_util::{StreamExt, future, stream};
@@ -38,13 +39,16 @@ const UPDATE_FIELD: u32 = 1;
 
 pub(super) struct WatchEdge {
     watches: Arc<Watches>,
+    /// How long a reader may take nothing.
+    stall_timeout: Duration,
     /// By an entry's digest: an update that has that entry alone. Messages of one kind merge when they are joined.
     entries: quick_cache::sync::Cache<Digest, Bytes, ByLength>,
 }
 
 impl WatchEdge {
-    pub fn new(watches: Arc<Watches>) -> Arc<Self> {
-        Arc::new(Self { watches, entries: quick_cache::sync::Cache::with_weighter(1024, ENCODED_BYTES, ByLength) })
+    pub fn new(watches: Arc<Watches>, stall_timeout: Duration) -> Arc<Self> {
+        let entries = quick_cache::sync::Cache::with_weighter(1024, ENCODED_BYTES, ByLength);
+        Arc::new(Self { watches, stall_timeout, entries })
     }
 
     /// The session runs apart from the response, because a stream whose reader is blocked is never polled.
@@ -53,22 +57,21 @@ impl WatchEdge {
         let mut requests = Streaming::new_request(decoder, body, None, None);
         let ((out, outgoing), (ending, ended)) = (outbox(), oneshot::channel());
         let link = Arc::as_ptr(&connection).addr();
-        let (edge, watches, close) = (Arc::clone(self), Arc::clone(&self.watches), connection.close.clone());
+        let watched = connection.stalls.add(&connection.tasks, self.stall_timeout);
+        let outgoing = Arc::clone(&connection.stalls).timed(Arc::clone(&watched), outgoing);
+        let edge = Arc::clone(self);
+        let watches = Arc::clone(&self.watches);
         connection.tasks.run(async move {
             let start = match Box::pin(next(&mut requests)).await.and_then(|first| start(actor, link, first)) {
                 Ok(start) => start,
                 Err(error) => return drop(ending.send(Some(error))),
             };
-            let desk = start.desk.clone();
+            let desk = watched.desk.get_or_init(|| start.desk.clone());
             let incoming =
-                requests.filter_map(|request| future::ready(incoming(request.map_err(unreadable), &desk).transpose()));
+                requests.filter_map(|request| future::ready(incoming(request.map_err(unreadable), desk).transpose()));
             match watches.serve(start, incoming, out).await {
                 End::Closed => drop(ending.send(None)),
                 End::Failed(error) => drop(ending.send(Some(error))),
-                End::Stalled => {
-                    tracing::warn!(%desk, "closing a connection whose watch has taken nothing for {:?}", watches.stall);
-                    close.cancel();
-                }
             }
         });
         let trailers = stream::once(ended).map(|ended| {

@@ -55,7 +55,7 @@ pub struct Config {
     pub use_events: bool,
     /// The longest that a watch stays silent.
     pub heartbeat: Duration,
-    /// How long a watcher may take nothing before its connection is closed.
+    /// How long a watcher may take nothing before its stream is reset.
     pub stall_timeout: Duration,
     /// How long a replica that cannot reach PostgreSQL stays ready, and goes on serving watches.
     pub isolation_timeout: Duration,

@@ -1,4 +1,4 @@
-//! The accept loop. It is ours and not tonic's, so that one stalled connection can be closed and a
+//! The accept loop. It is ours and not tonic's, so that one stalled stream can be reset and a
 //! certificate can be swapped.
 
 use std::future::poll_fn;
@@ -11,6 +11,7 @@ use std::time::Duration;
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
@@ -91,6 +92,8 @@ impl Listener {
 impl Door {
     pub async fn connection(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) {
         let _ = stream.set_nodelay(true);
+        // No ping or GOAWAY can be written to a peer that has stopped reading its socket.
+        let _ = SockRef::from(&stream).set_tcp_user_timeout(Some(2 * KEEPALIVE));
         let deadline = Instant::now() + self.handshake;
         let connection = Arc::new(Connection::new(self.peers.refusal((&stream).into())));
         match &self.certificate {
@@ -146,7 +149,7 @@ impl Door {
             tokio::select! {
                 biased;
                 () = poll_fn(|cx| driver.poll(serving.as_mut(), cx)) => return,
-                () = connection.close.cancelled() => return,
+                () = connection.stalls.retire.cancelled(), if !told_to_go => {}
                 () = draining.cancelled(), if !told_to_go => {}
                 () = sleep_until(deadline), if is_stranger() => match (is_stranger(), told_to_go) {
                     (false, _) => continue,
@@ -154,7 +157,7 @@ impl Door {
                     (true, false) => {}
                 },
             }
-            // A client that connected early and is only idle opens another when it needs one.
+            // Calls that are under way go on. The client opens another connection for its next one.
             serving.as_mut().graceful_shutdown();
             (told_to_go, deadline) = (true, Instant::now() + FAREWELL);
         }

@@ -25,7 +25,6 @@ async fn watches(rig: &Rig, heartbeat: Duration) -> Arc<Watches> {
         steps: Steps::default(),
         gate: Semaphore::new(1),
         heartbeat,
-        stall: Duration::from_secs(30),
         draining: CancellationToken::new(),
     })
 }
@@ -226,7 +225,7 @@ async fn a_slow_reader_skips_to_the_newest_catalog() {
 }
 
 #[tokio::test]
-async fn isolated_a_blocked_first_sync_gives_up_the_gate_and_then_its_stream() {
+async fn isolated_a_blocked_first_sync_gives_up_the_gate() {
     let dir = tempfile::tempdir().unwrap();
     let rig = Rig::open(dir.path()).await;
     rig.install(many(30, 0)).await;
@@ -237,8 +236,7 @@ async fn isolated_a_blocked_first_sync_gives_up_the_gate_and_then_its_stream() {
     assert_eq!(watches.gate.available_permits(), 0);
     assert_eq!(healthy.connect(&watches, None).update().await, Got::Update(Kind::Snapshot, 30));
     assert!((GATE_PATIENCE..2 * GATE_PATIENCE).contains(&began.elapsed()));
-    assert_eq!(blocked.end().await, End::Stalled);
-    assert_eq!(began.elapsed().as_secs(), 30);
+    assert_eq!(blocked.disconnect().await, End::Closed);
 }
 
 #[tokio::test]

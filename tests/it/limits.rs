@@ -7,6 +7,7 @@ use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use skilldesk::{Reason, Skills};
 use tonic::Code;
+use tonic::codec::CompressionEncoding::Gzip;
 use tonic_types::StatusExt;
 
 use crate::support::pb::desk_service_client::DeskServiceClient;
@@ -82,6 +83,66 @@ async fn uploads_and_downloads_that_are_under_way_count_as_bytes_in_flight() {
         code = &mut upload => assert_eq!(code.unwrap(), Code::ResourceExhausted),
         error = until("a refusal", async || desk.read_file("roll", "f").await.err()) => assert_eq!(error.reason(), Reason::LimitReached),
     }
+}
+
+#[tokio::test]
+async fn a_compressed_message_counts_at_its_inflated_size() {
+    let get = |mib: usize| pb::GetSkillRequest { desk: "fx".into(), name: "x".repeat(mib << 20), ..Default::default() };
+    let watch = |mib: usize| {
+        let start = pb::WatchStart { desk: "fx".into(), cursor: "x".repeat(mib << 20), ..Default::default() };
+        stream::iter([pb::WatchRequest { request: Some(pb::watch_request::Request::Start(start)) }])
+    };
+    for (in_flight, mib, words) in [("256", 4, "over the limit of 4 MiB"), ("1", 2, "limit of 1 MiB in flight")] {
+        let mut firm = Firm::new();
+        firm.serve(&["--max-mib-in-flight", in_flight]);
+        let plain = DeskServiceClient::new(channel(&firm));
+        for mut service in [plain.clone().send_compressed(Gzip), plain] {
+            let watched = service.watch(watch(mib)).await.unwrap().into_inner();
+            for refusal in [end(watched).await.unwrap_err(), service.get_skill(get(mib)).await.unwrap_err()] {
+                assert!(refusal.message().contains(words), "{refusal}");
+                assert_eq!(refusal.get_details_error_info().unwrap().reason, "TOO_LARGE");
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_inflated_message_keeps_its_share_of_the_bytes_in_flight() {
+    let mut firm = Firm::new();
+    firm.serve(&["--max-mib-in-flight", "3"]);
+    let mut service = DeskServiceClient::new(channel(&firm)).send_compressed(Gzip);
+    let host = pb::Host { programs: vec!["x".repeat(2 << 20)], ..Default::default() };
+    let list = pb::ListSkillsRequest { desk: "fx".into(), read: None, host: Some(host) };
+    // A watch with no subscriber id ignores acks, so this one is read and the stream stays open.
+    let hidden = vec![pb::HiddenSkill { name: "a".into(), missing: vec!["x".repeat(2 << 20)], ..Default::default() }];
+    let cursor = firm.json("list --desk fx")["cursor"].as_str().unwrap().into();
+    let requests = [
+        pb::watch_request::Request::Start(pb::WatchStart { desk: "fx".into(), ..Default::default() }),
+        pb::watch_request::Request::Ack(pb::WatchAck { cursor, hidden }),
+    ];
+    let requests = stream::iter(requests.map(|request| pb::WatchRequest { request: Some(request) }));
+    let mut open = service.watch(requests.chain(stream::pending())).await.unwrap().into_inner();
+    let watch_refusal = async {
+        loop {
+            if let Err(refusal) = open.message().await {
+                break refusal;
+            }
+        }
+    };
+    // Whichever of the two comes second is refused.
+    let refusal = tokio::select! {
+        refusal = watch_refusal => refusal,
+        refusal = until("a refusal", async || service.list_skills(list.clone()).await.err()) => refusal,
+    };
+    assert_eq!(refusal.code(), Code::ResourceExhausted, "{refusal}");
+}
+
+#[tokio::test]
+async fn a_health_check_needs_no_token_and_so_may_send_little() {
+    let firm = Firm::guarded(&[], &[]);
+    let mut health = tonic_health::pb::health_client::HealthClient::new(channel(&firm)).send_compressed(Gzip);
+    let refusal = health.check(tonic_health::pb::HealthCheckRequest { service: "x".repeat(1 << 20) }).await;
+    assert!(refusal.unwrap_err().message().contains("over the limit of 4 KiB"));
 }
 
 #[tokio::test]

@@ -1,10 +1,14 @@
 //! The wire protocol, through the generated client.
 
 use futures_util::stream;
+use skilldesk::Skills;
+use tonic::codec::CompressionEncoding::Gzip;
 use tonic::{Code, Status, Streaming};
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_types::StatusExt;
 
+use crate::support::pb::admin_service_client::AdminServiceClient;
+use crate::support::pb::control_service_client::ControlServiceClient;
 use crate::support::pb::desk_service_client::DeskServiceClient;
 use crate::support::pb::watch_request::Request;
 use crate::support::pb::watch_response::Response;
@@ -49,7 +53,7 @@ async fn a_snapshot_comes_in_small_chunks_and_then_a_heartbeat() {
 }
 
 #[tokio::test]
-async fn isolated_a_reader_that_takes_nothing_loses_its_connection_and_delays_nobody() {
+async fn isolated_a_reader_that_takes_nothing_loses_its_stream_and_delays_nobody() {
     let firm = large_firm(&["--stall-timeout", "1s", "--first-syncs", "1"]);
     let stalled = watch(&firm, vec![start("fx", "")]).await;
     let healthy = firm.client().desk("rates").unwrap().subscribe().await.unwrap();
@@ -124,6 +128,52 @@ async fn an_upload_that_is_cut_short_or_too_long_writes_nothing() {
         assert_eq!(reason(&sent.unwrap_err()).1, expected);
     }
     assert_eq!(firm.json("list --desk fx")["revision"], 1);
+}
+
+#[tokio::test]
+async fn every_service_takes_gzip() {
+    let firm = Firm::serving(&["hedge"]);
+    let mut desk = DeskServiceClient::new(channel(&firm)).send_compressed(Gzip);
+    let requests = [start("fx", ""), Request::Goodbye(pb::WatchGoodbye::default())];
+    let watch = desk.watch(stream::iter(requests.map(|request| pb::WatchRequest { request: Some(request) }))).await;
+    end(watch.unwrap().into_inner()).await.unwrap();
+
+    firm.ok("agent create roll --desk fx --description D --body-file - --reason r");
+    let bytes: Vec<_> = std::iter::repeat_with(|| fastrand::u8(..16)).take(1 << 20).collect();
+    let skill = Some(pb::OwnSkillRef { desk: "fx".into(), name: "roll".into(), ..Default::default() });
+    let options = Some(pb::WriteOptions { reason: "r".into(), ..Default::default() });
+    let start = Some(pb::PutFileStart { skill, path: "f".into(), executable: false, size: 1 << 20, options });
+    let pieces = bytes.chunks(300_000).map(|data| pb::PutFileRequest { start: None, data: data.to_vec().into() });
+    let upload: Vec<_> = [pb::PutFileRequest { start, data: Default::default() }].into_iter().chain(pieces).collect();
+    desk.put_file(stream::iter(upload)).await.unwrap();
+    assert!(firm.client().desk("fx").unwrap().read_file("roll", "f").await.unwrap() == bytes);
+
+    let mut admin = AdminServiceClient::new(channel(&firm)).send_compressed(Gzip);
+    let answer = admin.get_status(pb::GetStatusRequest::default()).await.unwrap();
+    assert_eq!(answer.metadata().get("grpc-accept-encoding").unwrap(), "identity,gzip");
+    let mut control = ControlServiceClient::new(channel(&firm)).send_compressed(Gzip);
+    end(control.list_revocations(pb::ListRevocationsRequest::default()).await.unwrap().into_inner()).await.unwrap();
+    let mut health = tonic_health::pb::health_client::HealthClient::new(channel(&firm)).send_compressed(Gzip);
+    let answer = health.check(tonic_health::pb::HealthCheckRequest::default()).await.unwrap();
+    assert_eq!(answer.into_inner().status(), ServingStatus::Serving);
+}
+
+#[tokio::test]
+async fn a_body_in_a_wrong_encoding_is_refused_with_the_cause() {
+    let firm = Firm::serving(&[]);
+    for (encoding, body, code, words) in [
+        ("br", "\0\0\0\0\0", Code::Unimplemented, "use gzip, or none"),
+        ("gzip", "\x01\0\0\0\x0cnot any gzip", Code::InvalidArgument, "not valid gzip"),
+        ("gzip", "\x01\0\0\0\x0ccut", Code::InvalidArgument, "ended inside a message"),
+    ] {
+        let request = hyper::Request::post("/skilldesk.v1.AdminService/GetStatus")
+            .header("content-type", "application/grpc")
+            .header("grpc-encoding", encoding)
+            .body(tonic::body::Body::new(body.to_owned()));
+        let answer = tower::ServiceExt::oneshot(channel(&firm), request.unwrap()).await.unwrap();
+        let status = Status::from_header_map(answer.headers()).unwrap();
+        assert!(status.code() == code && status.message().contains(words), "{status}");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
