@@ -1,5 +1,8 @@
 //! Reading certificates and keys, for the client and the server.
 
+#[cfg(feature = "server")]
+mod renewed;
+
 use std::path::Path;
 use std::sync::Arc;
 
@@ -8,6 +11,8 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
+#[cfg(feature = "server")]
+pub(crate) use self::renewed::client_config;
 use crate::error::{Error, Reason, Result};
 use crate::skill::text;
 

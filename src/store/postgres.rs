@@ -2,20 +2,23 @@
 //!
 //! A write is one statement, so a replica that dies or is paused half way holds no lock.
 
+mod address;
 mod connection;
+mod hosts;
 mod migrate;
 mod statements;
 
 use std::time::Duration;
 
-use deadpool_postgres::Pool;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_postgres::types::ToSql;
 
-use self::connection::{Address, Borrowed, failed};
+use self::address::Address;
+use self::connection::{Borrowed, Pool, failed};
+use self::hosts::Hosts;
 use super::unavailable;
 use crate::error::{Error, Reason, Result};
 
@@ -51,9 +54,11 @@ impl Borrowed {
 impl PostgresStore {
     /// Connects, and makes or migrates the tables.
     pub async fn open(url: &str, connections: usize) -> Result<Self> {
-        let address = Address::parse(url)?;
-        let pool = address.pool(connections)?;
+        let hosts = Hosts::new(Address::parse(url)?);
+        let pool = Pool::new(&hosts, connections)?;
         let migrated = async {
+            // First, so that no session setting is left on a backend that a pooler shares with other programs.
+            hosts.check_sessions_last().await?;
             let connection = Borrowed::from(&pool).await?;
             migrate::migrate(&connection).await.map(|()| connection.give_back())
         };
@@ -62,7 +67,7 @@ impl PostgresStore {
             Error::new(Reason::CannotStart, format!("the store in PostgreSQL cannot be opened: {cause}"))
         })?;
         let ((teller, newest), mut listener) = (watch::channel(0), JoinSet::new());
-        listener.spawn(address.listen(teller));
+        listener.spawn(hosts.listen(teller));
         Ok(Self { pool, reserved: Mutex::default(), newest, _listener: listener })
     }
 

@@ -1,153 +1,121 @@
-//! Reaching PostgreSQL: its URL, TLS, the pool, and the connection that listens.
+//! The pool: each connection's settings, and what becomes of one whose work is given up on.
 
 use std::error::Error as _;
-use std::path::Path;
 use std::time::Duration;
 
-use deadpool_postgres::{Hook, HookError, Manager, Object, Pool};
-use futures_util::{StreamExt, stream};
+use deadpool_postgres::{ClientWrapper, Hook, HookError, Manager, ManagerConfig, Object, PoolError, Runtime};
 use itertools::Itertools;
-use percent_encoding::percent_decode_str;
-use rustls::ClientConfig;
-use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
-use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
-use tokio_postgres::{AsyncMessage, Config};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio::runtime::Handle;
+use tokio::time::timeout;
+use tokio_postgres::Config;
 
 use super::super::unavailable;
-use crate::error::{Error, Reason, Result};
-use crate::tls;
+use super::hosts::Hosts;
+use super::{HEAD_PATIENCE, within};
+use crate::error::{Error, Result};
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
-const RELISTEN: Duration = Duration::from_millis(500);
+/// The server ends a statement after this long, lock waits included. That is before [`super::PATIENCE`] runs out.
+pub(super) const STATEMENT_TIMEOUT: Duration = Duration::from_secs(25);
+/// Most queries that are given up on end by themselves within this time, and need no cancelling.
+const GRACE: Duration = Duration::from_millis(200);
 
-/// A commit must be on disk when it is answered. A replica that is paused must not keep the head
-/// locked. And every query here is a look-up by key, whatever a plan that was made on an empty table says.
-const SESSION: &str = "
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
-    SET idle_in_transaction_session_timeout = '5s';
-    SET default_transaction_isolation = 'read committed';
-    SET client_min_messages = error;
-    SET enable_seqscan = off;
-    SET jit = off;";
-
-/// Where the database is. It has no `Debug`, since it holds the password.
-#[derive(Clone)]
-pub(super) struct Address {
-    config: Config,
-    tls: MakeRustlsConnect,
+/// A commit must be on disk when it is answered, on a synchronous standby too. A replica that is paused must not keep
+/// the head locked. And every query here is a look-up by key, whatever a plan that was made on an empty table says.
+fn session_settings() -> String {
+    let limit = STATEMENT_TIMEOUT.as_millis();
+    format!(
+        "SELECT set_config(name, CASE setting WHEN 'remote_apply' THEN setting ELSE 'on' END, false)
+            FROM pg_settings WHERE name = 'synchronous_commit';
+        SELECT set_config(name, least(nullif(setting::int, 0), {limit})::text, false)
+            FROM pg_settings WHERE name = 'statement_timeout';
+        SET idle_in_transaction_session_timeout = '5s';
+        SET default_transaction_isolation = 'read committed';
+        SET client_min_messages = error;
+        SET enable_seqscan = off;
+        SET jit = off;"
+    )
 }
 
-impl Address {
-    /// No error repeats any part of the URL.
-    pub fn parse(url: &str) -> Result<Self> {
-        let refuse = |why: &str| Error::invalid(format!("the store's URL {why}"));
-        let url = url.trim();
-        if !["postgres://", "postgresql://"].iter().any(|scheme| url.starts_with(scheme)) {
-            return Err(refuse("must be like postgres://user:password@host/database"));
-        }
-        let (base, query) = url.split_once('?').unwrap_or((url, ""));
-        // Otherwise a piece of the password would be taken for the host, and be shown in messages.
-        if base.matches('@').count() > 1
-            || query.contains('@')
-            || base.rsplit_once('@').is_some_and(|(start, _)| start.matches('/').count() > 2)
-        {
-            return Err(refuse("has @, / or ? in its user or password; write them as %40, %2F and %3F"));
-        }
-        let (ours, others): (Vec<_>, Vec<_>) =
-            query.split('&').partition(|pair| pair.starts_with("sslmode=") || pair.starts_with("sslrootcert="));
-        let setting =
-            |name| ours.iter().find_map(|pair| Some(percent_decode_str(pair.strip_prefix(name)?).decode_utf8_lossy()));
-        let config = format!("{base}?{}", others.join("&")).trim_end_matches('?').parse::<Config>();
-        let mut config = config.map_err(|_| refuse("cannot be read; check its port and the names of its options"))?;
-        let is_local = |host: &Host| match host {
-            Host::Tcp(name) => name == "localhost" || name.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback()),
-            Host::Unix(_) => true,
-        };
-        let authorities = setting("sslrootcert=");
-        let mode = match setting("sslmode=").as_deref() {
-            _ if config.get_hosts().is_empty() => return Err(refuse("names no host")),
-            Some("disable") => SslMode::Disable,
-            None if authorities.is_none() && config.get_hosts().iter().all(is_local) => SslMode::Disable,
-            None | Some("require" | "verify-ca" | "verify-full") => SslMode::Require,
-            Some(_) => return Err(refuse("must have sslmode=verify-full or sslmode=disable")),
-        };
-        if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
-            config.password(password);
-        }
-        config.ssl_mode(mode).application_name("skilldesk").target_session_attrs(TargetSessionAttrs::ReadWrite);
-        config.connect_timeout(CONNECT_PATIENCE).tcp_user_timeout(2 * CONNECT_PATIENCE);
-        config.keepalives_idle(CONNECT_PATIENCE).keepalives_interval(CONNECT_PATIENCE);
-        let roots = match authorities.filter(|path| path != "system") {
-            _ if mode == SslMode::Disable => rustls::RootCertStore::empty(),
-            Some(path) => tls::authorities(Path::new(&*path))?,
-            None => tls::system_authorities(),
-        };
-        let builder = ClientConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions();
-        let builder = builder.map_err(|error| Error::new(Reason::Internal, error.to_string()))?;
-        Ok(Self { config, tls: MakeRustlsConnect::new(builder.with_root_certificates(roots).with_no_client_auth()) })
-    }
+pub(super) struct Pool {
+    connections: deadpool_postgres::Pool,
+    hosts: Hosts,
+    /// Random. Each connection holds the advisory lock on this and its own number, by which [`cancel`] finds its backend.
+    id: i32,
+}
 
-    pub fn pool(&self, size: usize) -> Result<Pool> {
+impl Pool {
+    pub fn new(hosts: &Hosts, size: usize) -> Result<Self> {
         let prepare = Hook::async_fn(|client, _| {
-            Box::pin(async { client.batch_execute(SESSION).await.map_err(HookError::Backend) })
+            Box::pin(async { client.batch_execute(&session_settings()).await.map_err(HookError::Backend) })
         });
-        let builder =
-            Pool::builder(Manager::new(self.config.clone(), self.tls.clone())).max_size(size).post_create(prepare);
-        builder
-            .runtime(deadpool_postgres::Runtime::Tokio1)
-            .create_timeout(Some(CONNECT_PATIENCE))
-            .build()
-            .map_err(unavailable)
+        let manager = Manager::from_connect(Config::new(), hosts.clone(), ManagerConfig::default());
+        let builder = deadpool_postgres::Pool::builder(manager).max_size(size).post_create(prepare);
+        let connections = builder.runtime(Runtime::Tokio1).create_timeout(Some(hosts.patience())).build();
+        Ok(Self { connections: connections.map_err(unavailable)?, hosts: hosts.clone(), id: fastrand::i32(1..) })
     }
+}
 
-    /// Passes on the revision of each commit, until it is dropped. It is only a hint, and polling backs it up.
-    pub async fn listen(self, newest: watch::Sender<u64>) {
-        loop {
-            if let Ok(Ok((client, mut connection))) =
-                timeout(CONNECT_PATIENCE, self.config.connect(self.tls.clone())).await
-            {
-                let messages = stream::poll_fn(|context| connection.poll_message(context))
-                    .take_while(|message| std::future::ready(message.is_ok()));
-                let hear = messages.for_each(|message| {
-                    if let Ok(AsyncMessage::Notification(notice)) = message {
-                        newest.send_replace(notice.payload().parse().unwrap_or(u64::MAX));
-                    }
-                    std::future::ready(())
-                });
-                let _ = tokio::join!(hear, client.batch_execute("LISTEN skilldesk"));
-            }
-            sleep(RELISTEN).await;
-        }
+impl std::ops::Deref for Pool {
+    type Target = deadpool_postgres::Pool;
+
+    fn deref(&self) -> &Self::Target {
+        &self.connections
     }
 }
 
 /// A pooled connection. It goes back to the pool only if its work came to an end, since one that was
-/// cut short may be hung or inside a transaction.
-pub(super) struct Borrowed(Option<Object>);
+/// cut short may be hung or inside a transaction. Otherwise its query is cancelled, and it is closed.
+pub(super) struct Borrowed {
+    client: Option<Object>,
+    hosts: Hosts,
+    /// The two keys of its advisory lock, as SQL.
+    keys: String,
+}
 
 impl Borrowed {
     pub async fn from(pool: &Pool) -> Result<Self> {
-        pool.get().await.map(|client| Self(Some(client))).map_err(|error| match error {
-            deadpool_postgres::PoolError::Backend(error) => failed(error),
+        let client = pool.get().await.map_err(|error| match error {
+            PoolError::Backend(error) => failed(error),
             other => unavailable(format!("PostgreSQL: {other}")),
-        })
+        })?;
+        let keys = format!("{}, {}", pool.id, Object::id(&client));
+        let is_new = Object::metrics(&client).recycle_count == 0;
+        let connection = Self { client: Some(client), hosts: pool.hosts.clone(), keys };
+        if is_new {
+            connection.run(&format!("SELECT pg_advisory_lock_shared({})", connection.keys)).await?;
+        }
+        Ok(connection)
     }
 
     pub fn client(&self) -> Result<&Object> {
-        self.0.as_ref().ok_or_else(|| unavailable("its connection is gone"))
+        self.client.as_ref().ok_or_else(|| unavailable("its connection is gone"))
     }
 
     pub fn give_back(mut self) {
-        self.0 = None;
+        self.client = None;
     }
 }
 
 impl Drop for Borrowed {
     fn drop(&mut self) {
-        drop(self.0.take().map(Object::take));
+        if let (Some(client), Ok(runtime)) = (self.client.take().map(Object::take), Handle::try_current()) {
+            runtime.spawn(within(HEAD_PATIENCE, cancel(client, self.hosts.clone(), self.keys.clone())));
+        }
     }
+}
+
+/// Cancels what `client` is running, and closes it. The driver's own cancel request hangs up early, which loses the
+/// request in PgBouncer and can crash it.
+async fn cancel(client: ClientWrapper, hosts: Hosts, keys: String) -> Result<()> {
+    if timeout(GRACE, client.check_connection()).await.is_ok() {
+        return Ok(());
+    }
+    // Cancelling a commit that waits for a standby would not undo it, but show it while a failover can still lose it.
+    let sql = format!(
+        "SELECT pg_cancel_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+        WHERE locktype = 'advisory' AND (classid, objid, objsubid) = ({keys}, 2) AND wait_event IS DISTINCT FROM 'SyncRep'"
+    );
+    hosts.open(None).await?.batch_execute(&sql).await.map_err(failed)
 }
 
 /// The server's message alone: its details may quote a row.

@@ -1,6 +1,8 @@
 //! Brings a database's tables to this release's version.
 
-use super::connection::{Borrowed, failed};
+use tokio_postgres::Client;
+
+use super::connection::{Borrowed, STATEMENT_TIMEOUT, failed};
 use crate::error::{Error, Reason, Result};
 
 /// In order. One that has been released is never edited.
@@ -9,14 +11,15 @@ const MIGRATIONS: [&str; 2] = [include_str!("001.sql"), include_str!("002.sql")]
 /// All is one transaction under one lock, so replicas may start together and a failure leaves nothing.
 pub(super) async fn migrate(connection: &Borrowed) -> Result<()> {
     let client = connection.client()?;
-    client
-        .batch_execute("BEGIN; SELECT pg_advisory_xact_lock(hashtext('skilldesk_migrations'))")
-        .await
-        .map_err(failed)?;
+    // A migration may take long, and so may the wait for another replica's. A wait for a table may not.
+    let begin = format!(
+        "BEGIN; SET LOCAL statement_timeout = 0; SELECT pg_advisory_xact_lock(hashtext('skilldesk_migrations'));
+        SET LOCAL lock_timeout = {}",
+        STATEMENT_TIMEOUT.as_millis()
+    );
+    client.batch_execute(&begin).await.map_err(failed)?;
     // A role that may not create tables can still serve a database that is up to date.
-    let exists =
-        "SELECT EXISTS (SELECT FROM pg_class WHERE relname = 'skilldesk_migrations' AND pg_table_is_visible(oid))";
-    if !client.query_one(exists, &[]).await.and_then(|row| row.try_get::<_, bool>(0)).map_err(failed)? {
+    if !find_store(client).await? {
         let create = "CREATE TABLE skilldesk_migrations (version integer PRIMARY KEY, applied timestamptz NOT NULL DEFAULT now())";
         client.batch_execute(create).await.map_err(failed)?;
     }
@@ -33,4 +36,35 @@ pub(super) async fn migrate(connection: &Borrowed) -> Result<()> {
         client.execute("INSERT INTO skilldesk_migrations (version) VALUES ($1)", &[&version]).await.map_err(failed)?;
     }
     client.batch_execute("COMMIT").await.map_err(failed)
+}
+
+/// Whether the search path leads to a store. If it does, the rest of the transaction works in that store's schema.
+///
+/// A store that it does not lead to is an error: a new one beside it would serve the skills that the first has revoked.
+async fn find_store(client: &Client) -> Result<bool> {
+    let ask = async |sql: &str| -> Result<Option<String>> {
+        client.query_one(sql, &[]).await.and_then(|row| row.try_get(0)).map_err(failed)
+    };
+    let stores = "FROM pg_class WHERE relname = 'skilldesk_migrations' AND relkind = 'r'";
+    let visible = format!("SELECT (SELECT relnamespace::regnamespace::text {stores} AND pg_table_is_visible(oid))");
+    if let Some(schema) = ask(&visible).await? {
+        return client.batch_execute(&format!("SET LOCAL search_path = {schema}")).await.map(|()| true).map_err(failed);
+    }
+    // Every login may read the catalog, even about a schema that it may not use.
+    let Some(others) = ask(&format!("SELECT string_agg(relnamespace::regnamespace::text, ', ') {stores}")).await?
+    else {
+        return Ok(false);
+    };
+    // The schema that new tables would go to, if the URL puts it first by name.
+    let chosen = r#"SELECT (SELECT current_schema()::text FROM pg_settings WHERE name = 'search_path' AND source = 'client'
+        AND lower(current_schema()) = lower(btrim(split_part(setting, ',', 1), '" ')))"#;
+    if let Some(schema) = ask(chosen).await? {
+        tracing::warn!("making a new store in the schema {schema}, as the URL asks; there is another in {others}");
+        return Ok(false);
+    }
+    let message = format!(
+        "this login does not see the store in the schema {others}; grant it the use of that schema and its tables, and put \
+        the schema in its search_path; to keep a second store, add options=-csearch_path%3DSCHEMA to the URL"
+    );
+    Err(Error::new(Reason::CannotStart, message))
 }
