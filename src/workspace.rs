@@ -4,6 +4,8 @@ mod check;
 mod desks;
 mod disk;
 #[cfg(feature = "server")]
+mod drift;
+#[cfg(feature = "server")]
 mod events;
 mod git;
 mod gitignore;
@@ -24,6 +26,8 @@ use bytes::Bytes;
 pub use check::check;
 pub(crate) use check::check_with;
 pub(crate) use desks::{ARCHIVE, DESKS, OWN_SKILLS, desk_folders, not_imported, subfolders};
+#[cfg(feature = "server")]
+pub(crate) use drift::{Differences, Drift, differences};
 #[cfg(feature = "server")]
 pub(crate) use events::{Events, Hints};
 pub(crate) use load::{create_file, read_file};
@@ -94,6 +98,21 @@ impl Roots {
         self.workspace.is_none() && self.installed.is_empty() && self.packages.is_empty()
     }
 
+    /// When a file or folder in the roots last changed on this machine. Unlike the time of modification, this cannot
+    /// be set by a copy or by an image's builder.
+    #[cfg(feature = "server")]
+    pub(crate) fn last_change(&self) -> Option<jiff::Timestamp> {
+        use std::os::unix::fs::MetadataExt;
+
+        let installed = self.installed_roots().map(|(_, folder)| folder);
+        let folders = installed.chain(self.in_workspace(PACKAGES)).chain(self.packages.iter().cloned());
+        let entries = folders.flat_map(|folder| {
+            walkdir::WalkDir::new(folder).into_iter().filter_entry(|entry| entry.file_name() != git::DOT_GIT)
+        });
+        let metadata = entries.filter_map(|entry| entry.ok()?.metadata().ok());
+        metadata.filter_map(|file| jiff::Timestamp::new(file.ctime(), file.ctime_nsec() as i32).ok()).max()
+    }
+
     /// A path inside the workspace, beginning with the workspace as it was given.
     fn in_workspace(&self, path: &str) -> Option<PathBuf> {
         self.workspace.as_ref().map(|workspace| workspace.join(path))
@@ -129,6 +148,15 @@ pub(crate) struct Scan {
     pub packages: Vec<Package>,
     /// About no one skill.
     pub warnings: Vec<Warning>,
+}
+
+#[cfg(feature = "server")]
+impl Scan {
+    /// Whether this root could not be read.
+    pub fn has_failed(&self, source: &Source) -> bool {
+        let is_package = matches!(source, Source::Package(_));
+        self.failed.iter().any(|(root, _)| root.as_ref().map_or(is_package, |root| root == source))
+    }
 }
 
 #[derive(Clone)]

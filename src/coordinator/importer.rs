@@ -8,12 +8,15 @@ use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, sleep_until};
 
+use super::replica::{Predecessors, TAKEOVER};
 use super::{Coordinator, Stager, Write, stopping};
 use crate::catalog::{Revision, Written};
 use crate::error::Result;
 use crate::skill::{AllowedSecrets, DeskName, Digest, Hasher, SkillName, SkipReason, code};
 use crate::state::{Actor, Command, State, abridged};
-use crate::workspace::{Events, Hints, Keep, Plan, Roots, RootsReport, Scan, Scanner, plan};
+use crate::workspace::{
+    Differences, Drift, Events, Hints, Keep, Plan, Roots, RootsReport, Scan, Scanner, differences, plan,
+};
 
 /// A scan waits for events to pause this long.
 const QUIET: Duration = Duration::from_millis(40);
@@ -25,6 +28,8 @@ const SECOND_LOOK: Duration = Duration::from_millis(300);
 const ANCHOR_POLL: Duration = Duration::from_millis(250);
 /// How soon a scan that could not be stored is tried again.
 const RETRY: Duration = Duration::from_secs(2);
+/// A replica that has run beside its predecessors for this long is not replacing them.
+const LONGEST_ROLLOUT: Duration = Duration::from_secs(24 * 60 * 60);
 
 pub(crate) struct ImporterConfig {
     pub roots: Roots,
@@ -92,6 +97,18 @@ pub(crate) struct Importer {
     terms: Terms,
     /// The epoch under which the roots were last found to be no older than the log.
     trusted: Option<u64>,
+    drift: Drift,
+    /// Whether [`Self::first_look`] has succeeded.
+    has_started: bool,
+    rollout: Option<Rollout>,
+}
+
+/// What may be a rolling update: this replica started beside others, on files that are newer than the store's.
+struct Rollout {
+    predecessors: Predecessors,
+    /// What is imported once they have all been stopped.
+    differences: Differences,
+    began: Instant,
 }
 
 impl Importer {
@@ -115,23 +132,12 @@ impl Importer {
             settled: false,
             terms: Terms::default(),
             trusted: None,
+            drift: Drift::default(),
+            has_started: false,
+            rollout: None,
         };
         let is_empty = importer.coordinator.state().head.revision == Revision(0);
-        let imported = async {
-            loop {
-                importer.coordinator.claim_lease(false).await?;
-                let (scan, plan) = importer.look(true, false).await?;
-                if let Some((_, error)) = scan.failed.first().filter(|_| is_empty) {
-                    return Err(error.clone());
-                }
-                // Until another replica's first import is in, this one would serve an empty catalog.
-                if importer.terms.epoch.is_some() || plan.edits.is_empty() || plan.based_on > Revision(0) {
-                    return importer.commit(scan, plan, Actor::Importer, String::new()).await;
-                }
-                sleep(SECOND_LOOK).await;
-            }
-        };
-        match imported.await {
+        match importer.import(true).await {
             Err(error) if is_empty => return Err(error),
             Err(error) => tracing::error!(%error, "cannot import the roots; serving what the store has"),
             Ok(_) => {}
@@ -148,9 +154,11 @@ impl Importer {
                 Some(rescan) = self.rescans.recv() => self.rescan(rescan).await,
                 () = sleep_until(next_full.min(Instant::now() + ANCHOR_POLL).into()) => {}
             }
+            // The writer reports a store that fails, and the next turn tries again.
+            let _ = self.follow_rollout().await;
             let terms = self.coordinator.terms();
             let full = Instant::now() >= next_full || terms.need_scan_after(self.terms);
-            let due = full || self.hints.last().is_some();
+            let due = full || self.hints.last().is_some() || self.drift.is_outdated(&self.coordinator.state().shared);
             if !due && self.with_eyes(|eyes| eyes.events.roots_moved(&eyes.scanner)).await != Ok(true) {
                 continue;
             }
@@ -165,11 +173,7 @@ impl Importer {
                 next_full = Instant::now() + self.scan_interval;
                 continue;
             }
-            let imported = async {
-                let (scan, plan) = self.look(full, false).await?;
-                self.commit(scan, plan, Actor::Importer, String::new()).await
-            };
-            match imported.await {
+            match self.import(full).await {
                 Ok(_) if full => next_full = Instant::now() + self.scan_interval,
                 Ok(_) => {}
                 Err(error) => {
@@ -178,6 +182,80 @@ impl Importer {
                 }
             }
         }
+    }
+
+    async fn import(&mut self, full: bool) -> Result<Written> {
+        let (scan, plan) = if self.has_started { self.look(full, false).await? } else { self.first_look().await? };
+        self.has_started = true;
+        self.commit(scan, plan, Actor::Importer, String::new()).await
+    }
+
+    /// Scans until this replica is the importer, has nothing to import, or knows that a running replica is the importer.
+    async fn first_look(&mut self) -> Result<(Scan, Plan)> {
+        let is_empty = self.coordinator.state().head.revision == Revision(0);
+        let deadline = Instant::now() + TAKEOVER;
+        loop {
+            let has_waited = Instant::now() >= deadline;
+            self.coordinator.claim_lease(false).await?;
+            let (scan, plan) = self.look(true, false).await?;
+            if let Some((_, error)) = scan.failed.first().filter(|_| is_empty) {
+                return Err(error.clone());
+            }
+            // Until another replica's first import is in, this one would serve an empty catalog.
+            if self.terms.epoch.is_some() || plan.edits.is_empty() || (has_waited && plan.based_on > Revision(0)) {
+                if self.coordinator.journal.is_shared() {
+                    self.judge_first_scan(&scan, &plan).await?;
+                }
+                return Ok((scan, plan));
+            }
+            sleep(SECOND_LOOK).await;
+        }
+    }
+
+    /// Decides what becomes of the differences that this replica starts with. No scan has seen them being made.
+    async fn judge_first_scan(&mut self, scan: &Scan, plan: &Plan) -> Result<()> {
+        let (epoch, differences) = (self.terms.epoch, differences(plan));
+        let predecessors = Predecessors::find(&self.coordinator).await?;
+        // The only replica, or the first to import anything, has no other's folders to differ from.
+        if epoch.is_some() && (predecessors.is_empty() || plan.stored.all().all(|old| old.place.source.is_uploaded())) {
+            self.drift.accept_all(epoch);
+            return Ok(());
+        }
+        if differences.is_empty() || plan.stored.revision == Revision(0) {
+            return Ok(());
+        }
+        let last = self.coordinator.journal.entry(plan.stored.revision).await?;
+        // Files that are older than the store's skills are a stale copy, and stay held.
+        if self.with_eyes(|eyes| eyes.scanner.roots.last_change()).await? <= Some(last.time) {
+            return Ok(());
+        }
+        let has_new_commit = !last.commits.is_empty() && scan.commits.iter().any(|(_, id)| !last.commits.contains(id));
+        // With the lease free, the files changed while no importer was there to see it.
+        if epoch.is_some() || has_new_commit {
+            self.drift.count_as_edits(differences);
+        } else if !predecessors.is_empty() {
+            self.rollout = Some(Rollout { predecessors, differences, began: Instant::now() });
+        }
+        Ok(())
+    }
+
+    /// Takes over at the end of a rolling update, to import the files that this replica started with.
+    async fn follow_rollout(&mut self) -> Result<()> {
+        self.rollout.take_if(|rollout| rollout.began.elapsed() > LONGEST_ROLLOUT);
+        let Some(rollout) = &mut self.rollout else { return Ok(()) };
+        if !rollout.predecessors.have_retired(&self.coordinator).await? {
+            return Ok(());
+        }
+        self.coordinator.refresh().await?;
+        // Another new replica may have imported them already, or an old one something later.
+        let stored = Arc::clone(&self.coordinator.state().shared);
+        if rollout.differences.any_remain_in(&stored) {
+            self.coordinator.claim_lease(true).await?;
+            self.drift.count_as_edits(std::mem::take(&mut rollout.differences));
+            self.hints.again();
+        }
+        self.rollout = None;
+        Ok(())
     }
 
     async fn rescan(&mut self, Rescan { actor, reason, accept_removals, answer }: Rescan) {
@@ -189,6 +267,7 @@ impl Importer {
             .await?;
             self.coordinator.claim_lease(true).await?;
             self.trusted = self.coordinator.importing();
+            self.drift.accept_all(self.trusted);
             let (scan, plan) = self.look(true, accept_removals).await?;
             let written = self.commit(scan, plan, actor, reason).await?;
             let report = Arc::clone(&self.coordinator.roots.read());
@@ -224,10 +303,8 @@ impl Importer {
                 sleep_until(quiet.into()).await;
             }
             self.terms = self.coordinator.terms();
-            if self.terms.epoch.is_some() {
-                // The last importer's last write must be in what the scan is compared with.
-                self.coordinator.refresh().await?;
-            }
+            // Another importer's last write must be in what the scan is compared with.
+            self.coordinator.refresh().await?;
             let (coordinator, state, terms) = (Arc::clone(&self.coordinator), self.coordinator.state(), self.terms);
             let terms = Terms::of(&state, terms.epoch);
             let scanned = self.with_eyes(move |eyes| {
@@ -273,22 +350,27 @@ impl Importer {
                     continue;
                 }
             }
+            if self.coordinator.journal.is_shared() {
+                self.drift.observe(&scan, &plan);
+            }
             return Ok((scan, plan));
         }
     }
 
-    async fn commit(&mut self, scan: Scan, plan: Plan, actor: Actor, reason: String) -> Result<Written> {
-        let Plan { mut edits, report, based_on, .. } = plan;
+    async fn commit(&mut self, scan: Scan, mut plan: Plan, actor: Actor, reason: String) -> Result<Written> {
         let (is_shared, epoch) = (self.coordinator.journal.is_shared(), self.terms.epoch);
         let mut superseded = None;
         // A replica that takes over may have an older checkout than the last importer had.
         if is_shared && epoch.is_some() && epoch != self.trusted {
-            superseded = self.coordinator.journal.superseded(&scan.commits, based_on).await?;
+            superseded = self.coordinator.journal.superseded(&scan.commits, plan.based_on).await?;
             self.trusted = epoch.filter(|_| superseded.is_none() && scan.failed.is_empty());
         }
         if epoch.is_none() || superseded.is_some() {
-            edits.clear();
+            plan.edits.clear();
+        } else if is_shared {
+            self.drift.hold(epoch, &scan, &mut plan);
         }
+        let Plan { edits, report, based_on, .. } = plan;
         let waits = |commit| {
             format!(
                 "the roots are at commit {commit}, which the log shows was superseded; they are imported once they move on, or by `rescan`"

@@ -1,8 +1,10 @@
 //! What it takes to be one replica among several: being as new as the store, and the importer's lease.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -14,6 +16,10 @@ use crate::store::Lease;
 const REFRESH_PATIENCE: Duration = Duration::from_secs(2);
 const LEASE: Duration = Duration::from_secs(6);
 const RENEW_EVERY: Duration = Duration::from_secs(1);
+/// By then a replica that keeps asking has the lease, unless a running replica has it.
+pub(super) const TAKEOVER: Duration = LEASE.saturating_add(RENEW_EVERY);
+/// A replica is running if it has said so this recently. One whose lease has lapsed has been silent for longer.
+const HEARD_WITHIN: Duration = Duration::from_secs(4);
 
 /// Asks the writer to catch up.
 pub(super) type Nudge = oneshot::Sender<Result<()>>;
@@ -36,6 +42,36 @@ impl Replica {
             epoch: watch::Sender::default(),
         }
     }
+}
+
+/// The replicas that were running when this one started. A rolling update stops them all.
+pub(super) struct Predecessors(HashSet<u64>);
+
+impl Predecessors {
+    pub async fn find(coordinator: &Coordinator) -> Result<Self> {
+        Ok(Self(running(&coordinator.journal.replicas().await?)))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether none is left, and the last was stopped on purpose. A crash is no sign of an update.
+    pub async fn have_retired(&mut self, coordinator: &Coordinator) -> Result<bool> {
+        let notes = coordinator.journal.replicas().await?;
+        let left = &self.0 & &running(&notes);
+        if !left.is_empty() {
+            self.0 = left;
+        }
+        // Only a replica that stops cleanly removes its note.
+        Ok(!self.0.iter().any(|replica| notes.contains_key(replica)))
+    }
+}
+
+/// Takes the time of each replica's last note that it is running.
+fn running(notes: &HashMap<u64, Timestamp>) -> HashSet<u64> {
+    let since = Timestamp::now() - HEARD_WITHIN;
+    notes.iter().filter(|(_, heard)| **heard > since).map(|(replica, _)| *replica).collect()
 }
 
 pub(crate) fn cut_off() -> Error {

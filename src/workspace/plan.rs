@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::{PACKAGES, Roots, Scan, Skipped};
-use crate::catalog::{Package, Place, RootStatus, SharedSkill, Source};
+use crate::catalog::{Package, Place, RootStatus, SharedLayer, SharedSkill, Source};
 use crate::skill::{DeskName, Fault, SkillName, SkipReason, Warning, code};
 use crate::state::{Arrival, Edit, State, check_skill};
 
@@ -43,6 +43,8 @@ pub(crate) struct Plan {
     pub report: RootsReport,
     /// The head when the scan began.
     pub based_on: crate::catalog::Revision,
+    /// The store's skills then.
+    pub stored: Arc<SharedLayer>,
 }
 
 impl Plan {
@@ -55,7 +57,7 @@ impl Plan {
 
 /// The edits that make the state's skills on disk what the scan found.
 pub(crate) fn plan(state: &State, scan: &Scan, accept_removals: bool) -> Plan {
-    let mut plan = Plan::default();
+    let mut plan = Plan { stored: Arc::clone(&state.shared), ..Plan::default() };
     plan.report.skipped.clone_from(&scan.skipped);
     plan.report.packages.clone_from(&scan.packages);
     plan.report.warnings.clone_from(&scan.warnings);
@@ -116,12 +118,9 @@ pub(crate) fn plan(state: &State, scan: &Scan, accept_removals: bool) -> Plan {
         let fault = at_place
             .get(&old.place)
             .or_else(|| opaque.iter().find(|(_, skipped)| covers(skipped)).map(|(index, _)| index));
-        let failed = |(root, _): &(Option<Source>, _)| {
-            root.as_ref().map_or(matches!(source, Source::Package(_)), |root| root == source)
-        };
         if let Some(index) = fault {
             plan.report.kept.insert(old.place.clone(), *index);
-        } else if !scan.failed.iter().any(failed) {
+        } else if !scan.has_failed(source) {
             gone.entry(volume(source)).or_default().push(old);
         }
     }
