@@ -17,7 +17,7 @@ const NOBODY: u32 = 65534;
 pub struct Database {
     pub address: SocketAddr,
     dir: tempfile::TempDir,
-    is_root: bool,
+    pub is_root: bool,
 }
 
 impl Database {
@@ -63,7 +63,7 @@ impl Database {
 
     fn command(&self, program: &str, arguments: &[&str]) -> Command {
         let mut command = Command::new(which::which(program).unwrap_or_else(|_| panic!("{program} is not on PATH")));
-        command.args(arguments).current_dir(self.dir.path());
+        command.args(arguments).current_dir(self.dir.path()).env("HOME", self.dir.path());
         if self.is_root {
             command.uid(NOBODY).gid(NOBODY);
         }
@@ -83,6 +83,10 @@ impl Database {
 
     pub fn url(&self) -> String {
         format!("postgres://skills:{PASSWORD}@{}/postgres", self.address)
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.dir.path().join("log")).unwrap()
     }
 
     pub fn up(&self) {
