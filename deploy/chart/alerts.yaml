@@ -52,6 +52,13 @@ groups:
         annotations:
           summary: The store was restored or has lost revisions, and turns desks away.
           action: Revoke again what was revoked since the backup, then run `skilldesk resume`.
+      - alert: SkilldeskClockLeapt
+        expr: max by (job, namespace, service) (skilldesk_warning{job="skilldesk",code="clock-leapt"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The clock is days ahead of where it was, so acks, events, traces and copies expire late.
+          action: Check the node's clock. After a long stop, this passes by itself.
       - alert: SkilldeskDeskLagging
         expr: skilldesk_lag_seconds{job="skilldesk"} > 60
         for: 2m

@@ -14,6 +14,7 @@ use super::serve::StoreArgs;
 use super::until_interrupted;
 use crate::error::{Error, Reason};
 use crate::server::restore;
+use crate::store::BACKUP_MARKER;
 
 /// How backups are named in a folder.
 const PATTERN: &str = "skilldesk-%Y%m%dT%H%M%S%.3fZ.backup";
@@ -94,7 +95,12 @@ impl Restore {
             let mut copy = tempfile::NamedTempFile::new()?;
             let mut from: Box<dyn io::Read> =
                 if self.file == Path::new("-") { Box::new(io::stdin()) } else { Box::new(fs::File::open(&self.file)?) };
-            io::copy(&mut from, &mut copy).map(|_| copy)
+            // What does not begin as a backup may never end, and its start is enough for the refusal.
+            io::copy(&mut io::Read::take(&mut from, 64), &mut copy)?;
+            if fs::read(copy.path())?.starts_with(BACKUP_MARKER.as_bytes()) {
+                io::copy(&mut from, &mut copy)?;
+            }
+            io::Result::Ok(copy)
         };
         let is_pipe =
             self.file == Path::new("-") || self.file.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir());

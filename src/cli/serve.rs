@@ -119,7 +119,7 @@ struct Tuning {
     /// The longest that a watch stays silent
     #[arg(long, value_name = "TIME", env = "SKILLDESK_HEARTBEAT", default_value = "10s", value_parser = duration)]
     heartbeat: Duration,
-    /// How long a watcher may take nothing before its connection is closed
+    /// How long a watcher may take nothing before its stream is reset
     #[arg(long, value_name = "TIME", env = "SKILLDESK_STALL_TIMEOUT", default_value = "30s", value_parser = duration)]
     stall_timeout: Duration,
     /// How long a replica that cannot reach PostgreSQL stays ready, and goes on serving watches

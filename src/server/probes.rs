@@ -21,7 +21,7 @@ use crate::metrics::METRICS;
 use crate::skill::code;
 use crate::watch::Watches;
 
-const WARNINGS: [&str; 7] = [
+const WARNINGS: [&str; 8] = [
     code::STORE_UNWRITABLE,
     code::BAD_CERTIFICATE,
     code::ROOT_UNREADABLE,
@@ -29,6 +29,7 @@ const WARNINGS: [&str; 7] = [
     code::NOT_WATCHED,
     code::COMMIT_SUPERSEDED,
     code::ON_HOLD,
+    code::CLOCK_LEAPT,
 ];
 /// How long a scrape waits for the store.
 const STORE_PATIENCE: Duration = Duration::from_secs(1);

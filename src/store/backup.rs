@@ -19,7 +19,7 @@ use crate::error::{Error, Reason, Result};
 use crate::skill::Blob;
 use crate::state::Position;
 
-const MARKER: &str = "skilldesk backup format ";
+pub(crate) const MARKER: &str = "skilldesk backup format ";
 const FORMAT: u32 = 2;
 const PIECE_BYTES: usize = 64 << 10;
 const RECORDS_AT_ONCE: usize = 512;

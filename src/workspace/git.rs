@@ -1,7 +1,6 @@
 //! A checkout's commit and its tracked files, read from git's own files. The server's image has no git to run.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
@@ -32,7 +31,7 @@ pub(super) fn commit(folder: &Path) -> Option<String> {
         Some(branch) => {
             let common = git_dir.join(line(&git_dir.join("commondir")).unwrap_or_default());
             line(&common.join(branch)).or_else(|| {
-                let packed = fs::read_to_string(common.join("packed-refs")).ok()?;
+                let packed = String::from_utf8(super::read_file(&common.join("packed-refs"), 64 << 20).ok()?).ok()?;
                 packed.lines().find_map(|line| Some(line.strip_suffix(branch)?.strip_suffix(' ')?.to_owned()))
             })?
         }

@@ -42,6 +42,7 @@ FAULTS = [
     ("DataDamaged", [series("refusals_total", "0x20 1x9", **DAMAGED)], 22, POD | DAMAGED),
     ("DataDamaged", [series("refusals_total", "_x20 1x9", **DAMAGED)], 22, POD | DAMAGED),
     ("OnHold", [series("warning", "1x20", code="on-hold")], 16, {}),
+    ("ClockLeapt", [series("warning", "1x20", code="clock-leapt")], 16, {}),
     ("DeskLagging", [series("lag_seconds", "0+60x9")], 5, POD),
     (
         "DesksDropped",
@@ -99,7 +100,7 @@ def test_a_fault_fires_its_alert(name: str, given: list[Object], minute: int, la
 
 @pytest.mark.parametrize("optional", [True, False], ids=["with TLS and roots", "with neither"])
 def test_a_healthy_fleet_fires_nothing_though_a_replica_restarts(optional: bool, tmp_path: Path) -> None:
-    codes = [fault[3]["code"] for fault in FAULTS if "code" in fault[3]] + ["on-hold"]
+    codes = [fault[3]["code"] for fault in FAULTS if "code" in fault[3]] + ["on-hold", "clock-leapt"]
     given = [
         series("up", "1x60"),
         series("ready", "1x60"),

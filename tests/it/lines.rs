@@ -78,6 +78,15 @@ fn a_file_that_is_read_whole_is_refused_at_its_limit() {
 }
 
 #[test]
+fn restore_refuses_a_pipe_that_is_no_backup_without_reading_it_all() {
+    assert_failure(
+        &feed_endlessly(&Firm::new(), "restore - --data new", ""),
+        1,
+        "does not begin as one of skilldesk's",
+    );
+}
+
+#[test]
 fn a_tool_whose_line_never_ends_is_refused_at_its_limit() {
     let mut firm = Firm::new();
     let manifest = "[skill]\nname = 'roll'\ndescription = 'D'\n[[skill.steps]]\ntool_name = 'flood'\n";

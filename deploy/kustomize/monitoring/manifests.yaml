@@ -75,6 +75,16 @@ spec:
           for: 15m
           labels:
             severity: critical
+        - alert: SkilldeskClockLeapt
+          annotations:
+            action: Check the node's clock. After a long stop, this passes by itself.
+            summary: The clock is days ahead of where it was, so acks, events, traces and
+              copies expire late.
+          expr: max by (job, namespace, service) (skilldesk_warning{job="skilldesk",namespace="skilldesk",service="skilldesk-metrics",code="clock-leapt"})
+            == 1
+          for: 15m
+          labels:
+            severity: warning
         - alert: SkilldeskDeskLagging
           annotations:
             action: Find it with `skilldesk status --lagging`, and look at its host.

@@ -72,16 +72,12 @@ impl Engine {
     /// Checks the whole log, and brings the index up to its end.
     pub fn open(folder: &Path) -> Result<Self> {
         let (began, log) = (Instant::now(), Log::open(folder.join(LOG))?);
-        let open_index = || {
-            let (index, covered) = Index::open(&folder.join(INDEX), log.id);
-            covered.inspect(|covered| index.reseal(*covered));
-            (index, covered.unwrap_or(Covered { log_id: log.id, end: FIRST, revision: 0 }))
-        };
         let (tail, opened) = std::thread::scope(|scope| {
-            let opening = scope.spawn(open_index);
+            let opening = scope.spawn(|| Index::open(&folder.join(INDEX), log.id));
             (log.check(), opening.join())
         });
-        let (mut tail, (index, mut covered)) = (tail?, opened.map_err(|_| unavailable("its index cannot be opened"))?);
+        let (mut tail, (index, covered)) = (tail?, opened.map_err(|_| unavailable("its index cannot be opened"))?);
+        let mut covered = covered.unwrap_or(Covered { log_id: log.id, end: FIRST, revision: 0 });
 
         let noted = std::fs::read(folder.join(SYNCED)).unwrap_or_default();
         let noted_end = match without_crc(&noted).filter(|noted| noted.len() == 16) {

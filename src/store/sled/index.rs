@@ -42,6 +42,7 @@ pub(super) struct Covered {
 
 pub(super) struct Index {
     parts: Arc<Parts>,
+    /// The one thread that may be changing or sealing the files.
     fold: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -86,6 +87,11 @@ impl Parts {
     }
 }
 
+fn in_background(parts: &Arc<Parts>, work: impl FnOnce(&Parts) -> Result<()> + Send + 'static) -> JoinHandle<()> {
+    let parts = Arc::clone(parts);
+    std::thread::spawn(move || work(&parts).unwrap_or_else(|error| parts.fail(&error)))
+}
+
 impl Index {
     /// The index of this log, and how much of it that covers. If there is none that can be trusted, it is a new one.
     pub fn open(path: &Path, log_id: u64) -> (Self, Option<Covered>) {
@@ -103,12 +109,9 @@ impl Index {
             let _ = (fs::remove_dir_all(path), fs::create_dir(path));
         }
         let parts = Arc::new(Parts { blocks, recent: RwLock::new(recent), has_failed: false.into() });
-        (Self { parts, fold: Mutex::new(None) }, covered)
-    }
-
-    /// Seals the files again after [`Self::open`] has changed them.
-    pub fn reseal(&self, covered: Covered) {
-        self.parts.seal(covered).unwrap_or_else(|error| self.parts.fail(&error));
+        // Opening sled has changed its files.
+        let sealing = covered.map(|covered| in_background(&parts, move |parts| parts.seal(covered)));
+        (Self { parts, fold: Mutex::new(sealing) }, covered)
     }
 
     pub fn has_failed(&self) -> bool {
@@ -192,11 +195,10 @@ impl Index {
         {
             return;
         }
-        let (parts, recent) = (Arc::clone(&self.parts), &mut *self.parts.recent.write());
+        let recent = &mut *self.parts.recent.write();
         let entries = Arc::new(std::mem::take(&mut recent.current));
         (recent.folding, recent.count) = (Arc::clone(&entries), 0);
-        let work = move || parts.fold(&entries, covered).unwrap_or_else(|error| parts.fail(&error));
-        *fold = Some(std::thread::spawn(work));
+        *fold = Some(in_background(&self.parts, move |parts| parts.fold(&entries, covered)));
     }
 }
 
