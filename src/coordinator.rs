@@ -91,7 +91,11 @@ impl Coordinator {
         quota: Quota,
         first_admin: Option<Digest>,
     ) -> Result<(Arc<Self>, impl Future<Output = ()>)> {
-        let state = journal.load().await?;
+        let state = journal.load().await.map_err(|error| match error.message().to_owned() {
+            // Some damage has a way back of its own, which its message gives as a command.
+            text if error.reason() != Reason::DataDamaged || text.contains('`') => error,
+            text => Error::new(error.reason(), format!("{text}. Restore a backup into an empty store")),
+        })?;
         journal.start_clock().await?;
         let daily_quota = DailyQuota::open(Arc::clone(&journal), quota.daily_bytes).await?;
         let published = Arc::new(Published::new(state));

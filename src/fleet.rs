@@ -179,10 +179,11 @@ impl Fleet {
     }
 
     fn warn_of_a_leap(&self) {
-        let (steady, now) = (self.journal.steady_now(), Timestamp::now());
+        let clock = self.journal.read_clock();
+        let (steady, now) = (clock.steady(), clock.wall);
         let warning = (now.duration_since(steady).as_hours() >= 24).then(|| {
             format!(
-                "the clock has leapt ahead, or the server was stopped for long. Acks, events, traces and copies expire \
+                "the clock has leapt ahead, or the server was stopped for long. Acks, events and traces expire \
                  as if it were {}; check the clock",
                 steady.strftime("%F")
             )
@@ -238,8 +239,8 @@ impl Fleet {
 
     /// Forgets the copies whose maximum age has passed, and picks some of those that have moved on.
     fn mark_for_saving(&self, most_moved: usize) {
-        let (Roll { members, dirty, saved_up_to, .. }, now) = (&mut *self.roll.lock(), self.journal.steady_now());
-        dirty.extend(members.extract_if(.., |_, seat| seat.lock().posting.has_expired(now)).map(|(key, _)| key));
+        let (Roll { members, dirty, saved_up_to, .. }, now) = (&mut *self.roll.lock(), self.journal.read_clock());
+        dirty.extend(members.extract_if(.., |_, seat| seat.lock().posting.has_expired(&now)).map(|(key, _)| key));
         let from = saved_up_to.take().filter(|_| most_moved < members.len()).map_or(Unbounded, Excluded);
         let moved = members.range((from, Unbounded)).filter(|(_, seat)| seat.lock().has_moved);
         for (count, (key, _)) in (1..=most_moved).zip(moved) {
@@ -256,10 +257,10 @@ impl Fleet {
             let Roll { members, dirty, .. } = &mut *self.roll.lock();
             let acks = std::mem::take(&mut *self.acks.lock());
             let mut changes = FleetChanges { acks, taken, ..FleetChanges::default() };
-            let now = self.journal.steady_now();
+            let now = self.journal.read_clock();
             for key in &*dirty {
                 let posting = members.get(key).map(|seat| seat.lock().take_for_saving());
-                match posting.filter(|posting| !posting.has_expired(now)) {
+                match posting.filter(|posting| !posting.has_expired(&now)) {
                     Some(posting) => changes.changed.push(posting),
                     None => {
                         members.remove(key);

@@ -57,7 +57,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: The clock is days ahead of where it was, so acks, events, traces and copies expire late.
+          summary: The clock is days ahead of where it was, so acks, events and traces expire late.
           action: Check the node's clock. After a long stop, this passes by itself.
       - alert: SkilldeskDeskLagging
         expr: skilldesk_lag_seconds{job="skilldesk"} > 60
@@ -125,6 +125,13 @@ groups:
         annotations:
           summary: The importer's checkout is at a commit that a later one replaced, so it is not imported.
           action: Read that pod's git-sync log. If the branch was moved back on purpose, run `skilldesk rescan`.
+      - alert: SkilldeskRootsDiffer
+        expr: skilldesk_warning{job="skilldesk",code="roots-differ"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The importer's folders differ from what desks have, so the difference is held.
+          action: Read `skilldesk status`. Mend that pod's folders, or if they are right run `skilldesk rescan`.
       - alert: SkilldeskScansStopped
         # For each replica: the others scan too, and an importer that hangs keeps its lease.
         expr: time() - (skilldesk_last_scan_timestamp_seconds{job="skilldesk"} > 0) > 600

@@ -1,6 +1,6 @@
 //! What desks do with their skills: taking in events, and reading them and their counts back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -104,15 +104,22 @@ impl Coordinator {
             return Err(Error::new(Reason::TooLarge, format!("a report is over the limit of {EVENTS_AT_ONCE} events")));
         }
         events.iter().try_for_each(check)?;
+        // A report may be sent long after the run, and must not bring back what a purge has erased.
+        let mut purged_runs = HashSet::new();
+        for Event { skill, revision, content_digest, run, .. } in &mut events {
+            if let Some(run) = run
+                && state.purges.came_after(desk, skill, *revision)
+                && state.version_with(skill, *content_digest).is_none_or(|skill| skill.is_purged())
+            {
+                mark_purged([&mut run.step, &mut run.called]);
+                purged_runs.insert(run.id.clone());
+            }
+        }
         let mut bytes = 0;
         for event in &mut events {
             event.desk = Some(desk.clone());
-            // A report may be sent long after the run, and must not bring back what a purge has erased.
-            let is_purged = state.purges.came_after(desk, &event.skill, event.revision)
-                && state.version_with(&event.skill, event.content_digest).is_none_or(|skill| skill.is_purged());
-            if let Some(run) = event.run.as_mut().filter(|_| is_purged) {
+            if let Some(run) = event.run.as_mut().filter(|run| purged_runs.contains(&run.id)) {
                 (run.arguments, run.output) = (None, None);
-                mark_purged([&mut run.step, &mut run.called]);
             }
             let texts = event.run.iter().flat_map(|run| [&run.arguments, &run.output]).flatten();
             bytes += OVERHEAD + texts.map(|text| text.len() as u64).sum::<u64>();

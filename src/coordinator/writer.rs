@@ -277,7 +277,7 @@ impl Writer {
         let (purge, kept) = match census {
             Some(census) => {
                 census.read_to(&self.journal, pending.state.head.revision).await?;
-                census.purge(&self.journal, &write.reason).await?.unzip()
+                census.purge(&self.journal, &pending.state, &write.reason).await?.unzip()
             }
             None => (None, None),
         };

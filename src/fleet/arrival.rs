@@ -168,9 +168,9 @@ impl Fleet {
         };
         let new = arrival.ids().filter(|id| !is_known(id)).count();
         let count = elsewhere.counts.entry(desk.clone()).and_modify(|count| *count = count.saturating_sub(ended));
-        let now = Timestamp::now();
+        let now = self.journal.read_clock();
         let count =
-            count.or_insert_with(|| roll.of_desk(desk).filter(|seat| !seat.lock().posting.has_expired(now)).count());
+            count.or_insert_with(|| roll.of_desk(desk).filter(|seat| !seat.lock().posting.has_expired(&now)).count());
         let limit = if arrival.reader { self.terms.max_copies / 2 } else { self.terms.max_copies };
         if new > 0 && *count + new > limit {
             let message = format!(

@@ -13,6 +13,9 @@ use crate::metrics::METRICS;
 use crate::skill::SkillName;
 use crate::store::{Posting, lease_end};
 
+/// What a stored ack counts for in its desk's daily quota.
+const ACK_BYTES: u64 = 128;
+
 /// Each has a lock of its own, so that the streams of a fan-out share none.
 pub(super) type Seat = Arc<Mutex<Member>>;
 
@@ -142,7 +145,11 @@ impl Membership {
             let revision = self.advance(posting, revision, revoked);
             let Posting { info, reader, .. } = posting;
             info.hidden = std::mem::take(&mut hidden);
-            if is_news && !*reader {
+            if is_news
+                && !*reader
+                && let Ok(charge) = self.fleet.coordinator.daily_quota.charge(&info.desk, ACK_BYTES)
+            {
+                charge.keep();
                 let (desk, subscriber, time) = (info.desk.clone(), info.id.clone(), info.last_contact);
                 let hidden = info.hidden.clone();
                 self.fleet.acks.lock().push(Confirmation { desk, subscriber, revision, time, hidden });

@@ -118,8 +118,8 @@ impl Fleet {
             all.extend(self.with_the_dead_dropped(stored).await?);
             all.sort_by(|a, b| a.key.cmp(&b.key));
         }
-        let now = self.journal.steady_now();
-        all.retain(|posting| !posting.has_expired(now));
+        let now = self.journal.read_clock();
+        all.retain(|posting| !posting.has_expired(&now));
         Ok(all)
     }
 
@@ -183,7 +183,7 @@ impl Fleet {
         for replica in needed.iter().filter(|replica| !notes.contains_key(replica)) {
             self.journal.note_replica(*replica, Some(ago(SILENCE))).await?;
         }
-        let expired = self.settled(stored).await?.into_iter().filter(|row| row.has_expired(self.journal.steady_now()));
+        let expired = self.settled(stored).await?.into_iter().filter(|row| row.has_expired(&self.journal.read_clock()));
         let gone = expired.map(|row| row.key).collect();
         self.journal.save_fleet(&FleetChanges { gone, ..FleetChanges::default() }).await?;
         for (replica, _) in notes.iter().filter(|(replica, heard)| **heard < long_dead && !needed.contains(replica)) {

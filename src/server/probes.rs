@@ -21,13 +21,14 @@ use crate::metrics::METRICS;
 use crate::skill::code;
 use crate::watch::Watches;
 
-const WARNINGS: [&str; 8] = [
+const WARNINGS: [&str; 9] = [
     code::STORE_UNWRITABLE,
     code::BAD_CERTIFICATE,
     code::ROOT_UNREADABLE,
     code::REMOVALS_HELD,
     code::NOT_WATCHED,
     code::COMMIT_SUPERSEDED,
+    code::ROOTS_DIFFER,
     code::ON_HOLD,
     code::CLOCK_LEAPT,
 ];

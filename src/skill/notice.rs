@@ -35,6 +35,7 @@ pub(crate) mod code {
     pub const STORE_UNWRITABLE: &str = "store-unwritable";
     pub const COMMIT_SUPERSEDED: &str = "commit-superseded";
     pub const CLOCK_LEAPT: &str = "clock-leapt";
+    pub const ROOTS_DIFFER: &str = "roots-differ";
     pub const ON_HOLD: &str = "on-hold";
     pub const BAD_CERTIFICATE: &str = "bad-certificate";
 }

@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::upload::surprises;
 use super::{Context, Decision, Edit, Revoke, State, holds, review, revocation};
-use crate::catalog::{Freeze, OwnSkill, Pin, Place, Revision, Scope, SharedSkill, Source, Verdict, not_found};
+use crate::catalog::{Freeze, Overlay, OwnSkill, Pin, Place, Revision, Scope, SharedSkill, Source, Verdict, not_found};
 use crate::error::{Error, Reason, Result};
 use crate::skill::{DeskName, Digest, SkillName};
 
@@ -174,13 +174,14 @@ fn promote(
 /// Removes what is live of the target. Whatever else refers to it is hidden as purged.
 pub(super) fn purge(state: &State, context: &Context<'_>, purge: &Arc<Purge>) -> Decision {
     let (Target { desk, name }, mut edits) = (&purge.target, Vec::new());
+    let spared: BTreeMap<_, _> = state.overlays_that_outlive(&purge.target).collect();
     for (scope, data) in
         state.scopes.iter().filter(|(scope, _)| desk.as_ref().is_none_or(|desk| **scope == Scope::Desk(desk.clone())))
     {
         edits.extend(data.overlays.get(name).map(|_| Edit::Overlay {
             scope: scope.clone(),
             name: name.clone(),
-            overlay: None,
+            overlay: spared.get(scope).copied().cloned(),
         }));
         if let Some(desk) = desk {
             edits.extend(data.own.get(name).map(|_| Edit::Own { desk: desk.clone(), name: name.clone(), skill: None }));
@@ -205,10 +206,28 @@ pub(super) fn purge(state: &State, context: &Context<'_>, purge: &Arc<Purge>) ->
         format!("{} is still on disk, and is skipped until it changes; clean it there", shared.location())
     });
     let beyond = "backups, exports and the copies that desks have fetched are out of reach; change the secret itself";
-    Decision { warnings: on_disk.chain([beyond.into()]).collect(), ..Decision::of(edits) }
+    let spared = spared.keys().map(|scope| {
+        format!("the overlay of {scope} is kept, since another {name} is there; if it must go too, remove it and purge again")
+    });
+    Decision { warnings: on_disk.chain(spared).chain([beyond.into()]).collect(), ..Decision::of(edits) }
 }
 
 impl State {
+    /// The desks' overlays that a purge spares, since they also shape another skill of that name on those desks.
+    pub fn overlays_that_outlive<'a>(
+        &'a self,
+        target: &'a Target,
+    ) -> impl Iterator<Item = (&'a Scope, &'a Arc<Overlay>)> {
+        self.scopes.iter().filter_map(|(scope, data)| {
+            let (Scope::Desk(desk), Some(overlay)) = (scope, data.overlays.get(&target.name)) else { return None };
+            let has_another = match &target.desk {
+                Some(owner) => owner == desk && self.view(desk).shared_winner(&target.name).is_some(),
+                None => data.own.contains_key(&target.name),
+            };
+            has_another.then_some((scope, overlay))
+        })
+    }
+
     pub(super) fn apply_purge(&mut self, revision: Revision, Purge { target, on_disk, .. }: &Purge) {
         let purges = Arc::make_mut(&mut self.purges);
         purges.revision = purges.revision.max(revision);

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use prost::Message;
 
 use super::activity::micros;
+use super::clock::Reading;
 use super::row_codec::{keep, parse};
 use super::side::{SWEEP_ROWS, everything, under};
 use super::{Journal, SideWrite, Table, blob_codec, damaged, decode, digest_from, pb};
@@ -42,7 +43,7 @@ pub(crate) struct Posting {
     pub replica: u64,
     /// How long it may hand out skills after its stream ends. `None` for no limit.
     pub lease: Option<Duration>,
-    /// It may hand out skills until then, and for longer if it is still connected.
+    /// It may hand out skills until then, and for longer if it is still connected. The Unix epoch if it is gone.
     pub expires: Timestamp,
     /// Whether it said goodbye.
     pub stopped: bool,
@@ -66,9 +67,11 @@ impl Posting {
         self.info.lagging = true;
     }
 
-    /// `now` is by the steady clock, so that a wrong one forgets no copy.
-    pub fn has_expired(&self, now: Timestamp) -> bool {
-        !self.info.connected && self.expires <= now
+    /// `expires` may have been read off a wrong clock. After any such, a copy that is not known to be gone has its
+    /// whole lease again.
+    pub fn has_expired(&self, clock: &Reading) -> bool {
+        let is_gone = self.expires == Timestamp::UNIX_EPOCH;
+        !self.info.connected && (is_gone || self.expires.max(lease_end(clock.doubted_until, self.lease)) <= clock.wall)
     }
 }
 

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use bytes::Bytes;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use prost::Message;
 use quick_cache::sync::Cache;
 
-use super::clock::Reading;
+use super::clock::{DRIFT, Reading};
 use super::row_codec::{self, keep};
 use super::{Appended, Batch, Row, Shared, Store, damaged, decode, key, pb};
 use crate::catalog::{Revision, Revocations, Scope, SharedLayer, View};
@@ -23,8 +23,6 @@ const BLOB_CACHE_BYTES: u64 = 4 << 20;
 const FRESH_BYTES: usize = 32 << 10;
 /// How many rows are decoded at a time, which bounds the bytes that a load holds.
 const ROWS_AT_ONCE: usize = 256;
-/// A clock that is less than this behind the last record is taken to be adrift, and records keep their order in time.
-const DRIFT: SignedDuration = SignedDuration::from_mins(5);
 
 pub(crate) struct Journal {
     pub(super) store: Box<dyn Store>,

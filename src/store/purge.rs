@@ -10,7 +10,7 @@ use super::{Journal, Pending, blob_codec, control_codec, decode, digest_from, pb
 use crate::catalog::{Revision, Scope, Touch};
 use crate::error::Result;
 use crate::skill::Digest;
-use crate::state::{Purge, Purges, Target};
+use crate::state::{Purge, Purges, State, Target};
 
 const RECORDS_AT_ONCE: usize = 1024;
 
@@ -63,6 +63,8 @@ impl Census {
             "revocation" => [None, self.target.desk.as_ref()],
             _ => return Claim::Others,
         };
+        // An overlay that a purge writes is one that it spares.
+        let written = Revision(written.0 + u64::from(kind == "overlay"));
         match name {
             Some(name) if *name == self.target.name && owners.contains(&self.target.desk.as_ref()) => Claim::Ours,
             Some(name) if owners.iter().any(|owner| self.earlier.covers(*owner, name, written)) => Claim::Spent,
@@ -120,7 +122,12 @@ impl Census {
     ///
     /// It also takes the blobs that nothing refers to, such as those of an install that was refused: a leaked
     /// secret may be among them.
-    pub async fn purge(&mut self, journal: &Journal, reason: &str) -> Result<Option<(Purge, Option<String>)>> {
+    pub async fn purge(
+        &mut self,
+        journal: &Journal,
+        state: &State,
+        reason: &str,
+    ) -> Result<Option<(Purge, Option<String>)>> {
         if self.contents.is_empty() {
             return Ok(None);
         }
@@ -131,11 +138,21 @@ impl Census {
             self.loose = Some(all.into_iter().filter(|digest| !in_side_tables.contains(digest)).collect());
         }
         self.others.insert(Digest::of(reason));
+        self.others.extend(
+            state.overlays_that_outlive(&self.target).map(|(_, overlay)| blob_codec::encode_overlay(overlay).digest),
+        );
         let strays = self.loose.iter().flatten().filter(|digest| {
             !(self.others.contains(digest) || self.spent.contains(digest) || self.ours.contains_key(digest))
         });
         let (kept, erased): (Vec<_>, Vec<_>) = self.ours.iter().partition(|(digest, _)| self.others.contains(digest));
-        let kept = kept.into_iter().filter_map(|(_, path)| path.as_deref()).sorted().dedup().take(50).join(", ");
+        let kept = kept
+            .into_iter()
+            .filter(|(digest, _)| **digest != Digest::of(""))
+            .filter_map(|(_, path)| path.as_deref())
+            .sorted()
+            .dedup()
+            .take(50)
+            .join(", ");
         let warning = (!kept.is_empty())
             .then(|| format!("another skill has the same bytes, so these are kept: {kept}; purge that one too (`history` finds a promoted copy)"));
         let purge = Purge {

@@ -184,8 +184,11 @@ impl Decoder<'_> {
             Thing::Overlay(row) => {
                 let (scope, name) = (decode_scope(row.scope)?, SkillName::trusted(&row.name));
                 let desk = if let Scope::Desk(desk) = &scope { Some(desk) } else { None };
+                // One that a purge itself writes is one that it spares.
                 let is_gone = row.value.is_empty()
-                    || [None, desk].into_iter().any(|desk| self.purges.covers(desk, &name, self.written));
+                    || [None, desk]
+                        .into_iter()
+                        .any(|desk| self.purges.covers(desk, &name, Revision(self.written.0 + 1)));
                 let overlay =
                     if is_gone { None } else { Some(Arc::new(blob_codec::decode_overlay(self.blob(&row.value)?)?)) };
                 Edit::Overlay { scope, name, overlay }

@@ -10,7 +10,7 @@ use prost::Message;
 
 use super::activity::{day, micros};
 use super::row_codec::{keep, parse};
-use super::{Batch, Journal, Pending, SideRow, SideWrite, Table, decode, digest_from, past, pb};
+use super::{Batch, Journal, Pending, SideRow, SideWrite, Table, damaged, decode, digest_from, past, pb};
 use crate::catalog::{Outcome, Revision};
 use crate::error::Result;
 use crate::skill::{Blob, DeskName, Digest};
@@ -143,6 +143,21 @@ impl Journal {
         self.store.write_side(vec![SideWrite { table: Table::Marks, key: key.into(), value }], Vec::new()).await
     }
 
+    /// Fails if a side row cannot be read.
+    pub(super) async fn check_side_rows(&self) -> Result<()> {
+        use Table::*;
+        for table in [Receipts, Subscribers, Acks, Events, DeskEvents, Usage, SkillUsage, Spent] {
+            let mut range = everything();
+            while let Some(rows) = self.page(table, &mut range).await? {
+                // Each is a protobuf message, and the empty message takes any fields.
+                if rows.iter().any(|(_, value)| decode::<()>(value).is_err()) {
+                    return Err(damaged(format!("a row of the side table {table:?} cannot be read")));
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// The blobs that side rows refer to.
     pub(super) async fn side_blobs(&self) -> Result<HashSet<Digest>> {
         let mut digests = HashSet::new();
@@ -194,7 +209,7 @@ impl Journal {
     /// Drops what is no longer looked for, and the acks, events and traces that are older than `retention`.
     pub async fn sweep(&self, retention: Duration) -> Result<()> {
         self.store_clock().await;
-        let (now, alone) = (self.steady_now(), |_: &[u8]| Vec::new());
+        let (now, alone) = (self.read_clock().steady(), |_: &[u8]| Vec::new());
         let ago = |age: Duration| now.checked_sub(age).unwrap_or(Timestamp::MIN);
         let (before, yesterday) = (ago(retention), ago(Duration::from_secs(DAY_SECONDS as u64)));
         self.drop_rows(Table::Receipts, receipt_key(now, 1, &[]), alone).await?;

@@ -109,7 +109,7 @@ impl Journal {
         Ok(traces)
     }
 
-    async fn erase_traces(&self, keys: Vec<Vec<u8>>) -> Result<()> {
+    pub(super) async fn erase_traces(&self, keys: Vec<Vec<u8>>) -> Result<()> {
         let erase = keys.iter().map(|key| blob_of(key)).collect::<Result<_>>()?;
         let side = keys.iter().flat_map(|key| rows_of(key)).map(removal).collect();
         self.store.write(Batch { side, erase, ..Batch::default() }).await
@@ -125,22 +125,25 @@ impl Journal {
         Ok(count)
     }
 
-    /// Erases the traces of a skill's use, on the desks that `picks`.
-    pub(super) async fn scrub_traces(&self, skill: &str, picks: impl Fn(&str) -> bool + Send + Sync) -> Result<()> {
-        let mut range = everything();
+    /// The keys of the traces that name a skill, on one desk or on all. Each comes with its desk and its time.
+    pub(super) async fn traces_of(
+        &self,
+        skill: &str,
+        desk: Option<&DeskName>,
+    ) -> Result<Vec<(Vec<u8>, String, Timestamp)>> {
+        let (mut range, mut found) = (desk.map_or_else(everything, all_of), Vec::new());
         while let Some(rows) = self.page(Table::Traces, &mut range).await? {
-            let mut keys = Vec::new();
             for (key, _) in rows {
-                if picks(&String::from_utf8_lossy(key.split(|byte| *byte == 0).next().unwrap_or_default()))
-                    && let Some(bytes) = self.store.blobs(vec![blob_of(&key)?]).await?.pop().flatten()
-                    && decode::<pb::Trace>(&bytes)?.skill == skill
+                let blob = self.store.blobs(vec![blob_of(&key)?]).await?.pop().flatten();
+                if let (Some(blob), Some(TraceKey { desk, time, .. })) = (blob, TraceKey::read(&key))
+                    && decode::<pb::Trace>(&blob)?.skill == skill
                 {
-                    keys.push(key);
+                    let time = Timestamp::from_microsecond(i64::from_be_bytes(time)).map_err(damaged)?;
+                    found.push((key.clone(), String::from_utf8_lossy(&desk[..desk.len() - 1]).into(), time));
                 }
             }
-            self.erase_traces(keys).await?;
         }
-        Ok(())
+        Ok(found)
     }
 
     /// Drops the traces that arrived before a time.

@@ -152,6 +152,7 @@ impl Verifier {
             faults.extend(self.noted.map(|noted| {
                 format!("no revision has the hash {noted}: the log is not the one that it was noted from")
             }));
+            journal.check_side_rows().await?;
             return journal.store.check().await.map(|()| false);
         }
         let (mut blobs, mut erased) = (Vec::new(), Vec::new());

@@ -10,10 +10,9 @@ use itertools::Itertools;
 
 use super::{Plan, Scan};
 use crate::catalog::{Place, Revision, SharedLayer, SharedSkill, Source, joined};
+use crate::skill::code;
 use crate::state::Edit;
 
-/// The warning's code.
-const ROOTS_DIFFER: &str = "roots-differ";
 /// How many of the held skills the warning names.
 const MOST_NAMED: usize = 5;
 
@@ -147,7 +146,7 @@ impl Drift {
                 self.held.len(),
                 self.held.iter().take(MOST_NAMED).map(location).join(", ")
             );
-            plan.report.warn(ROOTS_DIFFER, detail);
+            plan.report.warn(code::ROOTS_DIFFER, detail);
         }
     }
 }

@@ -59,6 +59,7 @@ FAULTS = [
     ("CommitSuperseded", *warned("commit-superseded")),
     ("ScansStopped", [series(SCANNED, "1x20"), series(SCANNED, "1+60x20", instance="b")], 17, POD),
     ("FilesSkipped", [series("skipped_files", "1x40")], 31, {}),
+    ("RootsDiffer", *warned("roots-differ")),
     ("NotWatched", *warned("not-watched")),
     ("BadCertificate", *warned("bad-certificate")),
     ("CertificateExpiring", [series("certificate_expiry_timestamp_seconds", f"{13 * DAY}x20")], 16, POD),

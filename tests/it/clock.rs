@@ -35,6 +35,22 @@ fn records_after_a_wrong_clock_have_the_right_time_and_are_found_by_it() {
 
 #[test]
 #[ignore = "needs a C compiler"]
+fn a_cache_that_was_stopped_while_the_clock_was_behind_is_still_waited_for() {
+    for days in [-30, -2] {
+        let mut firm = Firm::serving(&["hedge"]);
+        serve_shifted(&mut firm, days);
+        let mut watch = firm.spawn("watch --desk fx --cache cache --max-age 1d");
+        eventually("the ack", || firm.ok("audit --desk fx --json").contains("confirmed").then_some(()));
+        watch.signal("TERM");
+        watch.exit_code();
+        firm.serve(&[]);
+        let output = firm.feed("revoke hedge --wait --timeout 1", "");
+        assert!(output.status.code() == Some(1) && firm.names("fx").is_empty(), "{days}: {output:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs a C compiler"]
 fn a_clock_far_ahead_erases_nothing_and_forgets_no_copy() {
     let mut firm = Firm::serving(&["hedge"]);
     firm.ok("show hedge --desk fx");

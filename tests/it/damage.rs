@@ -135,13 +135,20 @@ fn a_harmed_store_of_format_1_is_not_migrated_with_a_loss() {
 }
 
 #[test]
-fn verify_finds_what_would_stop_the_next_start() {
+fn a_running_server_finds_what_would_stop_its_next_start() {
     for (harm, apply) in HARMS {
         let firm = Firm::serving(&["hedge"]);
         firm.ok("revoke hedge");
         match apply(fs::read(firm.path("data/log")).unwrap()) {
             Some(left) => fs::write(firm.path("data/log"), left).unwrap(),
             None => fs::remove_file(firm.path("data/log")).unwrap(),
+        }
+        if !harm.contains("altered") && harm != "zeroed" {
+            let refused = firm.feed("revoke other --force --timeout 1", "");
+            assert!(
+                String::from_utf8_lossy(&refused.stderr).contains("was deleted, replaced or"),
+                "{harm}: {refused:?}"
+            );
         }
         let output = firm.feed("audit --verify", "");
         assert!(
@@ -193,7 +200,7 @@ fn accountable_nothing_is_served_from_postgresql_that_its_log_does_not_account_f
         match serve(&mut firm) {
             Ok(()) => assert!(is_mended, "{sql}"),
             Err(said) => {
-                assert!(said.contains(words) && !is_mended, "{sql}: {said}");
+                assert!(said.contains(words) && !is_mended && (said.contains("TRUNCATE") || said.contains("backup")), "{sql}: {said}");
                 database.sql("TRUNCATE skilldesk_rows, skilldesk_log; INSERT INTO skilldesk_log TABLE log_copy");
                 serve(&mut firm).unwrap();
             }
@@ -201,6 +208,8 @@ fn accountable_nothing_is_served_from_postgresql_that_its_log_does_not_account_f
         assert_eq!(firm.names("fx"), ["last"]);
         firm.ok("audit --verify");
     }
+    database.sql(r"INSERT INTO skilldesk_side VALUES (ascii('e'), '\x00', '\xffff')");
+    firm.fails(1, "audit --verify", "a row of the side table Events");
     firm.server = None;
     database.sql(
         "UPDATE skilldesk_head SET (revision, hash) = (SELECT 3, sha256(record) FROM skilldesk_log WHERE revision = 3)",

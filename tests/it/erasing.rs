@@ -155,6 +155,30 @@ async fn a_purge_takes_its_skills_run_data_and_traces_and_spares_those_of_others
     }
 }
 
+#[test]
+fn a_purge_takes_its_skills_output_from_a_callers_run_and_spares_a_promoted_copys_runs_and_overlay() {
+    let mut firm = Firm::serving(&[]);
+    write(firm.path("tools.json"), json!({"commands": {"tool-of-fx": ["cat"]}}).to_string());
+    let caller = "[skill]\nname = 'outer'\ndescription = 'D'\n[[skill.steps]]\nskill_name = 'pay'\narguments_template = '{\"a\": \"{a}\"}'\n";
+    for (name, text) in [("pay", &*PIPELINE.replace("DESK", "fx")), ("outer", caller)] {
+        assert!(firm.feed(&format!("agent create {name} --desk fx --toml-file - --reason r"), text).status.success());
+    }
+    let run = |line: &str| firm.ok(&format!("run {line} --desk fx --tools tools.json --report-payloads"));
+    run("outer --arg a=through-the-caller");
+    firm.ok("promote pay --desk fx --reason r");
+    firm.ok("overlay set pay --desk fx --note five-lots");
+    run("pay --arg a=of-the-shared-one");
+    assert!(firm.json("purge pay --desk fx --yes")["warnings"].to_string().contains("the overlay of desk fx is kept"));
+    for _ in 0..2 {
+        assert_eq!(["through-the-caller", "of-the-shared-one"].map(|text| firm.stores(text)), [false, true]);
+        assert!(firm.ok("show pay --desk fx --json").contains("five-lots"));
+        firm.ok("audit --verify");
+        firm.serve(&[]);
+    }
+    firm.ok("purge pay --yes");
+    assert_eq!(["of-the-shared-one", "five-lots"].map(|text| firm.stores(text)), [false; 2]);
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_purge_takes_the_needs_that_hosts_reported_for_its_skill() {
     let mut firm = Firm::new();

@@ -78,8 +78,8 @@ spec:
         - alert: SkilldeskClockLeapt
           annotations:
             action: Check the node's clock. After a long stop, this passes by itself.
-            summary: The clock is days ahead of where it was, so acks, events, traces and
-              copies expire late.
+            summary: The clock is days ahead of where it was, so acks, events and traces expire
+              late.
           expr: max by (job, namespace, service) (skilldesk_warning{job="skilldesk",namespace="skilldesk",service="skilldesk-metrics",code="clock-leapt"})
             == 1
           for: 15m
@@ -163,6 +163,17 @@ spec:
           expr: skilldesk_warning{job="skilldesk",namespace="skilldesk",service="skilldesk-metrics",code="commit-superseded"}
             == 1
           for: 10m
+          labels:
+            severity: warning
+        - alert: SkilldeskRootsDiffer
+          annotations:
+            action: Read `skilldesk status`. Mend that pod's folders, or if they are right
+              run `skilldesk rescan`.
+            summary: The importer's folders differ from what desks have, so the difference
+              is held.
+          expr: skilldesk_warning{job="skilldesk",namespace="skilldesk",service="skilldesk-metrics",code="roots-differ"}
+            == 1
+          for: 5m
           labels:
             severity: warning
         - alert: SkilldeskScansStopped

@@ -22,7 +22,7 @@ pub(super) const INDEX: &str = "sled";
 /// A data folder that this process alone may use.
 pub(super) struct Folder {
     pub path: PathBuf,
-    _lock: File,
+    _locks: [File; 2],
 }
 
 pub(super) fn free_bytes(path: &Path) -> u64 {
@@ -45,7 +45,7 @@ fn read_format(path: &Path) -> Result<Option<u32>> {
         Some(newer @ 1..) => Err(refusal(
             path,
             format!(
-                "has format {newer}, from a newer skilldesk, by its FORMAT file; this one reads up to format {FORMAT}, so upgrade it"
+                "has format {newer}, from a newer skilldesk, by its FORMAT file; this one reads up to format {FORMAT}, so upgrade it. If no newer one has ever opened it, delete that file"
             ),
         )),
         _ => Err(refusal(
@@ -62,14 +62,15 @@ impl Folder {
         // A newer store is refused before anything in it is touched.
         read_format(path)?;
         DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed)?;
-        let lock = File::create(path.join("LOCK")).map_err(failed)?;
-        lock.try_lock().map_err(|error| match error {
+        // The folder's own lock cannot be deleted under it. The file's keeps out the release that wrote format 1.
+        let locks = [File::open(path).map_err(failed)?, File::create(path.join("LOCK")).map_err(failed)?];
+        locks.iter().try_for_each(File::try_lock).map_err(|error| match error {
             TryLockError::WouldBlock => {
                 refusal(path, "is in use by another process; stop that one, or choose another folder")
             }
             TryLockError::Error(error) => failed(error),
         })?;
-        let (folder, format) = (Self { path: path.into(), _lock: lock }, read_format(path)?);
+        let (folder, format) = (Self { path: path.into(), _locks: locks }, read_format(path)?);
         let has = |name| path.join(name).exists();
         if !Self::exists(path) {
             folder.adopt(folder.begin_next(fastrand::u64(..))?)?;

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::fs::{File, OpenOptions};
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
@@ -29,6 +29,7 @@ const SECTOR: usize = 512;
 pub(super) struct Log {
     file: File,
     path: PathBuf,
+    inode: u64,
     /// Random for a new store, and one higher after each compaction.
     pub id: u64,
 }
@@ -68,9 +69,10 @@ impl Log {
         let file = opened.map_err(|error| unavailable(format!("{}: {error}", path.display())))?;
         // After a failed sync, even an earlier process's, Linux counts the pages as written. Only the disk can say
         // what is on it, so the end of the file is dropped from the cache.
-        let length = file.sync_data().and_then(|()| file.metadata()).map_err(unavailable)?.len();
+        let metadata = file.sync_data().and_then(|()| file.metadata()).map_err(unavailable)?;
+        let length = metadata.len();
         let _ = fadvise(&file, length.saturating_sub(8 * RESERVE), None, Advice::DontNeed);
-        let log = Self { file, path, id: 0 };
+        let log = Self { file, path, inode: metadata.ino(), id: 0 };
         let header = log.bytes(0, length.min(FIRST))?;
         let id = without_crc(&header).and_then(|header| header.strip_prefix(MAGIC)?.try_into().ok());
         Ok(Self {
@@ -151,7 +153,11 @@ impl Log {
 
     /// Makes room for this many more bytes and the reserve. If the disk is full, `least_left` of the reserve will do.
     pub fn make_room(&self, tail: &mut Tail, bytes: u64, least_left: u64) -> Result<()> {
-        if tail.end + bytes + RESERVE <= tail.room_end {
+        // Writes to a file that the next start would not find, or would refuse, must not be acknowledged.
+        if !self.path.metadata().is_ok_and(|found| found.ino() == self.inode && found.len() >= tail.room_end) {
+            let advice = "Before you stop the server, try `skilldesk backup`, and then restore that";
+            return Err(unavailable(format!("{} was deleted, replaced or shortened. {advice}", self.path.display())));
+        } else if tail.end + bytes + RESERVE <= tail.room_end {
             return Ok(());
         }
         let wanted = (tail.end + bytes + RESERVE).next_multiple_of(ZEROS.len() as u64);
