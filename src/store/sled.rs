@@ -41,6 +41,7 @@ const ROWS: u8 = b'h';
 const BLOBS: u8 = b'b';
 const SIDE: u8 = b't';
 
+const COMPACTION_TRIES: usize = 3;
 const WAY_BACK: &str = "Move the folder aside, and bring the store back from a backup with `skilldesk restore`";
 
 pub(crate) struct SledStore(Arc<Files>);
@@ -237,8 +238,11 @@ impl Store for SledStore {
             }
             Ok(slot.is_some())
         };
-        self.run(begin).await?;
-        while self.run(step).await? {}
+        // One that is given up for a purge is begun again. One that has ended leaves nothing worth another.
+        for _ in 0..COMPACTION_TRIES {
+            self.run(begin).await?;
+            while self.run(step).await? {}
+        }
         Ok(())
     }
 

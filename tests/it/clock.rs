@@ -44,7 +44,7 @@ fn a_cache_that_was_stopped_while_the_clock_was_behind_is_still_waited_for() {
         watch.signal("TERM");
         watch.exit_code();
         firm.serve(&[]);
-        let output = firm.feed("revoke hedge --wait --timeout 1", "");
+        let output = firm.feed("revoke hedge --wait=1s", "");
         assert!(output.status.code() == Some(1) && firm.names("fx").is_empty(), "{days}: {output:?}");
     }
 }
@@ -73,6 +73,6 @@ fn a_clock_far_ahead_erases_nothing_and_forgets_no_copy() {
     assert_eq!(kept(&firm), expected);
     firm.serve(&[]);
     assert_eq!(kept(&firm), expected);
-    assert!(!firm.feed("revoke hedge --wait --timeout 1", "").status.success());
+    assert!(!firm.feed("revoke hedge --wait=1s", "").status.success());
     assert!(!firm.ok("status --json").contains("clock-leapt"));
 }

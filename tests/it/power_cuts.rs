@@ -10,6 +10,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Mutex;
 
 use futures_util::future::join_all;
+use itertools::Itertools;
 use serde_json::json;
 use skilldesk::Trace;
 
@@ -30,6 +31,7 @@ struct Promised {
     erased: Vec<String>,
 }
 
+#[derive(Debug)]
 enum Step {
     Call(Call),
     Answer(Promised),
@@ -87,26 +89,26 @@ async fn record(firm: &mut Firm, promised: Promised, rng: &mut fastrand::Rng) ->
             }
         };
         tokio::join!(join_all(sizes.map(write_some)), erase_some);
-        let server = firm.server.take().unwrap().0.id();
-        let end = format!("{server} +++ killed");
-        let text = eventually("the end of the trace", || {
+        // Stopped first, so that no write is under way at the kill and missing from the trace.
+        firm.server.as_ref().unwrap().signal("STOP");
+        let threads = format!("/proc/{}/task", firm.server.as_ref().unwrap().0.id());
+        let text = eventually("the server to stop", || {
             let text = fs::read_to_string(&trace).unwrap();
-            text.lines().last().is_some_and(|last| last.split_whitespace().take(3).eq(end.split(' '))).then_some(text)
+            (text.matches("stopped by SIGSTOP").count() >= fs::read_dir(&threads).unwrap().count()
+                && text.ends_with('\n'))
+            .then_some(text)
         });
-        let (mut answers, mut read) = (answers.into_inner().unwrap().into_iter().peekable(), 0);
-        for line in text.split_inclusive('\n') {
-            while let Some((_, promised)) = answers.next_if(|(at, _)| *at <= read) {
+        firm.server = None;
+        let mut answers = answers.into_inner().unwrap().into_iter().peekable();
+        for (offset, call) in disk::calls(&text) {
+            while let Some((_, promised)) = answers.next_if(|(at, _)| *at <= offset) {
                 steps.push(Step::Answer(promised));
             }
-            read += line.len() as u64;
-            steps.extend(
-                Call::parse(line.trim_end())
-                    .filter(|call| {
-                        call.paths.iter().any(|path| path.starts_with(&data) || Some(&**path) == data.parent())
-                    })
-                    .map(Step::Call),
-            );
+            if call.paths.iter().any(|path| path.starts_with(&data) || Some(&**path) == data.parent()) {
+                steps.push(Step::Call(call));
+            }
         }
+        steps.extend(answers.map(|(_, promised)| Step::Answer(promised)));
     }
     steps
 }
@@ -116,7 +118,8 @@ async fn check(firm: &mut Firm, promised: &Promised) -> Result<Promised, String>
     try_to_serve(firm, &std::env::var("POWER_CUT_BINARY").unwrap_or(BINARY.into()), &FLAGS)?;
     let client = firm.client();
     let verified = client.admin().verify(None).await.map_err(|error| error.to_string())?;
-    let traces = client.desk("kept").unwrap().traces(1000).await.map_err(|error| error.to_string())?.len();
+    // Until its first change, the released store refuses this desk.
+    let traces = client.desk("kept").unwrap().traces(1000).await.map_or(0, |traces| traces.len());
     firm.server = None;
     let log = fs::read(firm.path("data/log")).unwrap();
     let leaks = promised.erased.iter().any(|text| memchr::memmem::find(&log, text.as_bytes()).is_some());
@@ -155,7 +158,9 @@ async fn cut(
         for _ in chosen.iter().filter(|moment| **moment == index) {
             let seed = rng.u64(..);
             disk.cut(scratch.dir.path(), &mut fastrand::Rng::with_seed(seed));
-            let found = check(&mut scratch, &promised).await.map_err(|fault| format!("at step {index}: {fault}"))?;
+            let lately = || steps[index.saturating_sub(60)..=index].iter().map(|step| format!("\n{step:?}")).join("");
+            let found = check(&mut scratch, &promised).await;
+            let found = found.map_err(|fault| format!("{fault}, after {}", lately()))?;
             if index == chosen[0] {
                 disk.cut(next.dir.path(), &mut fastrand::Rng::with_seed(seed));
                 handed_on = found;

@@ -8,9 +8,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 const SECTOR: usize = 512;
-/// With these flags a call is one line, printed once it has succeeded, and every string and path is in hex.
-pub const STRACE: [&str; 11] =
-    ["strace", "-D", "-f", "-z", "-y", "-xx", "-s", "99999999", "--seccomp-bpf", "-e", CALLS];
+/// With these flags every string and path is in hex.
+pub const STRACE: [&str; 10] = ["strace", "-D", "-f", "-y", "-xx", "-s", "99999999", "--seccomp-bpf", "-e", CALLS];
 const CALLS: &str = "trace=openat,write,pwrite64,ftruncate,fallocate,fsync,fdatasync,?mkdir,mkdirat,?rename,?renameat,renameat2,?unlink,unlinkat,?rmdir";
 
 /// One call. `bytes` are what it wrote, and `arguments` are those that are no path and no text.
@@ -21,6 +20,12 @@ pub struct Call {
     arguments: Vec<String>,
 }
 
+impl std::fmt::Debug for Call {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {:?} {:?}", self.name, self.paths, self.arguments)
+    }
+}
+
 fn unhex(text: &str) -> Vec<u8> {
     text.as_bytes()
         .chunks(4)
@@ -28,10 +33,30 @@ fn unhex(text: &str) -> Vec<u8> {
         .collect()
 }
 
+/// The calls that succeeded, in the order in which they ended, each with the offset in the trace of its last line.
+pub fn calls(trace: &str) -> Vec<(u64, Call)> {
+    let (mut calls, mut begun, mut offset) = (Vec::new(), BTreeMap::new(), 0);
+    for line in trace.lines() {
+        let (thread, text) = line.split_once(' ').unwrap();
+        // A call is in two lines if another thread's came in between.
+        if let Some(start) = text.strip_suffix(" <unfinished ...>") {
+            begun.insert(thread, start);
+        } else if let Some((_, rest)) = text.split_once(" resumed>") {
+            calls.extend(
+                Call::parse(&[begun.remove(thread).unwrap_or_default(), rest].concat()).map(|call| (offset, call)),
+            );
+        } else {
+            calls.extend(Call::parse(text).map(|call| (offset, call)));
+        }
+        offset += line.len() as u64 + 1;
+    }
+    calls
+}
+
 impl Call {
-    pub fn parse(line: &str) -> Option<Self> {
-        let (name, rest) = line.split_once(' ')?.1.trim_start().split_once('(')?;
-        let (arguments, result) = rest.rsplit_once(" = ")?;
+    fn parse(text: &str) -> Option<Self> {
+        let (name, rest) = text.trim_start().split_once('(')?;
+        let (arguments, result) = rest.rsplit_once(" = ").filter(|(_, result)| !result.starts_with(['-', '?']))?;
         let mut call = Self { name: name.into(), paths: Vec::new(), bytes: Vec::new(), arguments: Vec::new() };
         let text = |bytes| PathBuf::from(String::from_utf8(bytes).unwrap());
         let mut follows_a_folder = false;
