@@ -33,7 +33,7 @@ pub(crate) use self::sled::SledStore;
 pub(crate) use activity::{Arrival, EventKey, day};
 pub(crate) use backup::{MARKER as BACKUP_MARKER, Reader as BackupReader};
 pub(crate) use fleet::{FleetChanges, Posting, PostingKey, lease_end};
-pub(crate) use journal::{ByLength, Journal, Pending, Provenance};
+pub(crate) use journal::{ByLength, Encoded, Journal, Pending, Provenance};
 pub(crate) use postgres::PostgresStore;
 pub(crate) use purge::Census;
 pub(crate) use scrub::mark_purged;

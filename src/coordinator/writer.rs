@@ -18,7 +18,7 @@ use crate::catalog::{Outcome, Written};
 use crate::error::{Error, Reason, Result};
 use crate::skill::{Digest, Hasher, code};
 use crate::state::{Blobs, Command, Context, Edit, Quota, State};
-use crate::store::{Appended, Census, Journal, Pending, Provenance, Receipt};
+use crate::store::{Appended, Census, Encoded, Journal, Pending, Provenance, Receipt};
 
 /// The most writes that share one sync.
 pub(super) const GROUP_JOBS: usize = 256;
@@ -291,12 +291,6 @@ impl Writer {
             purge: purge.map(Arc::new),
         };
         let mut decision = write.command.decide(&pending.state, &context)?;
-        if let Command::Own(own) = &write.command
-            && pending.state.is_a_desk(&write.actor, pending.time)
-        {
-            let bytes = Pending::bytes_of(&decision) + write.reason.len() as u64 + OVERHEAD;
-            *charge = Some(self.daily_quota.charge(&own.desk, bytes)?);
-        }
         let outcome = match (&write.command, &decision.edits[..]) {
             (_, []) => Outcome::Unchanged,
             (Command::Own(_), [Edit::Proposal(_)]) => Outcome::Proposed,
@@ -309,9 +303,15 @@ impl Writer {
         decision.warnings.extend((purged.is_some() && self.journal.is_shared()).then(|| KEPT_BY_POSTGRES.into()));
         let (content_digest, warnings) =
             (decision.content_digest, kept.flatten().into_iter().chain(decision.warnings.drain(..)).collect());
+        let encoded = Encoded::new(decision);
+        if let Command::Own(own) = &write.command
+            && pending.state.is_a_desk(&write.actor, pending.time)
+        {
+            *charge = Some(self.daily_quota.charge(&own.desk, encoded.bytes() + write.reason.len() as u64 + OVERHEAD)?);
+        }
         if outcome != Outcome::Unchanged {
             let action = if outcome == Outcome::Proposed { "propose" } else { write.command.action() };
-            pending.push(&Provenance { actor: &write.actor.name(), action, reason: &write.reason }, decision)?;
+            pending.push(&Provenance { actor: &write.actor.name(), action, reason: &write.reason }, encoded);
         }
         if let Some(purge) = purged {
             pending.erase(&purge);

@@ -55,6 +55,27 @@ pub(crate) struct Provenance<'a> {
     pub reason: &'a str,
 }
 
+/// A decision with its edits as rows.
+pub(crate) struct Encoded {
+    decision: Decision,
+    rows: Vec<pb::Row>,
+    /// Those that encoding has made, such as parsed manifests.
+    blobs: Vec<Blob>,
+}
+
+impl Encoded {
+    pub fn new(decision: Decision) -> Self {
+        let mut blobs = Vec::new();
+        let rows = decision.edits.iter().map(|edit| row_codec::encode(edit, &mut blobs)).collect();
+        Self { decision, rows, blobs }
+    }
+
+    /// How many bytes of blobs it brings.
+    pub fn bytes(&self) -> u64 {
+        self.decision.blobs.iter().chain(&self.blobs).map(|blob| blob.bytes.len() as u64).sum()
+    }
+}
+
 /// Changes that are decided and not yet appended, and the state that they lead to.
 pub(crate) struct Pending {
     base: Position,
@@ -104,28 +125,20 @@ impl Pending {
         self.brought.get(digest).or_else(|| self.inherited.get(digest)).cloned()
     }
 
-    /// How many bytes of blobs a decision brings, its skills' parsed manifests among them.
-    pub fn bytes_of(decision: &Decision) -> u64 {
-        let mut manifests = Vec::new();
-        decision.edits.iter().for_each(|edit| drop(row_codec::encode(edit, &mut manifests)));
-        decision.blobs.iter().chain(&manifests).map(|blob| blob.bytes.len() as u64).sum()
-    }
-
     /// Adds a decision's edits as the next revision.
-    pub fn push(&mut self, provenance: &Provenance<'_>, decision: Decision) -> Result<()> {
+    pub fn push(&mut self, provenance: &Provenance<'_>, encoded: Encoded) {
+        let Encoded { decision, rows, mut blobs } = encoded;
         let revision = Revision(self.state.head.revision.0 + 1);
-        let Batch { records, blobs, .. } = &mut self.batch;
         self.brought.extend(decision.blobs.iter().map(|blob| (blob.digest, blob.bytes.clone())));
-        blobs.extend(decision.blobs);
         let commit = |(source, id)| pb::Commit { source: Some(row_codec::encode_source(&source)), id };
         let record = pb::Record {
             revision: revision.0,
             previous: self.state.head.hash.0.into(),
             time_micros: self.time.as_microsecond(),
             actor: provenance.actor.into(),
-            reason: keep(blobs, Blob::new(provenance.reason.to_owned())),
+            reason: keep(&mut blobs, Blob::new(provenance.reason.to_owned())),
             action: provenance.action.into(),
-            rows: decision.edits.iter().map(|edit| row_codec::encode(edit, blobs)).collect(),
+            rows,
             clock_fell: self.time < self.state.time,
             commits: decision.commits.into_iter().map(commit).collect(),
         };
@@ -136,14 +149,14 @@ impl Pending {
         let record = Blob::new(record.encode_to_vec());
         self.state.head = Position { revision, hash: record.digest };
         self.state.time = self.time;
-        records.push(record.bytes);
-        Ok(())
+        self.batch.records.push(record.bytes);
+        self.batch.blobs.extend(decision.blobs.into_iter().chain(blobs));
     }
 
     /// Puts a store on hold that has lost its newest part, and with it the rows of the copies made meanwhile.
     pub(super) fn hold(&mut self, cause: &str, reason: &str) -> Result<()> {
         let hold = Decision { edits: vec![Edit::Hold(true)], ..Decision::default() };
-        self.push(&Provenance { actor: cause, action: cause, reason }, hold)?;
+        self.push(&Provenance { actor: cause, action: cause, reason }, Encoded::new(hold));
         self.batch.side.push(super::fleet::untracked(cause, self.state.head.revision)?);
         Ok(())
     }

@@ -89,6 +89,13 @@ impl Blocks {
         Err(unavailable("its index is locked"))
     }
 
+    /// When it is opened, sled reads all that was written since it was last opened. This has it do so now.
+    pub fn reopen(&mut self) -> Result<()> {
+        let Some(label) = self.sealed() else { return Ok(()) };
+        self.db.take();
+        self.seal(&label)
+    }
+
     /// The block that has this key or would take it, after the last key that it stands for.
     pub fn find(&self, key: &[u8]) -> Result<(sled::IVec, sled::IVec)> {
         let _seeking = self.splitting.read();

@@ -44,6 +44,7 @@ pub(super) struct Index {
     parts: Arc<Parts>,
     /// The one thread that may be changing or sealing the files.
     fold: Mutex<Option<JoinHandle<()>>>,
+    has_folded: AtomicBool,
 }
 
 /// What the index shares with the thread that folds.
@@ -111,7 +112,7 @@ impl Index {
         let parts = Arc::new(Parts { blocks, recent: RwLock::new(recent), has_failed: false.into() });
         // Opening sled has changed its files.
         let sealing = covered.map(|covered| in_background(&parts, move |parts| parts.seal(covered)));
-        (Self { parts, fold: Mutex::new(sealing) }, covered)
+        (Self { parts, fold: Mutex::new(sealing), has_folded: false.into() }, covered)
     }
 
     pub fn has_failed(&self) -> bool {
@@ -198,6 +199,7 @@ impl Index {
         let recent = &mut *self.parts.recent.write();
         let entries = Arc::new(std::mem::take(&mut recent.current));
         (recent.folding, recent.count) = (Arc::clone(&entries), 0);
+        self.has_folded.store(true, Ordering::Relaxed);
         *fold = Some(in_background(&self.parts, move |parts| parts.fold(&entries, covered)));
     }
 }
@@ -206,5 +208,9 @@ impl Drop for Index {
     /// A fold that is cut short leaves no seal, and the next start would have to rebuild.
     fn drop(&mut self) {
         drop(self.fold.get_mut().take().map(JoinHandle::join));
+        // If this fails, the next start is only slower.
+        if let Some(parts) = Arc::get_mut(&mut self.parts).filter(|_| *self.has_folded.get_mut()) {
+            let _ = parts.blocks.reopen();
+        }
     }
 }
