@@ -128,6 +128,9 @@ pub(crate) trait Shared: Send + Sync {
     /// The importer's epoch, if this holder has the lease afterwards. The epoch rises whenever the holder changes.
     async fn lease(&self, holder: u64, lease: Lease) -> Result<Option<u64>>;
 
+    /// How long the lease has yet to run, whoever has it.
+    async fn lease_left(&self) -> Result<Duration>;
+
     /// The records that there are of these revisions.
     async fn records_at(&self, revisions: Vec<Revision>) -> Result<Vec<Bytes>>;
 

@@ -28,6 +28,8 @@ const SECOND_LOOK: Duration = Duration::from_millis(300);
 const ANCHOR_POLL: Duration = Duration::from_millis(250);
 /// How soon a scan that could not be stored is tried again.
 const RETRY: Duration = Duration::from_secs(2);
+/// An importer that has an edit in its own folders stores it within this time, once it has heard of it.
+const IMPORT_TIME: Duration = Duration::from_secs(3);
 /// A replica that has run beside its predecessors for this long is not replacing them.
 const LONGEST_ROLLOUT: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -98,6 +100,8 @@ pub(crate) struct Importer {
     /// The epoch under which the roots were last found to be no older than the log.
     trusted: Option<u64>,
     drift: Drift,
+    /// How long another importer may take to store an edit that is seen here too.
+    import_patience: Duration,
     /// Whether [`Self::first_look`] has succeeded.
     has_started: bool,
     rollout: Option<Rollout>,
@@ -133,6 +137,7 @@ impl Importer {
             terms: Terms::default(),
             trusted: None,
             drift: Drift::default(),
+            import_patience: IMPORT_TIME + if config.use_events { Duration::ZERO } else { config.scan_interval },
             has_started: false,
             rollout: None,
         };
@@ -148,6 +153,7 @@ impl Importer {
     /// Follows the roots until it is dropped.
     pub async fn run(mut self) {
         let mut next_full = Instant::now() + self.scan_interval;
+        let mut last_turn = Instant::now();
         loop {
             tokio::select! {
                 () = self.hints.arrival() => {}
@@ -156,6 +162,11 @@ impl Importer {
             }
             // The writer reports a store that fails, and the next turn tries again.
             let _ = self.follow_rollout().await;
+            // A longer turn was spent waiting for the store, as the importer's may have been.
+            let turn = std::mem::replace(&mut last_turn, Instant::now()).elapsed().min(2 * ANCHOR_POLL);
+            if self.drift.has_edits() && self.coordinator.another_imports().await {
+                self.drift.importer_ran(turn, self.import_patience);
+            }
             let terms = self.coordinator.terms();
             let full = Instant::now() >= next_full || terms.need_scan_after(self.terms);
             let due = full || self.hints.last().is_some() || self.drift.is_outdated(&self.coordinator.state().shared);

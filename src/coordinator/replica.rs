@@ -125,6 +125,12 @@ impl Coordinator {
         *self.replica.epoch.borrow()
     }
 
+    /// Whether another replica is the importer, and has renewed its lease on time.
+    pub(super) async fn another_imports(&self) -> bool {
+        let Some(store) = self.journal.shared().filter(|_| self.importing().is_none()) else { return false };
+        store.lease_left().await.is_ok_and(|left| left > LEASE - RENEW_EVERY * 3 / 2)
+    }
+
     /// The only process of a store that is not shared always has the lease.
     pub(super) async fn claim_lease(&self, by_force: bool) -> Result<()> {
         let lease = if by_force { Lease::Seize(LEASE) } else { Lease::Ask(LEASE) };

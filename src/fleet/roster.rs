@@ -69,7 +69,8 @@ impl Fleet {
             path: posting.path.clone(),
             stopped: !self.is_around(posting),
             last_contact: info.last_contact,
-            expires: Some(posting.expires).filter(|end| !info.connected && *end < Timestamp::MAX),
+            expires: Some(posting.expiry(&self.journal.read_clock()))
+                .filter(|end| !info.connected && *end < Timestamp::MAX),
             differences: info.differences.clone(),
         }
     }

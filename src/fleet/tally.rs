@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{Stream, stream};
-use jiff::Timestamp;
 use quick_cache::sync::Cache;
 use tokio::time::{Instant, sleep_until};
 
@@ -254,9 +253,10 @@ impl Wait {
         let (mut confirmed, unconfirmed) = fleet.sort(&state, revoked, &copies).await?;
         confirmed.retain(|Posting { key, .. }| self.told.insert((key.desk.clone(), key.id.clone())));
         let time_left = self.deadline.saturating_duration_since(Instant::now());
-        let end = lease_end(Timestamp::now(), Some(time_left));
-        let is_hopeless =
-            unconfirmed.iter().all(|copy| !fleet.is_around(copy)) && unconfirmed.iter().any(|copy| copy.expires > end);
+        let clock = fleet.journal.read_clock();
+        let end = lease_end(clock.wall, Some(time_left));
+        let is_hopeless = unconfirmed.iter().all(|copy| !fleet.is_around(copy))
+            && unconfirmed.iter().any(|copy| copy.expiry(&clock) > end);
         let is_over = unconfirmed.is_empty() || is_hopeless || time_left.is_zero();
         let described = |copies: Vec<&Posting>| copies.into_iter().map(|copy| fleet.describe(copy)).collect();
         Ok(Tally {

@@ -67,11 +67,15 @@ impl Posting {
         self.info.lagging = true;
     }
 
-    /// `expires` may have been read off a wrong clock. After any such, a copy that is not known to be gone has its
-    /// whole lease again.
-    pub fn has_expired(&self, clock: &Reading) -> bool {
+    /// `expires`, which may have been read off a wrong clock. After any such, a copy that is not known to be gone has
+    /// its whole lease again.
+    pub fn expiry(&self, clock: &Reading) -> Timestamp {
         let is_gone = self.expires == Timestamp::UNIX_EPOCH;
-        !self.info.connected && (is_gone || self.expires.max(lease_end(clock.doubted_until, self.lease)) <= clock.wall)
+        if is_gone { self.expires } else { self.expires.max(lease_end(clock.doubted_until, self.lease)) }
+    }
+
+    pub fn has_expired(&self, clock: &Reading) -> bool {
+        !self.info.connected && self.expiry(clock) <= clock.wall
     }
 }
 

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use itertools::Itertools;
 
@@ -61,13 +62,23 @@ struct Seen {
     commits: Vec<(Source, String)>,
 }
 
+/// An edit that was seen here, and that the store does not have yet.
+#[derive(Default)]
+struct Edited {
+    /// The versions that it replaces. If the store comes to have another, someone else's edit is the later one.
+    replaces: Vec<Version>,
+    /// How long another importer has run without storing it. `None` if it stands however long that is.
+    ignored_for: Option<Duration>,
+}
+
 #[derive(Default)]
 pub(crate) struct Drift {
     /// `None` before the first scan.
     seen: Option<Seen>,
-    /// The places that were edited here and still differ from the store, each with the versions that the edit
-    /// replaces. If the store comes to have another, someone else's edit is the later one.
-    edited: BTreeMap<Place, Vec<Version>>,
+    edited: BTreeMap<Place, Edited>,
+    /// For each place that differs, the versions that the store has had meanwhile. A folder that comes to one of those
+    /// is only catching up.
+    passed: HashMap<Place, Vec<Version>>,
     /// The revision of the store's skills that `edited` was last checked against.
     checked: Revision,
     /// The drift that was found on taking over under `epoch`. Until the epoch changes, it only shrinks.
@@ -82,14 +93,23 @@ impl Drift {
         let skills = scan.found.iter().map(|found| (found.shared.place.clone(), Arc::clone(&found.shared))).collect();
         let mut now = Seen { skills, commits: scan.commits.clone() };
         self.edited.retain(|place, _| differing.contains_key(place) || scan.has_failed(&place.source));
+        self.passed.retain(|place, _| differing.contains_key(place));
         self.checked = plan.stored.revision;
         if let Some(before) = self.seen.take() {
             let moved = now.commits.iter().filter(|commit| !before.commits.contains(commit)).collect_vec();
             for (place, stored) in differing {
-                let old = before.skills.get(&place);
-                if old != now.skills.get(&place) || moved.iter().any(|(root, _)| shares_commit(root, &place.source)) {
+                let (old, new) = (before.skills.get(&place).cloned(), now.skills.get(&place).cloned());
+                let is_committed = moved.iter().any(|(root, _)| shares_commit(root, &place.source));
+                let passed = self.passed.entry(place.clone()).or_default();
+                if !passed.contains(&stored) {
+                    passed.push(stored.clone());
+                }
+                let is_catching_up = old != stored && passed.contains(&new);
+                if (old != new || is_committed) && !is_catching_up {
+                    // A commit on top of what desks have is newer for sure, though the importer has yet to fetch it.
+                    let ignored_for = (!is_committed || old != stored).then_some(Duration::ZERO);
                     // The old version counts, since another importer may be just about to store it.
-                    self.add_edit(place, [old.cloned(), stored]);
+                    self.add_edit(place, [old, stored], ignored_for);
                 }
             }
             // A root that comes back as it was has not been edited.
@@ -99,23 +119,37 @@ impl Drift {
         self.seen = Some(now);
     }
 
-    fn add_edit(&mut self, place: Place, replaced: impl IntoIterator<Item = Version>) {
-        let known = self.edited.entry(place).or_default();
+    fn add_edit(&mut self, place: Place, replaced: impl IntoIterator<Item = Version>, ignored_for: Option<Duration>) {
+        let edit = self.edited.entry(place).or_default();
+        edit.ignored_for = ignored_for;
         for version in replaced {
-            if !known.contains(&version) {
-                known.push(version);
+            if !edit.replaces.contains(&version) {
+                edit.replaces.push(version);
             }
         }
     }
 
-    /// Whether a scan is needed to see if another importer has stored the edits that were seen here.
+    pub fn has_edits(&self) -> bool {
+        !self.edited.is_empty()
+    }
+
+    /// Another importer has run for this much longer. An edit that it has not stored within `patience` is not in its
+    /// folders, and so is drift.
+    pub fn importer_ran(&mut self, time: Duration, patience: Duration) {
+        self.edited.retain(|_, edit| {
+            edit.ignored_for = edit.ignored_for.map(|before| before + time);
+            edit.ignored_for.is_none_or(|ignored| ignored < patience)
+        });
+    }
+
+    /// Whether a scan is needed to see what the store has come to.
     pub fn is_outdated(&self, stored: &SharedLayer) -> bool {
-        !self.edited.is_empty() && stored.revision > self.checked
+        self.seen.is_some() && stored.revision > self.checked
     }
 
     pub fn count_as_edits(&mut self, differences: Differences) {
         for (place, stored) in differences.0 {
-            self.add_edit(place, [stored]);
+            self.add_edit(place, [stored], None);
         }
     }
 
@@ -134,7 +168,7 @@ impl Drift {
             self.epoch = epoch.filter(|_| scan.failed.is_empty());
         }
         self.held.retain(|place| match differing.get(place) {
-            Some(stored) => !self.edited.get(place).is_some_and(|replaced| replaced.contains(stored)),
+            Some(stored) => !self.edited.get(place).is_some_and(|edit| edit.replaces.contains(stored)),
             None => scan.has_failed(&place.source),
         });
         plan.edits.retain(|edit| place_of(edit).is_none_or(|place| !self.held.contains(place)));

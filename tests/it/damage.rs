@@ -143,7 +143,7 @@ fn a_running_server_finds_what_would_stop_its_next_start() {
             Some(left) => fs::write(firm.path("data/log"), left).unwrap(),
             None => fs::remove_file(firm.path("data/log")).unwrap(),
         }
-        if !harm.contains("altered") && harm != "zeroed" {
+        if !harm.contains("altered") {
             let refused = firm.feed("revoke other --force --timeout 1", "");
             assert!(
                 String::from_utf8_lossy(&refused.stderr).contains("was deleted, replaced or"),

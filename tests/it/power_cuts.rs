@@ -19,7 +19,7 @@ use crate::damage::{try_to_serve, unpack_released_store};
 use crate::support::*;
 
 const FLAGS: [&str; 4] = ["--admin-token-file", "token", "--retention", "36500d"];
-const CUTS_A_RUN: usize = 250;
+const CUTS_A_RUN: usize = 500;
 
 /// What the server has acknowledged.
 #[derive(Clone, Default, Debug)]
@@ -122,7 +122,9 @@ async fn check(firm: &mut Firm, promised: &Promised) -> Result<Promised, String>
     let traces = client.desk("kept").unwrap().traces(1000).await.map_or(0, |traces| traces.len());
     firm.server = None;
     let log = fs::read(firm.path("data/log")).unwrap();
-    let leaks = promised.erased.iter().any(|text| memchr::memmem::find(&log, text.as_bytes()).is_some());
+    let filled = &log[..log.len() - log.rchunks(4096).take_while(|page| *page == [0; 4096]).count() * 4096];
+    let leaks =
+        !promised.erased.is_empty() && regex::bytes::Regex::new(&promised.erased.join("|")).unwrap().is_match(filled);
     if !verified.faults.is_empty() || verified.revision.0 < promised.revision || traces < promised.traces || leaks {
         return Err(format!("{promised:?} was promised; it has {verified:?}, {traces} traces, and leaks: {leaks}"));
     }

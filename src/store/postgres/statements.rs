@@ -297,6 +297,12 @@ impl Shared for PostgresStore {
         found.first().map(|row| Ok(column::<i64>(row, 0)? as u64)).transpose()
     }
 
+    async fn lease_left(&self) -> Result<Duration> {
+        let sql = "SELECT extract(epoch FROM lease - clock_timestamp())::float8 FROM skilldesk_head WHERE one AND lease > now()";
+        let left = self.query(sql, &[]).await?.first().map(|row| column(row, 0)).transpose()?;
+        Ok(Duration::try_from_secs_f64(left.unwrap_or_default()).unwrap_or_default())
+    }
+
     async fn records_at(&self, revisions: Vec<Revision>) -> Result<Vec<Bytes>> {
         let revisions = revisions.iter().map(|revision| number(revision.0)).collect_vec();
         let found = self.query("SELECT record FROM skilldesk_log WHERE revision = ANY ($1)", &[&revisions]).await?;

@@ -154,7 +154,9 @@ impl Log {
     /// Makes room for this many more bytes and the reserve. If the disk is full, `least_left` of the reserve will do.
     pub fn make_room(&self, tail: &mut Tail, bytes: u64, least_left: u64) -> Result<()> {
         // Writes to a file that the next start would not find, or would refuse, must not be acknowledged.
-        if !self.path.metadata().is_ok_and(|found| found.ino() == self.inode && found.len() >= tail.room_end) {
+        let is_there =
+            self.path.metadata().is_ok_and(|found| found.ino() == self.inode && found.len() >= tail.room_end);
+        if !is_there || self.bytes(tail.end - FIRST, FIRST)?.iter().all(|byte| *byte == 0) {
             let advice = "Before you stop the server, try `skilldesk backup`, and then restore that";
             return Err(unavailable(format!("{} was deleted, replaced or shortened. {advice}", self.path.display())));
         } else if tail.end + bytes + RESERVE <= tail.room_end {

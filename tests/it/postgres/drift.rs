@@ -98,6 +98,34 @@ fn a_replica_that_missed_an_edit_keeps_it_and_imports_one_made_while_none_import
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_replica_that_lags_or_was_edited_alone_changes_nothing_when_it_takes_over() {
+    let database = Database::start();
+    let skills = [("alone", "one"), ("hedge", "one"), ("roll", "one")];
+    let [mut importer, mut other] = [(); 2].map(|()| with_skills(&skills));
+    serve(&mut importer, &database);
+    serve(&mut other, &database);
+    // It has noted the store's skills once it has scanned after them.
+    let scanned = |firm: &Firm| firm.json("status")["scanned"].clone();
+    let edit = |firm: &Firm, name: &str, version: &str| {
+        let before = scanned(&other);
+        put_skill(firm.installed(), name, version);
+        eventually("a scan", || (scanned(&other) != before).then_some(()));
+    };
+    for (firm, name, version) in [(&importer, "roll", "three"), (&other, "roll", "two"), (&other, "alone", "two")] {
+        edit(firm, name, version);
+    }
+    // The importer outlives those edits by far. It does not outlive the last, to a version that it has been through.
+    std::thread::sleep(std::time::Duration::from_secs(8));
+    for (firm, version) in [(&importer, "two"), (&importer, "three"), (&other, "two")] {
+        edit(firm, "hedge", version);
+    }
+    stop(&mut importer);
+    assert!(eventually("the warning", || warning(&other)).contains("3 of their skills"));
+    assert_eq!(served(&other), "alone=one hedge=three roll=three");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn a_rolling_update_is_imported_once_the_old_replicas_have_stopped() {
     let database = Database::start();
     let mut old = [(); 2].map(|()| with_skills(&[("hedge", "one"), ("roll", "one")]));

@@ -27,6 +27,10 @@ impl std::fmt::Debug for Call {
 }
 
 fn unhex(text: &str) -> Vec<u8> {
+    // Most of a trace is the zeros that a log grows by.
+    if text == r"\x00".repeat(text.len() / 4) {
+        return vec![0; text.len() / 4];
+    }
     text.as_bytes()
         .chunks(4)
         .map(|escape| u8::from_str_radix(str::from_utf8(&escape[2..]).unwrap(), 16).unwrap())
@@ -61,9 +65,10 @@ impl Call {
         let text = |bytes| PathBuf::from(String::from_utf8(bytes).unwrap());
         let mut follows_a_folder = false;
         for argument in arguments.trim_end().strip_suffix(')')?.split(", ") {
-            match argument.split(['<', '>', '"']).nth(1) {
+            let start = argument.find(['<', '"']).map(|mark| mark + 1);
+            match start.map(|start| &argument[start..argument.len() - 1]) {
                 // A file that was deleted while open is on no disk.
-                Some(_) if argument.contains("deleted") => return None,
+                Some(_) if argument.ends_with("(deleted)") || argument.ends_with("(deleted)>") => return None,
                 Some(inside) if !inside.is_empty() && !inside.starts_with("\\x") => return None,
                 Some(inside) if !argument.starts_with('"') => call.paths.push(text(unhex(inside))),
                 Some(inside) if name.contains("write") => call.bytes = unhex(inside)[..result.parse().ok()?].into(),
@@ -95,7 +100,9 @@ impl Change {
             rest.split_off(..rest.len().min(SECTOR - at % SECTOR)).filter(|sector| !sector.is_empty())
         {
             if lands() {
-                file.extend_from_slice(&vec![0; (at + sector.len()).saturating_sub(file.len())]);
+                if file.len() < at + sector.len() {
+                    file.extend_from_slice(&vec![0; at + sector.len() - file.len()]);
+                }
                 file[at..at + sector.len()].copy_from_slice(sector);
             }
             at += sector.len();
