@@ -7,7 +7,6 @@ import argparse
 import io
 import json
 import lzma
-import os
 import re
 import shutil
 import subprocess
