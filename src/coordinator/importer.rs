@@ -241,8 +241,8 @@ impl Importer {
             return Ok(());
         }
         let has_new_commit = !last.commits.is_empty() && scan.commits.iter().any(|(_, id)| !last.commits.contains(id));
-        // With the lease free, the files changed while no importer was there to see it.
-        if epoch.is_some() || has_new_commit {
+        // A free lease is no reason to import: in a rolling update it is free for a moment after each stop.
+        if has_new_commit {
             self.drift.count_as_edits(differences);
         } else if !predecessors.is_empty() {
             self.rollout = Some(Rollout { predecessors, differences, began: Instant::now() });

@@ -6,8 +6,9 @@
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Once, OnceLock};
 use std::time::Duration;
+use std::{panic, thread};
 
 use parking_lot::RwLock;
 use walkdir::WalkDir;
@@ -81,7 +82,7 @@ impl Blocks {
         for _ in 0..100 {
             match self.db.get().cloned().map_or_else(open, Ok) {
                 Err(sled::Error::Io(error)) if error.to_string().contains("could not acquire lock") => {
-                    std::thread::sleep(Duration::from_millis(20));
+                    thread::sleep(Duration::from_millis(20));
                 }
                 opened => return opened.map(|db| self.db.get_or_init(|| db)).map_err(unavailable),
             }
@@ -92,8 +93,25 @@ impl Blocks {
     /// When it is opened, sled reads all that was written since it was last opened. This has it do so now.
     pub fn reopen(&mut self) -> Result<()> {
         let Some(label) = self.sealed() else { return Ok(()) };
-        self.db.take();
+        self.close()?;
         self.seal(&label)
+    }
+
+    /// sled panics if its last sync fails. So it is closed in a thread of its own, whose panic is an error like any other.
+    fn close(&mut self) -> Result<()> {
+        const THREAD: &str = "close-index";
+        static QUIET_PANIC: Once = Once::new();
+        let Some(db) = self.db.take().filter(|_| !thread::panicking()) else { return Ok(()) };
+        QUIET_PANIC.call_once(|| {
+            let usual = panic::take_hook();
+            panic::set_hook(Box::new(move |info| {
+                if thread::current().name() != Some(THREAD) {
+                    usual(info);
+                }
+            }));
+        });
+        let closing = thread::Builder::new().name(THREAD.into()).spawn(move || drop(db)).map_err(unavailable)?;
+        closing.join().map_err(|_| unavailable("its index cannot be synced"))
     }
 
     /// The block that has this key or would take it, after the last key that it stands for.
@@ -140,7 +158,7 @@ impl Blocks {
         let (file, mut before) = (File::open(self.path.join("db"))?, None);
         file.sync_all()?;
         while before.replace(file.metadata()?.modified()?) != before {
-            std::thread::sleep(REST);
+            thread::sleep(REST);
         }
         Ok(())
     }
@@ -167,5 +185,12 @@ impl Blocks {
         }
         let _splitting = self.splitting.write();
         put(bound, &part.bytes)
+    }
+}
+
+impl Drop for Blocks {
+    fn drop(&mut self) {
+        // The seal tells the next start whether the files are whole.
+        let _ = self.close();
     }
 }
