@@ -26,6 +26,7 @@ mod reporter;
 mod runner;
 mod shared;
 mod shelf;
+mod skill_files;
 mod subscription;
 mod tokens;
 mod tool;
@@ -60,6 +61,8 @@ pub use self::shared::Exported;
 pub use self::subscription::{SubscribeOptions, Subscription, Update, Updates};
 pub use self::tokens::NewToken;
 pub use self::tool::{SkillTools, Tool, ToolResult, ToolSpec};
+#[cfg(feature = "server")]
+pub(crate) use self::toolbox::PAGE_BYTES;
 pub use self::toolbox::Toolbox;
 pub use self::turn::Turn;
 use crate::error::{Error, Reason, Result, TOKEN_PREFIX};

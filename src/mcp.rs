@@ -5,7 +5,9 @@
 
 mod audience;
 mod handler;
+mod instructions;
 mod markdown;
+mod prompts;
 mod resources;
 mod stdio;
 mod tools;
@@ -75,10 +77,10 @@ async fn converse(handler: &Arc<Handler>, stdio: Stdio) -> Result<()> {
 
 /// Announces each change that a host can see, until the subscription is refused.
 async fn follow(mut updates: Updates, audience: &Audience) -> Error {
-    let mut shown = None;
+    let mut shown = None::<Vec<_>>;
     loop {
         let now = match updates.next().await {
-            Ok(update) => resources::by_host_name(update.catalog.skills),
+            Ok(update) => update.catalog.skills,
             Err(error) => return error,
         };
         if let Some(before) = &shown {

@@ -1,69 +1,103 @@
-//! A skill as it leaves as files, for readers that hold it to the Agent Skills standard. Pure.
+//! A skill as it leaves as files, for a host or for a reader that holds it to the Agent Skills standard. Pure.
 //!
-//! Only `SKILL.md` is ever written anew. A `skill.toml` goes out as it is, since it holds the steps.
-//! A strict reader never opens that file, so `SKILL.md` has to say all that the desk sees by itself.
+//! A host opens only `SKILL.md`, so that has to say all that the desk sees by itself. A `skill.toml` goes out as it is.
 
+mod document;
+mod edit;
 mod header;
 mod strict;
+mod unreviewed;
 
 use std::borrow::Cow;
-use std::fmt::Write;
 
 use bytes::Bytes;
 use itertools::Itertools;
 use unicode_normalization::char::is_combining_mark;
 
+use self::document::Document;
 use crate::catalog::LoadedSkill;
 use crate::prompt::standard_description;
 use crate::skill::limits::NAME_CHARS;
-use crate::skill::{self, Call, Digest, Reading, SkillName, Sources, Step};
+use crate::skill::node::Node;
+use crate::skill::path::MARKDOWN;
+use crate::skill::{Digest, SkillName, codex, text};
 
 const HASH_DIGITS: usize = 8;
 /// The most that common file systems allow in one name.
 const FOLDER_NAME_BYTES: usize = 255;
 
-/// The skill's `SKILL.md` for a reader that knows it as `name`. That is `original` if it meets the
-/// standard under that name and says what the desk sees, and otherwise one written anew.
-pub(crate) fn markdown(skill: &LoadedSkill, original: Option<&[u8]>, name: &str) -> Bytes {
-    let (entry, reading) = (&skill.entry, original.and_then(read));
-    let description = standard_description(entry);
-    if let (Some(original), Some(reading)) = (original, &reading)
-        && entry.note.is_empty()
-        && entry.manifest.examples == reading.skill.manifest.examples
-        && strict::accepts(original, name, &description)
-    {
-        return Bytes::copy_from_slice(original);
+/// One of a skill's files, with its bytes. Its path stays inside the skill's folder.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct File {
+    pub path: String,
+    pub bytes: Bytes,
+    pub executable: bool,
+}
+
+/// How near a `SKILL.md` stays to its author's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Form {
+    /// The original, but for what an overlay changes and what a host would misread.
+    AsWritten,
+    /// That, if it meets the standard. Otherwise as [`Self::Anew`].
+    Strict,
+    /// The standard's six keys, with all others under `metadata`.
+    Anew,
+}
+
+/// How a skill goes out.
+#[derive(Clone, Copy)]
+pub(crate) struct Style<'a> {
+    /// The name by which the reader knows it.
+    pub name: &'a str,
+    pub form: Form,
+    /// Takes out whatever would make a host act by itself.
+    pub inert: bool,
+}
+
+/// The skill's `SKILL.md`, from the original if it has one.
+pub(crate) fn markdown(skill: &LoadedSkill, original: Option<&[u8]>, style: Style<'_>) -> Bytes {
+    let Document { keys, body, bytes } = Document::of(skill, original, style);
+    let description = standard_description(&skill.entry);
+    match style.form {
+        Form::AsWritten => bytes,
+        Form::Strict if strict::accepts(&bytes, style.name, &description) => bytes,
+        Form::Strict | Form::Anew => {
+            let header = header::written(skill, &keys, style.name, &description);
+            let body = text::without_blank_ends(&body);
+            if body.is_empty() { format!("---\n{header}---\n") } else { format!("---\n{header}---\n\n{body}\n") }.into()
+        }
     }
-    written(skill, reading, name)
 }
 
-/// Like [`markdown`], for a reader that would misread the original although it meets the standard.
-#[cfg(feature = "server")]
-pub(crate) fn rewritten(skill: &LoadedSkill, original: &[u8], name: &str) -> Bytes {
-    written(skill, read(original), name)
-}
-
-/// A result of [`markdown`] without `allowed-tools`, which asks a host to let the model use those tools unasked.
-#[cfg(feature = "server")]
-pub(crate) fn without_allowed_tools(skill: &LoadedSkill, markdown: Bytes, name: &str) -> Bytes {
-    let mut reading = read(&markdown);
-    let had_the_key = match reading.as_mut().and_then(|reading| reading.frontmatter.as_object_mut()) {
-        Some(header) => header.shift_remove("allowed-tools").is_some(),
-        // It may have, and a header that is written without a reading has not.
-        None => true,
-    };
-    if had_the_key { written(skill, reading, name) } else { markdown }
-}
-
-fn written(skill: &LoadedSkill, reading: Option<Reading>, name: &str) -> Bytes {
-    let (entry, description) = (&skill.entry, standard_description(&skill.entry));
-    let mut parts = vec![format!("---\n{}---", header::written(skill, reading, name, &description))];
-    parts.push(if skill.body.is_empty() { steps_in_words(&skill.steps) } else { skill.body.clone() });
-    if !entry.note.is_empty() {
-        parts.push(format!("## Note for this desk\n\n{}", entry.note));
+/// All that goes into the skill's folder for a host, from all its files.
+pub(crate) fn folder(skill: &LoadedSkill, mut files: Vec<File>, style: Style<'_>) -> Vec<File> {
+    if style.inert {
+        files.retain(|file| !unreviewed::is_for_the_host(&file.path));
     }
-    parts.retain(|part| !part.is_empty());
-    (parts.join("\n\n") + "\n").into()
+    rewrite(&mut files, MARKDOWN, |original| markdown(skill, original, style));
+    if !skill.entry.manifest.model_invocable {
+        rewrite(&mut files, codex::FILE, for_people_alone);
+    }
+    files
+}
+
+/// Changes one file, or adds it.
+fn rewrite(files: &mut Vec<File>, path: &str, change: impl FnOnce(Option<&[u8]>) -> Bytes) {
+    match files.iter_mut().find(|file| file.path == path) {
+        Some(file) => file.bytes = change(Some(&file.bytes)),
+        None => files.push(File { path: path.into(), bytes: change(None), executable: false }),
+    }
+}
+
+/// Codex's settings, with the mark that keeps a skill from its model. It does not read Claude Code's.
+fn for_people_alone(original: Option<&[u8]>) -> Bytes {
+    let (text, settings) = original.and_then(|bytes| codex::parse(bytes).ok()).unwrap_or((String::new(), Node::Null));
+    let mut policy = settings.get(codex::POLICY).map(|policy| policy.entries().to_vec()).unwrap_or_default();
+    edit::set(&mut policy, codex::IMPLICIT, Node::Typed("false".into()));
+    let mut keys = settings.entries().to_vec();
+    edit::set(&mut keys, codex::POLICY, Node::Map(policy));
+    edit::with_line_ends_of(original, edit::saying(&text, &keys))
 }
 
 /// The name for a reader that allows only ASCII. Another becomes its ASCII letters and a hash of the whole.
@@ -86,34 +120,6 @@ pub(crate) fn folder_name(name: &SkillName) -> Cow<'_, str> {
         own if own.len() > FOLDER_NAME_BYTES || own.contains(is_no_letter) => ascii_name(name).into(),
         own => own.into(),
     }
-}
-
-/// What a `SKILL.md` says by itself. Its name is supplied, since it may have left that to a `skill.toml`.
-fn read(markdown: &[u8]) -> Option<Reading> {
-    skill::read(Sources { markdown: Some(markdown), toml: Some(b"[skill]\nname = 'any'"), ..Sources::default() }).ok()
-}
-
-/// Instructions for a pipeline that has none, so that a model can follow it with the host's own tools.
-fn steps_in_words(steps: &[Step]) -> String {
-    if steps.is_empty() {
-        return String::new();
-    }
-    let mut text = String::from(
-        "Take these steps in order, and stop at the first that fails. In the arguments, `{word}` stands for \
-         an input or for the output of an earlier step.",
-    );
-    for (number, step) in (1..).zip(steps) {
-        let _ = match &step.call {
-            Call::Tool(tool) => write!(text, "\n\n{number}. Call the tool `{tool}`"),
-            Call::Skill(skill) => write!(text, "\n\n{number}. Use the skill `{skill}`"),
-        };
-        if let Some(key) = &step.output_key {
-            let _ = write!(text, ", whose output is `{{{key}}}`,");
-        }
-        text += " with these arguments:\n";
-        step.arguments_template.lines().for_each(|line| text.extend(["\n        ", line]));
-    }
-    text
 }
 
 #[cfg(test)]

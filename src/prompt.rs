@@ -9,7 +9,9 @@ use std::str::FromStr;
 
 use itertools::Itertools;
 
+pub(crate) use self::escape::{Frame, contained};
 pub(crate) use self::listing::listing;
+pub(crate) use self::loaded::note_above_instructions;
 pub use self::loaded::{DEFAULT_FILES, loaded};
 use crate::catalog::Entry;
 use crate::error::{Error, Result, quoted};

@@ -1,5 +1,6 @@
 //! What a skill is, and how its files are read. Pure: callers bring the bytes.
 
+pub(crate) mod codex;
 mod conflict;
 mod digest;
 mod draft;
@@ -26,6 +27,7 @@ use std::sync::Arc;
 pub use digest::Digest;
 pub(crate) use digest::{Blob, Hasher};
 pub use draft::Draft;
+pub(crate) use header::{Outline, outline};
 pub(crate) use name::normalise;
 pub use name::{DeskName, GroupName, SkillName};
 pub(crate) use needs::missing;

@@ -22,6 +22,7 @@ pub use self::passes::SyncPasses;
 pub use self::report::{SetAside, SyncPass, SyncProblem, SyncProblemKind};
 use crate::client::Subscription;
 use crate::error::{Error, Reason, Result};
+use crate::portable::Form;
 use crate::skill::DeskName;
 
 /// How to keep a folder. Start from the default.
@@ -33,11 +34,17 @@ pub struct SyncOptions {
     /// Accepts a file system that cannot exchange two folders in one step, such as NFS. There, a
     /// skill is absent for a moment while it is replaced. By default such a file system is refused.
     pub allow_gaps: bool,
+    /// Writes each `SKILL.md` so that the standard's validator accepts it. A host's own keys, such as `hooks`, then move
+    /// under `metadata`, where they do nothing. By default a skill is as its author wrote it.
+    pub strict: bool,
+    /// Also writes the skills that are for people alone, with the marks that keep them from Claude Code's model and
+    /// from Codex's. The strict form has no such mark.
+    pub with_user_only: bool,
 }
 
 impl Default for SyncOptions {
     fn default() -> Self {
-        Self { interval: Duration::from_secs(5), allow_gaps: false }
+        Self { interval: Duration::from_secs(5), allow_gaps: false, strict: false, with_user_only: false }
     }
 }
 
@@ -70,19 +77,29 @@ pub struct SyncedFolder {
     was_empty: bool,
     desk: DeskName,
     interval: Duration,
+    form: Form,
+    with_user_only: bool,
 }
 
 impl SyncedFolder {
     /// Makes the folder if it is absent, and locks it. One that another sync has open, or that was
     /// synced for another desk, is refused.
     pub async fn open(path: impl Into<PathBuf>, desk: &DeskName, options: SyncOptions) -> Result<Self> {
-        let (path, owner, SyncOptions { interval, allow_gaps }) = (path.into(), desk.clone(), options);
+        let SyncOptions { interval, allow_gaps, strict, with_user_only } = options;
+        let (path, owner) = (path.into(), desk.clone());
+        if strict && with_user_only {
+            return Err(Error::invalid(
+                "the strict form cannot keep a skill from a model, so it takes no user-only skills",
+            ));
+        }
         if path.as_os_str().is_empty() || interval.is_zero() {
             return Err(Error::invalid("a sync needs a folder, and an interval above zero"));
         }
         let disk = blocking(move || Disk::open(path, owner, allow_gaps)).await?;
         let (path, id, was_empty) = (disk.top().into(), disk.id.clone(), disk.is_empty());
-        Ok(Self { disk: Arc::new(Mutex::new(disk)), path, id, was_empty, desk: desk.clone(), interval })
+        let form = if strict { Form::Strict } else { Form::AsWritten };
+        let disk = Arc::new(Mutex::new(disk));
+        Ok(Self { disk, path, id, was_empty, desk: desk.clone(), interval, form, with_user_only })
     }
 
     /// Keeps the folder equal to this subscription's catalog, for as long as [`SyncPasses::next`] is called.

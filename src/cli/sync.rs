@@ -34,13 +34,19 @@ pub(super) struct SyncFolder {
     /// Accepts a file system, such as NFS, on which a skill is absent for a moment while it is replaced
     #[arg(long)]
     allow_gaps: bool,
+    /// Writes each SKILL.md as the standard's validator wants it. A host's own keys, such as hooks, then do nothing
+    #[arg(long)]
+    strict: bool,
+    /// Also writes the skills that are for people alone, marked so that Claude Code and Codex offer them to no model
+    #[arg(long, conflicts_with = "strict")]
+    with_user_only: bool,
     #[command(flatten)]
     subscriber: ForSubscriber,
 }
 
 impl SyncFolder {
     pub async fn run(self) -> Done {
-        let Self { dir, once, remove_on_exit, interval, allow_gaps, subscriber } = self;
+        let Self { dir, once, remove_on_exit, interval, allow_gaps, strict, with_user_only, subscriber } = self;
         let subscriber = if once { subscriber.one_off() } else { subscriber };
         let subscriber = if remove_on_exit { subscriber.leaving_nothing() } else { subscriber };
         let mut stop = std::pin::pin!(interrupted()?);
@@ -48,7 +54,8 @@ impl SyncFolder {
         // The folder comes first: a sync that is refused must not have ended another's subscription.
         let open = async {
             let desk = subscriber.target.desk()?;
-            let folder = SyncedFolder::open(dir, desk.name(), SyncOptions { interval, allow_gaps }).await?;
+            let options = SyncOptions { interval, allow_gaps, strict, with_user_only };
+            let folder = SyncedFolder::open(dir, desk.name(), options).await?;
             Ok::<_, Failure>((folder, subscriber.subscribe(true).await?))
         };
         let (folder, subscription) = tokio::select! {

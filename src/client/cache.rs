@@ -4,6 +4,7 @@
 //! that is as good as absent. docs/connect.md describes the folder.
 
 mod tracking;
+mod unpacked;
 
 use std::collections::HashSet;
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
@@ -15,10 +16,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use prost::Message;
 
 use self::tracking::LONGEST_MAX_AGE;
 pub(super) use self::tracking::{Running, Saved};
+use self::unpacked::{FILES, Own, discard};
 use super::Desk;
 use super::held::Held;
 use super::shelf::Key;
@@ -44,6 +47,7 @@ struct Folder {
     max_age: Duration,
     /// Set from a failure until the next catalog is saved, so that a full disk is reported once.
     failing: AtomicBool,
+    own: Mutex<Own>,
 }
 
 /// What the server has just said.
@@ -72,7 +76,8 @@ impl DiskCache {
         let open = tokio::task::spawn_blocking(move || {
             private_folder(&path)?;
             fs::set_permissions(&path, Permissions::from_mode(0o700))?;
-            let folder = Folder { path, id: String::new(), max_age, failing: AtomicBool::new(false) };
+            let folder =
+                Folder { path, id: String::new(), max_age, failing: AtomicBool::new(false), own: Mutex::default() };
             Ok(Self(Arc::new(Folder { id: folder.identify()?, ..folder })))
         });
         let unusable = |error: io::Error| {
@@ -131,8 +136,7 @@ impl DiskCache {
 
     /// The saved catalog's cursor, whether or not it has expired.
     pub async fn cursor(&self) -> Option<String> {
-        let bytes = self.run(|folder| read(&folder.path.join(CATALOG))).await.ok()?;
-        pb::ListSkillsResponse::decode(bytes).ok().map(|saved| saved.cursor)
+        self.run(|folder| Ok(folder.saved())).await.ok()?.map(|saved| saved.cursor)
     }
 
     /// If that fails, the older catalog is removed: it may have a skill that is revoked now. Says
@@ -143,13 +147,15 @@ impl DiskCache {
             return true;
         }
         self.forget().await;
-        !self.run(|folder| Ok(folder.path.join(CATALOG).is_file())).await.unwrap_or(true)
+        let is_left = |folder: &Folder| Ok(folder.path.join(CATALOG).is_file() || folder.path.join(FILES).is_dir());
+        !self.run(is_left).await.unwrap_or(true)
     }
 
     /// Removes the catalog and every skill.
     pub async fn forget(&self) {
         let remove = |folder: &Folder| {
-            fs::remove_file(folder.path.join(CATALOG)).and(fs::remove_dir_all(folder.path.join(SKILLS)))
+            let catalog = fs::remove_file(folder.path.join(CATALOG));
+            catalog.and(discard(&folder.path.join(FILES))).and(fs::remove_dir_all(folder.path.join(SKILLS)))
         };
         // There may be nothing to remove.
         let _ = self.run(remove).await;
@@ -213,6 +219,10 @@ impl Folder {
         file.lock().map(|()| Lock(file))
     }
 
+    fn saved(&self) -> Option<pb::ListSkillsResponse> {
+        pb::ListSkillsResponse::decode(read(&self.path.join(CATALOG)).ok()?).ok()
+    }
+
     fn save(&self, held: &Held, news: News) -> io::Result<()> {
         let (_lock, path) = (self.lock()?, self.path.join(CATALOG));
         let cursor = held.cursor.clone().map(Into::into).unwrap_or_default();
@@ -223,14 +233,14 @@ impl Folder {
                 Resolved::Hidden(hidden) => new.hidden.push(hidden.clone().into()),
             }
         }
-        match read(&path).ok().and_then(|bytes| pb::ListSkillsResponse::decode(bytes).ok()) {
+        match self.saved() {
             // Another process is ahead of this one. Only a catalog that was there before the stream opened, and is
             // still ahead of its snapshot, can be of another history.
             Some(old)
                 if old.revision > new.revision
                     && news != (News::Snapshot { saved_before: Some(old.cursor.clone()) }) =>
             {
-                return Ok(());
+                return self.sweep_unpacked(&old.skills.iter().map(|entry| &entry.content_digest).collect());
             }
             Some(old)
                 if (&old.skills, &old.hidden) == (&new.skills, &new.hidden)
@@ -246,7 +256,7 @@ impl Folder {
             // A fetch may be writing into it. The next heartbeat tries again.
             let _ = fs::remove_dir_all(self.path.join(SKILLS).join(gone));
         }
-        Ok(())
+        self.sweep_unpacked(&wanted)
     }
 }
 

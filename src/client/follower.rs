@@ -95,7 +95,10 @@ impl Follower {
         let (held, disk) = (self.held.clone(), self.disk.clone());
         tokio::select! {
             () = self.keep_connected(closing) => {}
-            () = reload_from_disk(held, disk) => {}
+            () = reload_from_disk(held, disk.clone()) => {}
+        }
+        if let Some(disk) = disk {
+            disk.close_unpacked().await;
         }
     }
 
@@ -344,6 +347,7 @@ impl Follower {
         self.held.send_modify(|held| held.closed = true);
         let mut cache_max_age = None;
         if let Some(disk) = &self.disk {
+            disk.close_unpacked().await;
             let now = self.held.borrow().clone();
             open.unsaved = open.unsaved && !disk.save(now, News::Update).await;
             let left = self.max_age_after_close.min(self.max_age);

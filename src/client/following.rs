@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::held::{Held, closed};
@@ -45,7 +46,7 @@ impl Feed {
     }
 
     pub fn turn(self: &Arc<Self>, catalog: Catalog, then: Held) -> Turn {
-        Turn::new(catalog, Origin::Following(Following { feed: Arc::clone(self), then }))
+        Turn::new(catalog, Origin::Following(Following { feed: Arc::clone(self), then, answer: Mutex::default() }))
     }
 
     pub async fn wait_for(&self, revision: Revision) -> Result<()> {
@@ -58,6 +59,8 @@ impl Feed {
 pub(super) struct Following {
     pub feed: Arc<Feed>,
     then: Held,
+    /// What the coordinator last said is hidden of that catalog, and after how many updates.
+    answer: Mutex<Option<(u64, Arc<[Hidden]>)>>,
 }
 
 impl Following {
@@ -94,13 +97,23 @@ impl Following {
         if doubtful.is_empty() {
             return Ok(withdrawn);
         }
-        let answer = if now.is_stale() { None } else { self.desk_then().listed(None).await.ok() };
+        let answer = if now.is_stale() { None } else { self.hidden_by_now(now.updates).await };
         let unknown = "it has changed since this turn began, and may have been revoked; use the next turn's";
         withdrawn.extend(doubtful.into_iter().filter_map(|entry| match &answer {
-            Some(still) => still.hidden.iter().find(|hidden| hidden.name == *entry.name()).cloned(),
+            Some(hidden) => hidden.iter().find(|hidden| hidden.name == *entry.name()).cloned(),
             None => Some(Hidden::new(entry.name(), HiddenReason::Other, unknown.into())),
         }));
         Ok(withdrawn)
+    }
+
+    /// Every revocation since the coordinator's last answer has come with an update.
+    async fn hidden_by_now(&self, updates: u64) -> Option<Arc<[Hidden]>> {
+        if let Some((_, hidden)) = self.answer.lock().clone().filter(|(asked_after, _)| *asked_after == updates) {
+            return Some(hidden);
+        }
+        let hidden: Arc<[Hidden]> = self.desk_then().listed(None).await.ok()?.hidden.into();
+        *self.answer.lock() = Some((updates, Arc::clone(&hidden)));
+        Some(hidden)
     }
 
     pub async fn check(&self, entry: &Arc<Entry>) -> Result<()> {

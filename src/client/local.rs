@@ -258,6 +258,17 @@ impl Look {
         Ok(LoadedSkill::new(entry, &skill, &self.blob(&skill, skill.body)?))
     }
 
+    /// The folder that has the skill's files, if they were read from one.
+    pub fn folder(&self, name: &SkillName) -> Result<Option<PathBuf>> {
+        let (_, skill) = self.view.find(name)?;
+        let mut found = self.scans.iter().flat_map(|scan| &scan.found);
+        let detail =
+            found.find(|found| Arc::ptr_eq(&found.shared.skill, &skill)).and_then(|found| found.detail.as_ref());
+        let mut files = detail.into_iter().flat_map(|detail| skill.files.iter().zip(&detail.paths));
+        let in_place = files.find(|(file, real)| real.ends_with(&file.path) && !file.path.starts_with('.'));
+        Ok(in_place.and_then(|(file, real)| real.ancestors().nth(file.path.split('/').count()).map(Into::into)))
+    }
+
     pub async fn read_file(self: Arc<Self>, name: SkillName, path: String) -> Result<Bytes> {
         let (_, skill) = self.view.find(&name)?;
         off_the_runtime(move || self.blob(&skill, skill.file_or_error(&path)?.digest)).await

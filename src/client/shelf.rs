@@ -28,7 +28,7 @@ pub(super) struct Shelf {
     /// The files of the last few skills whose files were read, by content digest. A skill may have thousands.
     files: quick_cache::sync::Cache<Digest, Arc<[FileInfo]>>,
     pub terms: TermsCache,
-    disk: Option<DiskCache>,
+    pub disk: Option<DiskCache>,
 }
 
 #[derive(Clone)]

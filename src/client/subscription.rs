@@ -20,6 +20,7 @@ use super::following::Feed;
 use super::held::{Held, closed};
 use super::reporter::Reporter;
 use super::shelf::{Shelf, fetch_ahead};
+use super::skill_files::expire_folders;
 use super::{Catalog, Desk, Skills, TrackedFolder, Turn, copy_id};
 use crate::catalog::{Entry, LoadedSkill, Revision};
 use crate::error::{Reason, Result};
@@ -150,6 +151,7 @@ impl Subscription {
             Arc::new(Feed { desk, id, live, max_age, shelf: Shelf::new(disk), outbox: Arc::clone(&reporter.outbox) });
         if reporter.disk.is_some() {
             tokio::spawn(token.clone().run_until_cancelled_owned(fetch_ahead(Arc::clone(&feed))));
+            tokio::spawn(token.clone().run_until_cancelled_owned(expire_folders(Arc::clone(&feed))));
         }
         Ok(Self { feed, used, folders, closing, tasks: [follower, tokio::spawn(reporter.run(token))] })
     }

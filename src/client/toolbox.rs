@@ -1,21 +1,26 @@
 //! The tools that a host hands to a model: ours, and the host's own that loaded skills name.
 
 mod builtin;
+mod loaded;
+mod page;
+mod reading;
 mod skill_tools;
 mod withheld;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use itertools::Itertools;
-use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
 use self::builtin::Builtin;
+use self::loaded::Loaded;
+#[cfg(feature = "server")]
+pub(crate) use self::page::PAGE_BYTES;
 use super::turn::Origin;
 use super::{Runner, SkillTools, Tool, ToolResult, ToolSpec, Turn};
 use crate::catalog::Entry;
 use crate::error::{Error, Result, quoted};
-use crate::skill::SkillName;
 
 /// The tools for one conversation with a model.
 ///
@@ -43,7 +48,7 @@ pub struct Toolbox {
     allow_unreviewed: bool,
     runner: Option<Runner>,
     host: BTreeMap<String, Tool>,
-    loaded: Mutex<BTreeSet<SkillName>>,
+    loaded: Loaded,
 }
 
 impl Toolbox {
@@ -78,7 +83,7 @@ impl Toolbox {
 
     /// Forgets which skills were loaded, for a new conversation.
     pub fn reset(&self) {
-        self.loaded.lock().clear();
+        self.loaded.clear();
     }
 
     /// The tools that the model may call now. Ask again after each call.
@@ -93,36 +98,54 @@ impl Toolbox {
 
     /// Makes a model's call. The arguments are an object, or the JSON text of one. A failure is a
     /// result too, whose text tells the model what to do next.
+    ///
+    /// If a skill that the model has loaded is withdrawn, the next result begins by saying so.
     pub async fn call(&self, turn: &Turn, name: &str, arguments: Value) -> ToolResult {
-        let call = async {
-            let arguments = object(arguments)?;
-            if let Some(builtin) = self.builtins(turn).find(|builtin| Builtin::named(name) == Some(*builtin)) {
-                return builtin.call(self, turn, &arguments).await;
-            }
-            let mut skills = turn.first_catalog().skills.iter().filter(|entry| entry.manifest.model_invocable);
-            if let Some(runner) = self.runner.clone()
-                && let Some(entry) = skills.find(|entry| skill_tools::tool_name(entry) == name)
-            {
-                let runner = self.host.values().cloned().fold(runner, Runner::or_tool);
-                let outcome = skill_tools::call(self, &runner, turn, entry, arguments).await;
-                return outcome.inspect(|_| _ = self.loaded.lock().insert(entry.name().clone()));
-            }
-            match self.unlocked(turn).await.map_err(builtin::advice)?.get(name) {
-                Some(tool) => tool.call(arguments.into()).await,
-                None => {
-                    if let Some(withheld) = self.withheld_call(turn, name) {
-                        return Err(withheld.report());
-                    }
-                    let specs = self.specs(turn).await.map_err(builtin::advice)?;
-                    let names = specs.iter().take(20).map(|spec| &spec.name).join(", ");
-                    Err(format!(
-                        "There is no tool named {}. Call one of {names}. A skill's own tools come once it is loaded.",
-                        quoted(name)
-                    ))
-                }
-            }
+        // Looking for withdrawals may wait, and no wait may come between reading a skill and handing it over. A host's
+        // tool may run for long, so there the look comes last.
+        let gives_instructions = is_builtin(name) || self.skill_called(turn, name).is_some_and(|entry| !entry.pipeline);
+        let before = if gives_instructions { Some(self.loaded.withdrawn(turn).await) } else { None };
+        let mut result = ToolResult::from(self.dispatch(turn, name, arguments).await);
+        let withdrawn = match before {
+            Some(withdrawn) => withdrawn,
+            None => self.loaded.withdrawn(turn).await,
         };
-        call.await.into()
+        result.text.insert_str(0, &self.loaded.take_notices(withdrawn, turn));
+        result
+    }
+
+    async fn dispatch(&self, turn: &Turn, name: &str, arguments: Value) -> Result<String, String> {
+        let arguments = object(arguments)?;
+        if let Some(builtin) = self.builtins(turn).find(|builtin| Builtin::named(name) == Some(*builtin)) {
+            return builtin.call(self, turn, &arguments).await;
+        }
+        if let Some((runner, entry)) = self.runner.clone().zip(self.skill_called(turn, name)) {
+            if !entry.pipeline {
+                return self.load(turn, entry.name().as_str(), 0).await;
+            }
+            let runner = self.host.values().cloned().fold(runner, Runner::or_tool);
+            let outcome = skill_tools::call(self, &runner, turn, entry, arguments).await;
+            return outcome.inspect(|_| self.loaded.add(turn, entry));
+        }
+        if let Some(tool) = self.unlocked(turn).await.map_err(builtin::advice)?.get(name) {
+            return tool.call(arguments.into()).await;
+        }
+        if let Some(withheld) = self.withheld_call(turn, name) {
+            return Err(withheld.report());
+        }
+        let specs = self.specs(turn).await.map_err(builtin::advice)?;
+        let names = specs.iter().take(20).map(|spec| &spec.name).join(", ");
+        Err(format!(
+            "There is no tool named {}. Call one of {names}. A skill's own tools come once it is loaded.",
+            quoted(name)
+        ))
+    }
+
+    /// The skill that is offered as the tool of this name.
+    fn skill_called<'a>(&self, turn: &'a Turn, name: &str) -> Option<&'a Arc<Entry>> {
+        self.runner.as_ref()?;
+        let mut skills = turn.first_catalog().skills.iter().filter(|entry| entry.manifest.model_invocable);
+        skills.find(|entry| skill_tools::tool_name(entry) == name)
     }
 
     /// A usable skill's tools, for a host that hands them out by itself.
@@ -148,11 +171,10 @@ impl Toolbox {
 
     /// The host's tools that the loaded skills name.
     async fn unlocked(&self, turn: &Turn) -> Result<BTreeMap<String, Tool>> {
-        let loaded = self.loaded.lock().clone();
-        let skills = if loaded.is_empty() { Vec::new() } else { turn.for_a_model().await? };
+        let skills = if self.loaded.is_empty() { Vec::new() } else { turn.for_a_model().await? };
         let tools = skills
             .iter()
-            .filter(|entry| loaded.contains(entry.name()))
+            .filter(|entry| self.loaded.has(entry.name()))
             .flat_map(|entry| self.tools_of(turn, entry).found);
         Ok(tools.map(|tool| (tool.spec().name.clone(), tool)).collect())
     }

@@ -118,7 +118,7 @@ impl Turn {
         &self.0.catalog
     }
 
-    fn find(&self, name: &str) -> Result<&Arc<Entry>> {
+    pub(super) fn find(&self, name: &str) -> Result<&Arc<Entry>> {
         let (Catalog { skills, hidden, .. }, name) = (&self.0.catalog, name.parse::<SkillName>()?);
         skills.iter().find(|entry| *entry.name() == name).ok_or_else(|| {
             let why = hidden.iter().find(|hidden| hidden.name == name).cloned();
@@ -145,6 +145,15 @@ impl Turn {
             Origin::Following(following) => following.withdrawn(&self.0.catalog.skills).await,
             Origin::Local(_) => Ok(Vec::new()),
         }
+    }
+
+    /// Why the desk may no longer use one of the turn's skills, if it may not.
+    pub(super) async fn why_withdrawn(&self, entry: &Arc<Entry>) -> Result<Option<Hidden>> {
+        let withdrawn = match &self.0.origin {
+            Origin::Following(following) => following.withdrawn(std::slice::from_ref(entry)).await?,
+            _ => self.withdrawn().await?,
+        };
+        Ok(withdrawn.into_iter().find(|hidden| hidden.name == *entry.name()))
     }
 
     /// The usable skills that a model may be told of.

@@ -63,6 +63,7 @@ impl Stager {
             folder: Some(folder).filter(|name| !name.is_empty()),
             markdown,
             toml,
+            codex: manifest(skill::codex::FILE),
             files,
             warnings: Vec::new(),
         };

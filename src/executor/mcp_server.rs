@@ -8,8 +8,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use itertools::Itertools;
-use rmcp::model::{CallToolRequestParams, CallToolResponse};
-use rmcp::service::{RoleClient, RunningService, ServiceError, serve_client};
+use rmcp::model::{CallToolRequestParams, CallToolResponse, ProtocolVersion};
+use rmcp::service::{
+    ClientInitializeError, ClientLifecycleMode, RoleClient, RunningService, ServiceError, serve_client_with_lifecycle,
+};
 use rmcp::transport::async_rw::AsyncRwTransport;
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
@@ -39,6 +41,12 @@ pub(super) struct McpServer {
 struct Running {
     service: RunningService<RoleClient, ()>,
     process: Process,
+}
+
+enum NotStarted {
+    /// It answered the first request with an error.
+    Refused(String),
+    Failed(String),
 }
 
 struct Process {
@@ -83,8 +91,23 @@ impl McpServer {
         Ok(server)
     }
 
+    /// The handshake is tried first, since some older servers exit or fall silent at any other request. One that speaks
+    /// only the protocol of 2026-07-28 refuses it, and is started again.
     async fn launch(&self) -> Result<Running, String> {
-        let Started { child, family, stdin, stdout, stderr } = self.program.start()?;
+        match self.launch_with(ClientLifecycleMode::Initialize).await {
+            Err(NotStarted::Refused(refusal)) => {
+                let discover =
+                    ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] };
+                let both = |(NotStarted::Refused(why) | NotStarted::Failed(why))| format!("{refusal}; and then {why}");
+                self.launch_with(discover).await.map_err(both)
+            }
+            Err(NotStarted::Failed(why)) => Err(why),
+            Ok(running) => Ok(running),
+        }
+    }
+
+    async fn launch_with(&self, lifecycle: ClientLifecycleMode) -> Result<Running, NotStarted> {
+        let Started { child, family, stdin, stdout, stderr } = self.program.start().map_err(NotStarted::Failed)?;
         let refusal = Arc::new(OnceLock::new());
         let process =
             Process { child, family, complaint: tokio::spawn(complaint(stderr)), refusal: Arc::clone(&refusal) };
@@ -102,9 +125,12 @@ impl McpServer {
         let messages = lines.try_filter(|line| std::future::ready(line.trim_start().starts_with('{')));
         let reader = StreamReader::new(messages.map_ok(|line| Bytes::from(line + "\n")));
         let transport = AsyncRwTransport::<RoleClient, _, _>::new(reader, stdin).with_max_line_length(usize::MAX);
-        match serve_client((), transport).await {
+        match serve_client_with_lifecycle((), transport, lifecycle).await {
             Ok(service) => Ok(Running { service, process }),
-            Err(error) => Err(process.failed(error).await),
+            Err(error @ ClientInitializeError::JsonRpcError(_)) => {
+                Err(NotStarted::Refused(process.failed(error).await))
+            }
+            Err(error) => Err(NotStarted::Failed(process.failed(error).await)),
         }
     }
 

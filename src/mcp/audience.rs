@@ -4,14 +4,17 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rmcp::model::{RequestId, ResourceUpdatedNotificationParam};
 use rmcp::service::{Peer, RoleServer, SubscriptionSink};
 use tokio::sync::Notify;
 
-use super::resources::ByHostName;
+use super::prompts::for_people;
+use super::resources::{ByHostName, by_host_name};
 use super::uri;
+use crate::catalog::Entry;
 
 /// What a host should ask for again.
 #[derive(Clone, Default)]
@@ -19,15 +22,17 @@ pub(super) struct Change {
     /// The skills that came, went or changed, by their names for hosts.
     skills: BTreeSet<String>,
     tools: bool,
+    prompts: bool,
 }
 
 impl Change {
-    pub fn between(before: &ByHostName, after: &ByHostName) -> Self {
-        let version = |skills: &ByHostName, name: &str| skills.get(name).map(|entry| (entry.digest, entry.reviewed));
-        let names = before.keys().chain(after.keys()).filter(|name| version(before, name) != version(after, name));
-        let skills: BTreeSet<_> = names.cloned().collect();
+    pub fn between(before: &[Arc<Entry>], after: &[Arc<Entry>]) -> Self {
+        let for_models =
+            |skills: &[Arc<Entry>]| by_host_name(skills.iter().filter(|entry| entry.manifest.model_invocable).cloned());
+        let skills = differing(&for_models(before), &for_models(after));
+        let prompts = !differing(&for_people(before), &for_people(after)).is_empty();
         // One tool's description is the index of the skills.
-        Self { tools: !skills.is_empty(), skills }
+        Self { tools: !skills.is_empty(), skills, prompts }
     }
 
     pub fn of_tools() -> Self {
@@ -37,11 +42,17 @@ impl Change {
     fn add(&mut self, other: Self) {
         self.skills.extend(other.skills);
         self.tools |= other.tools;
+        self.prompts |= other.prompts;
     }
 
     fn touches(&self, uri: &str) -> bool {
         uri::parse(uri).is_ok_and(|(name, _)| self.skills.contains(name))
     }
+}
+
+fn differing(before: &ByHostName, after: &ByHostName) -> BTreeSet<String> {
+    let version = |skills: &ByHostName, name: &str| skills.get(name).map(|entry| (entry.digest, entry.reviewed));
+    before.keys().chain(after.keys()).filter(|name| version(before, name) != version(after, name)).cloned().collect()
 }
 
 #[derive(Default)]
@@ -131,6 +142,9 @@ async fn tell_session(peer: &Peer<RoleServer>, updated: Vec<String>, change: &Ch
     if !change.skills.is_empty() {
         let _ = peer.notify_resource_list_changed().await;
     }
+    if change.prompts {
+        let _ = peer.notify_prompt_list_changed().await;
+    }
     if change.tools {
         let _ = peer.notify_tool_list_changed().await;
     }
@@ -143,6 +157,9 @@ async fn tell_stream(stream: &SubscriptionSink, change: &Change) {
     }
     if !change.skills.is_empty() {
         let _ = stream.notify_resource_list_changed().await;
+    }
+    if change.prompts {
+        let _ = stream.notify_prompt_list_changed().await;
     }
     if change.tools {
         let _ = stream.notify_tool_list_changed().await;

@@ -1,10 +1,11 @@
 //! MCP's requests, each to one call on a fresh turn, and the one map from our errors to MCP's.
 
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, ErrorCode, GetSkillRequestParams, GetSkillResult, Implementation,
-    InitializeRequestParams, InitializeResult, ListResourceTemplatesResult, ListResourcesResult, ListSkillsResult,
-    ListToolsResult, PaginatedRequestParams, ReadResourceRequestParams, ReadResourceResponse, ReadResourceResult,
-    ServerCapabilities, ServerConfig, SubscribeRequestParams, SubscriptionFilter, UnsubscribeRequestParams,
+    CallToolRequestParams, CallToolResponse, DiscoverResult, ErrorCode, GetPromptRequestParams, GetPromptResponse,
+    GetSkillRequestParams, GetSkillResult, Implementation, InitializeRequestParams, InitializeResult,
+    ListPromptsResult, ListResourceTemplatesResult, ListResourcesResult, ListSkillsResult, ListToolsResult,
+    PaginatedRequestParams, ReadResourceRequestParams, ReadResourceResponse, ReadResourceResult, ServerCapabilities,
+    ServerConfig, SubscribeRequestParams, SubscriptionFilter, UnsubscribeRequestParams,
 };
 use rmcp::service::{RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
@@ -13,15 +14,11 @@ use tokio::sync::RwLock;
 use tokio_util::sync::CancellationToken;
 
 use super::audience::{Audience, Change};
+use super::instructions::instructions;
 use super::tools::Tools;
-use super::{resources, uri};
+use super::{prompts, resources, uri};
 use crate::client::{Skills, Subscription, Turn};
 use crate::error::{Error, Reason};
-
-/// A host reads these once, so they name no skill.
-const INSTRUCTIONS: &str = "This server has your desk's skills: the firm's instructions for particular tasks. \
-    The description of `load_skill` lists them, and `search_skills` finds any that it leaves out. \
-    Before a task that a skill covers, load the skill and follow it. Skills change, so load it anew for each task.";
 
 type Answer<T> = Result<T, ErrorData>;
 type Context = RequestContext<RoleServer>;
@@ -49,6 +46,12 @@ impl Handler {
         }
     }
 
+    /// A session can begin with no catalog. Its requests then say what is wrong.
+    async fn instructions(&self) -> String {
+        let skills = async { self.turn().await.ok()?.for_a_model().await.ok() };
+        instructions(&skills.await.unwrap_or_default())
+    }
+
     async fn turn(&self) -> Answer<Turn> {
         match &*self.subscription.read().await {
             Some(subscription) => subscription.turn().await.map_err(refusal),
@@ -68,6 +71,14 @@ fn refusal(error: Error) -> ErrorData {
     }
 }
 
+/// Prompts and the skills extension have this one code for an unknown skill, whatever the protocol's version.
+fn unknown_name(error: Error) -> ErrorData {
+    match error.reason() {
+        Reason::SkillNotFound | Reason::SkillHidden => ErrorData { code: ErrorCode::INVALID_PARAMS, ..refusal(error) },
+        _ => refusal(error),
+    }
+}
+
 fn cursor(page: &Page) -> Option<&str> {
     page.as_ref()?.cursor.as_deref()
 }
@@ -76,20 +87,35 @@ impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
         let tools = ServerCapabilities::builder().enable_tools().enable_tool_list_changed();
         let resources = tools.enable_resources().enable_resources_list_changed().enable_resources_subscribe();
-        ServerConfig::new(resources.enable_skills().build())
+        ServerConfig::new(resources.enable_prompts().enable_prompts_list_changed().enable_skills().build())
             .with_server_info(Implementation::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION")))
-            .with_instructions(INSTRUCTIONS)
     }
 
     async fn initialize(&self, request: InitializeRequestParams, context: Context) -> Answer<InitializeResult> {
-        let agreed = self.negotiate_initialize(&request)?;
+        let mut agreed = self.negotiate_initialize(&request)?;
+        agreed.instructions = Some(self.instructions().await);
         context.peer.set_peer_info(request);
         self.audience.begin_session(context.peer);
         Ok(agreed)
     }
 
-    async fn list_tools(&self, _: Page, _: Context) -> Answer<ListToolsResult> {
-        self.tools.list(&self.turn().await?).await.map(ListToolsResult::with_all_items).map_err(refusal)
+    async fn discover(&self, _: Context) -> Answer<DiscoverResult> {
+        let info = self.get_info().with_instructions(self.instructions().await);
+        Ok(DiscoverResult::from_server_info(self.supported_protocol_versions().into_owned(), info))
+    }
+
+    async fn list_tools(&self, _: Page, context: Context) -> Answer<ListToolsResult> {
+        let host = context.client_info().map(|host| host.name).unwrap_or_default();
+        self.tools.list(&self.turn().await?, &host).await.map(ListToolsResult::with_all_items).map_err(refusal)
+    }
+
+    async fn list_prompts(&self, page: Page, _: Context) -> Answer<ListPromptsResult> {
+        prompts::list(&self.turn().await?, cursor(&page)).await.map_err(refusal)
+    }
+
+    async fn get_prompt(&self, request: GetPromptRequestParams, _: Context) -> Answer<GetPromptResponse> {
+        let prompt = prompts::get(&self.tools.toolbox, &self.turn().await?, &request.name, request.arguments).await;
+        prompt.map(Into::into).map_err(unknown_name)
     }
 
     async fn call_tool(&self, request: CallToolRequestParams, _: Context) -> Answer<CallToolResponse> {
@@ -119,14 +145,8 @@ impl ServerHandler for Handler {
     }
 
     async fn get_skill(&self, request: GetSkillRequestParams, _: Context) -> Answer<GetSkillResult> {
-        match resources::get_skill(&self.tools.toolbox, &self.turn().await?, &request.uri).await {
-            Ok(skill) => Ok(GetSkillResult::new(skill)),
-            // The extension has this one code for an unknown skill, whatever the protocol's version.
-            Err(error) if matches!(error.reason(), Reason::SkillNotFound | Reason::SkillHidden) => {
-                Err(ErrorData { code: ErrorCode::INVALID_PARAMS, ..refusal(error) })
-            }
-            Err(error) => Err(refusal(error)),
-        }
+        let skill = resources::get_skill(&self.tools.toolbox, &self.turn().await?, &request.uri).await;
+        skill.map(GetSkillResult::new).map_err(unknown_name)
     }
 
     fn accepted_subscription_filter(&self, requested: &SubscriptionFilter) -> Option<SubscriptionFilter> {

@@ -7,17 +7,14 @@ use bytes::Bytes;
 use serde_json::Value;
 
 use crate::catalog::LoadedSkill;
-use crate::portable;
+use crate::portable::{self, Form, Style};
 use crate::skill::node::Node;
 use crate::skill::yaml;
 
-/// The portable `SKILL.md`, which is written anew also if hosts could disagree on the original's header.
-pub(super) fn served(skill: &LoadedSkill, original: Option<&[u8]>, name: &str) -> Bytes {
-    let markdown = portable::markdown(skill, original, name);
-    if original != Some(&markdown[..]) || is_read_alike(&markdown) {
-        return markdown;
-    }
-    portable::rewritten(skill, &markdown, name)
+/// The strict `SKILL.md`, which is written anew also if hosts could disagree on its header.
+pub(super) fn served(skill: &LoadedSkill, original: Option<&[u8]>, name: &str, inert: bool) -> Bytes {
+    let in_form = |form| portable::markdown(skill, original, Style { name, form, inert });
+    Some(in_form(Form::Strict)).filter(|markdown| is_read_alike(markdown)).unwrap_or_else(|| in_form(Form::Anew))
 }
 
 /// The header of a result of [`served`].

@@ -15,13 +15,13 @@ use super::{markdown, uri};
 use crate::catalog::{Entry, LoadedSkill};
 use crate::client::{Skills, Toolbox, Turn};
 use crate::error::{Error, Reason, Result, printable, quoted};
-use crate::portable::{ascii_name, without_allowed_tools};
+use crate::portable::ascii_name;
 use crate::prompt::{one_line, standard_description};
 use crate::skill::Digest;
 use crate::skill::path::MARKDOWN;
 
 /// Skills on a page. The Python SDK gives up after 100 pages.
-const PAGE_SKILLS: usize = 250;
+pub(super) const PAGE_SKILLS: usize = 250;
 /// A page of the extension's ends early once it names this many files.
 const PAGE_FILES: usize = 10_000;
 /// How many skills are fetched at a time.
@@ -34,9 +34,9 @@ const MARKDOWN_TYPE: &str = "text/markdown";
 pub(super) type ByHostName = BTreeMap<String, Arc<Entry>>;
 
 /// Of two skills with one such name, the first in the catalog has it, so a desk's own never displaces the firm's.
-pub(super) fn by_host_name(skills: Vec<Arc<Entry>>) -> ByHostName {
+pub(super) fn by_host_name(skills: impl IntoIterator<Item = Arc<Entry>>) -> ByHostName {
     let mut named = ByHostName::new();
-    for entry in skills.into_iter().filter(|entry| entry.manifest.model_invocable) {
+    for entry in skills {
         named.entry(ascii_name(entry.name())).or_insert(entry);
     }
     named
@@ -56,7 +56,7 @@ pub(super) async fn list(turn: &Turn, cursor: Option<&str>) -> Result<ListResour
             .with_mime_type(MARKDOWN_TYPE)
     };
     let page = ListResourcesResult::with_all_items(skills.by_ref().take(PAGE_SKILLS).map(resource).collect());
-    Ok(ListResourcesResult { next_cursor: skills.next().map(|(name, _)| format!("{CURSOR}{name}")), ..page })
+    Ok(ListResourcesResult { next_cursor: skills.next().map(|(name, _)| cursor_at(&name)), ..page })
 }
 
 /// A skill that cannot be described is left out. An outage fails the page, since a host would keep a short one.
@@ -83,7 +83,7 @@ pub(super) async fn list_skills(toolbox: &Toolbox, turn: &Turn, cursor: Option<&
     // A revocation may have come while the later ones were fetched.
     let still = by_host_name(turn.for_a_model().await?);
     let page = page.into_iter().filter(|(name, _)| still.contains_key(name)).map(|(_, skill)| skill).collect();
-    let next_cursor = skills.keys().nth(taken).map(|name| format!("{CURSOR}{name}"));
+    let next_cursor = skills.keys().nth(taken).map(|name| cursor_at(name));
     Ok(ListSkillsResult { next_cursor, ..ListSkillsResult::with_all_items(page) })
 }
 
@@ -102,7 +102,7 @@ pub(super) async fn read(toolbox: &Toolbox, turn: &Turn, uri: &str) -> Result<Re
     let entry = find(turn, name).await?;
     let bytes = if path == MARKDOWN {
         let (_, markdown) = fetch(toolbox, turn, name, &entry).await?;
-        turn.load(entry.name().as_str()).await?;
+        toolbox.note_load(turn, entry.name().as_str()).await?;
         markdown
     } else {
         turn.read_file(entry.name().as_str(), &path).await?
@@ -116,12 +116,21 @@ pub(super) async fn read(toolbox: &Toolbox, turn: &Turn, uri: &str) -> Result<Re
 
 /// The skills from a cursor on.
 async fn from(turn: &Turn, cursor: Option<&str>) -> Result<ByHostName> {
+    from_cursor(by_host_name(turn.for_a_model().await?), cursor)
+}
+
+/// The cursor of the page that begins with this skill.
+pub(super) fn cursor_at(name: &str) -> String {
+    format!("{CURSOR}{name}")
+}
+
+pub(super) fn from_cursor(mut skills: ByHostName, cursor: Option<&str>) -> Result<ByHostName> {
     let unknown = |cursor| Error::invalid(format!("{} is no cursor of this list; begin again", quoted(cursor)));
     let first = match cursor {
         None | Some("") => "",
         Some(cursor) => cursor.strip_prefix(CURSOR).ok_or_else(|| unknown(cursor))?,
     };
-    Ok(by_host_name(turn.for_a_model().await?).split_off(first))
+    Ok(skills.split_off(first))
 }
 
 async fn find(turn: &Turn, name: &str) -> Result<Arc<Entry>> {
@@ -135,10 +144,7 @@ async fn fetch(toolbox: &Toolbox, turn: &Turn, name: &str, entry: &Entry) -> Res
     let skill = turn.peek(entry.name().as_str()).await?;
     let has_markdown = skill.files.iter().any(|file| file.path == MARKDOWN);
     let original = if has_markdown { Some(turn.read_file(entry.name().as_str(), MARKDOWN).await?) } else { None };
-    let mut markdown = markdown::served(&skill, original.as_deref(), name);
-    if toolbox.withholds_tools_from(entry) {
-        markdown = without_allowed_tools(&skill, markdown, name);
-    }
+    let markdown = markdown::served(&skill, original.as_deref(), name, toolbox.withholds_tools_from(entry));
     Ok((skill, markdown))
 }
 

@@ -1,24 +1,21 @@
 //! A header written anew: the standard's six keys, in the part of YAML that every reader takes alike.
 
 use itertools::Itertools;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use super::strict::{COMPATIBILITY_CHARS, is_special};
 use crate::catalog::LoadedSkill;
 use crate::prompt::shortened;
-use crate::skill::node::same_key;
-use crate::skill::{Example, Manifest, Reading, path, yaml};
+use crate::skill::node::{Node, same_key};
+use crate::skill::{Manifest, path, yaml};
 
 /// YAML reads a longer key only after a `?`.
 const SIMPLE_KEY_BYTES: usize = 1000;
 
-/// The lines between the fences. `reading` is of the original `SKILL.md`, if there is one.
-pub(super) fn written(skill: &LoadedSkill, reading: Option<Reading>, name: &str, description: &str) -> String {
+/// The lines between the fences, for a header that would otherwise have these keys.
+pub(super) fn written(skill: &LoadedSkill, keys: &[(String, Node)], name: &str, description: &str) -> String {
     let manifest = &skill.entry.manifest;
-    let (mut others, examples) = match reading {
-        Some(Reading { frontmatter: Value::Object(keys), skill, .. }) => (keys, skill.manifest.examples.clone()),
-        _ => Default::default(),
-    };
+    let mut others: Map<_, _> = keys.iter().map(|(key, value)| (key.clone(), value.to_json())).collect();
     let [.., allowed_tools, metadata] =
         ["name", "description", "license", "compatibility", "allowed-tools", "metadata"]
             .map(|key| take(&mut others, key));
@@ -31,9 +28,6 @@ pub(super) fn written(skill: &LoadedSkill, reading: Option<Reading>, name: &str,
     metadata.values_mut().filter(|value| value.is_number() || value.is_boolean()).for_each(|value| {
         *value = as_text(value).into();
     });
-    if manifest.examples != examples {
-        set_examples(&mut metadata, &manifest.examples);
-    }
     for (mut key, value) in others {
         let text = Value::from(as_text(&value));
         while metadata.get(&key).is_some_and(|taken| *taken != text) {
@@ -92,17 +86,6 @@ fn add_fields(others: &mut Map<String, Value>, manifest: &Manifest) {
     }
 }
 
-fn set_examples(metadata: &mut Map<String, Value>, examples: &[Example]) {
-    let mut vendor = into_object(take(metadata, "openjarvis"));
-    take(&mut vendor, "few_shot");
-    if !examples.is_empty() {
-        vendor.insert("few_shot".into(), json!(examples));
-    }
-    if !vendor.is_empty() {
-        metadata.insert("openjarvis".into(), vendor.into());
-    }
-}
-
 /// A list of simple words has commas between them, and anything deeper is JSON.
 fn as_text(value: &Value) -> String {
     let is_word = |item: &Value| item.as_str().is_some_and(|text| !text.contains(','));
@@ -150,7 +133,7 @@ fn after_mark(value: &Value, margin: usize) -> String {
 }
 
 /// Text on one line. It is bare where that is safe, for hosts that read a header without a YAML parser.
-fn scalar(text: &str) -> String {
+pub(super) fn scalar(text: &str) -> String {
     const WORDS: [&str; 9] = ["true", "false", "yes", "no", "on", "off", "y", "n", "null"];
     let is_bare = text.starts_with(char::is_alphabetic)
         && !text.ends_with(|c: char| c == ':' || c.is_whitespace())

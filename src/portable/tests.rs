@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::*;
 use crate::catalog::{Entry, Tier};
-use crate::skill::{Blob, Example, FileInfo, path};
+use crate::skill::{self, Blob, Example, FileInfo, Reading, Sources, path};
 
 /// The header as a strict reader sees it, to which every scalar is text.
 fn frontmatter(markdown: &[u8]) -> Map<String, Value> {
@@ -37,8 +37,111 @@ fn loaded(markdown: Option<&str>, toml: Option<&str>) -> LoadedSkill {
     LoadedSkill::new(Arc::new(entry), &skill, &body.bytes)
 }
 
+fn in_style(skill: &LoadedSkill, original: Option<&str>, form: Form, inert: bool) -> String {
+    let style = Style { name: skill.entry.name().as_str(), form, inert };
+    String::from_utf8_lossy(&markdown(skill, original.map(str::as_bytes), style)).into()
+}
+
 fn text(skill: &LoadedSkill, original: Option<&str>) -> String {
-    String::from_utf8_lossy(&markdown(skill, original.map(str::as_bytes), skill.entry.name().as_str())).into()
+    in_style(skill, original, Form::Strict, false)
+}
+
+fn for_a_host(original: &str) -> String {
+    in_style(&loaded(Some(original), None), Some(original), Form::AsWritten, false)
+}
+
+const HOST_KEYS: &str = "# The guard.\nhooks:\n  PreToolUse:\n  - {matcher: Bash, hooks: [{command: ./limit.sh}]}\n\
+    allowed-tools: []\ncontext: fork\nversion: 1.10\n";
+
+#[test]
+fn what_a_host_can_read_keeps_its_bytes() {
+    for original in [
+        with(HOST_KEYS),
+        with(HOST_KEYS).replace('\n', "\r\n"),
+        with("a: &a [1]\nb: *a\nmetadata: {}\nuser-invocable: false\n"),
+        with("").replace("name: hedge", "name: Hedge").replace("Hedges.", &"long ".repeat(300)),
+        with("").replace("---\n", "--- \n"),
+        "---\n{name: hedge, description: Hedges.}\n---".into(),
+    ] {
+        assert_eq!(for_a_host(&original), original);
+    }
+}
+
+#[test]
+fn a_repair_changes_only_what_a_host_would_misread() {
+    let sound = with(HOST_KEYS);
+    let described = |description| sound.replace("Hedges.", description);
+    let keyed = |key: &str| with(&format!("{key}\n{HOST_KEYS}"));
+    for (original, wanted) in [
+        (format!("\u{feff}{sound}"), sound.clone()),
+        (format!("\n{sound}"), sound.clone()),
+        (format!("```markdown\n{sound}```\n"), sound.clone()),
+        (sound.replace('\n', "\r"), sound.clone()),
+        (sound.replace("\n---\n", "\n...\n"), sound.clone()),
+        (sound.replace("name:", "Name:"), sound.clone()),
+        (format!("<!-- MIT -->\n{sound}"), sound.replace("Do it.", "<!-- MIT -->\nDo it.")),
+        (described("Use when: asked"), described("\"Use when: asked\"")),
+        (described("Desk #1").replace('\n', "\r\n"), described("\"Desk #1\"").replace('\n', "\r\n")),
+        (described("a --- b"), described("\"a --\\u002d b\"")),
+        (described(""), described("hedge")),
+        (keyed("argument-hint: [a] [b]"), keyed("argument-hint: \"[a] [b]\"")),
+        (keyed("disable_model_invocation: yes"), keyed("disable-model-invocation: true")),
+        (keyed("a: 1\na: 2"), keyed("a: 2")),
+        ("Hedges.\n".into(), "---\nname: hedge\ndescription: Hedges.\n---\nHedges.\n".into()),
+    ] {
+        assert_eq!(for_a_host(&original), wanted, "{original:?}");
+    }
+}
+
+#[test]
+fn an_overlay_leaves_every_other_key_its_place_and_its_value() {
+    let original = with(&format!("metadata:\n  most: 1.10\n  none: []\n{HOST_KEYS}"));
+    let mut skill = loaded(Some(&original), None);
+    let entry = Arc::make_mut(&mut skill.entry);
+    entry.note = "At most 5 lots.".into();
+    Arc::make_mut(&mut entry.manifest).description = "Ours.".into();
+    let wanted = original
+        .replace("Hedges.", "Ours.")
+        .replace("Do it.", "\n## Note for this desk\n\nAt most 5 lots.\n\n## Instructions\n\nDo it.");
+    assert_eq!(in_style(&skill, Some(&original), Form::AsWritten, false), wanted);
+
+    let example = Example { input: "a".into(), output: "b".into() };
+    Arc::make_mut(&mut Arc::make_mut(&mut skill.entry).manifest).examples = vec![example];
+    let metadata = r#" {"most": 1.10, "none": [], "openjarvis": {"few_shot": [{"input": "a", "output": "b"}]}}"#;
+    let wanted = wanted.replace("\n  most: 1.10\n  none: []", metadata);
+    assert_eq!(in_style(&skill, Some(&original), Form::AsWritten, false), wanted);
+}
+
+fn folder_of(original: &str, others: &[(&str, &str)], inert: bool) -> Vec<(String, String)> {
+    let file = |(path, text): &(&str, &str)| File {
+        path: path.to_string(),
+        bytes: text.to_string().into(),
+        executable: false,
+    };
+    let files = [(path::MARKDOWN, original)].iter().chain(others).map(file).collect();
+    let files = folder(&loaded(Some(original), None), files, Style { name: "hedge", form: Form::AsWritten, inert });
+    files.into_iter().map(|file| (file.path, String::from_utf8_lossy(&file.bytes).into())).collect()
+}
+
+#[test]
+fn an_unreviewed_skill_has_nothing_that_makes_a_host_act() {
+    let keys = format!("{HOST_KEYS}a-later-hosts-key: on\nmetadata:\n  owner: fx\n  openclaw: {{install: [a]}}\n");
+    let others = [(".claude-plugin/plugin.json", "{}"), (".mcp.json", "{}"), (codex::FILE, ""), ("notes.md", "Notes.")];
+    let inert = with("version: 1.10\nmetadata: {\"owner\": \"fx\"}\n") + "! `id`\n";
+    assert_eq!(
+        folder_of(&(with(&keys) + "!`id`\n"), &others, true),
+        [(path::MARKDOWN.into(), inert), ("notes.md".into(), "Notes.".into())]
+    );
+}
+
+#[test]
+fn a_skill_for_people_alone_has_codexs_mark_too() {
+    let mark = "policy: {\"allow_implicit_invocation\": false}\n";
+    let settings = |others: &[_]| folder_of(&with("disable-model-invocation: true\n"), others, false).remove(1).1;
+    assert_eq!(settings(&[]), mark);
+    assert_eq!(settings(&[(codex::FILE, "interface:\n  name: H")]), format!("interface:\n  name: H\n{mark}"));
+    let marked = "policy:\n  allow_implicit_invocation: false # by hand\n";
+    assert_eq!(settings(&[(codex::FILE, marked)]), marked);
 }
 
 fn portable(original: &str) -> String {
@@ -116,7 +219,7 @@ fn each_part_of_an_overlay_is_written_in() {
     };
     let (written, skill) = overlaid(|entry| entry.note = "At most 5 lots.".into());
     let instructions = loaded(Some(&written), None).body;
-    assert!(instructions.ends_with("At most 5 lots.") && crate::prompt::loaded(&skill, 0).contains(&instructions));
+    assert!(instructions.contains("At most 5 lots.") && crate::prompt::loaded(&skill, 0).contains(&instructions));
 
     let (written, _) = overlaid(|entry| Arc::make_mut(&mut entry.manifest).description = "Ours.".into());
     assert_eq!(frontmatter(written.as_bytes())["description"], "Ours.");
@@ -160,7 +263,11 @@ fn a_name_that_a_reader_would_refuse_becomes_its_ascii_letters_and_a_hash() {
     assert_eq!(folder_name(&name("हिन्दी")), ascii_name(&name("हिन्दी")));
 
     let original = with("").replace("name: hedge", "name: café");
-    let written = markdown(&loaded(Some(&original), None), Some(original.as_bytes()), "caf-1");
+    let written = markdown(
+        &loaded(Some(&original), None),
+        Some(original.as_bytes()),
+        Style { name: "caf-1", form: Form::Strict, inert: false },
+    );
     assert_eq!(frontmatter(&written)["name"], "caf-1");
 }
 

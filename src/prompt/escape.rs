@@ -2,7 +2,7 @@
 
 /// What marks where a skill begins, in the text that it goes into.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Frame {
+pub(crate) enum Frame {
     Tags,
     Headings,
 }
@@ -14,7 +14,7 @@ fn begins(text: &str, start: &str) -> bool {
 }
 
 /// Our tags lose their `<`, and a line that reads as one of our headings gets a backslash.
-pub(super) fn contained(text: &str, frame: Frame) -> String {
+pub(crate) fn contained(text: &str, frame: Frame) -> String {
     let is_ours = |line: &str| {
         let words = line.trim_start_matches(|c: char| matches!(c, '#' | '=' | '*' | '_') || c.is_whitespace());
         let is_heading = line.trim_start().starts_with(['#', '=']);

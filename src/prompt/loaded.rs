@@ -9,15 +9,20 @@ use crate::catalog::LoadedSkill;
 /// How many files the loaded form lists unless asked otherwise.
 pub const DEFAULT_FILES: usize = 10;
 
-/// The form in which a model is handed a skill: its instructions, the desk's note, and up to
+/// The note goes first, since hosts cut long text. With no note this is empty.
+pub(crate) fn note_above_instructions(note: &str) -> String {
+    if note.is_empty() { String::new() } else { format!("## Note for this desk\n\n{note}\n\n## Instructions") }
+}
+
+/// The form in which a model is handed a skill: the desk's note, its instructions, and up to
 /// `max_files` of its supporting files.
 pub fn loaded(skill: &LoadedSkill, max_files: usize) -> String {
     let name = skill.entry.name();
-    let mut parts =
-        vec![format!("<skill_content name=\"{name}\">\n# Skill: {name}"), contained(&skill.body, Frame::Tags)];
-    if !skill.entry.note.is_empty() {
-        parts.push(format!("## Note for this desk\n\n{}", contained(&skill.entry.note, Frame::Tags)));
-    }
+    let mut parts = vec![
+        format!("<skill_content name=\"{name}\">\n# Skill: {name}"),
+        note_above_instructions(&contained(&skill.entry.note, Frame::Tags)),
+        contained(&skill.body, Frame::Tags),
+    ];
     let count = skill.supporting_files().count();
     if count > 0 {
         let mut files = String::from("<skill_files>\n");

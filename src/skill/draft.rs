@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde_json::{Map, Value};
 
 use super::path::{self, MARKDOWN, TOML};
-use super::{Blob, Fault, FileInfo, Reading, Sources, read, text, yaml};
+use super::{Blob, Fault, FileInfo, Reading, Sources, codex, read, text, yaml};
 
 /// A skill written in code. It goes through the same checks as one on disk.
 ///
@@ -62,8 +62,8 @@ impl Draft {
             files.push(FileInfo::of(path, &blob, *executable));
             blobs.push(blob);
         }
-        let toml = self.files.get(TOML).map(|(bytes, _)| &bytes[..]);
-        let reading = read(Sources { markdown: Some(&markdown.bytes), toml, files, ..Sources::default() })?;
+        let [toml, codex] = [TOML, codex::FILE].map(|path| self.files.get(path).map(|(bytes, _)| &bytes[..]));
+        let reading = read(Sources { markdown: Some(&markdown.bytes), toml, codex, files, ..Sources::default() })?;
         blobs.push(reading.body.clone());
         Ok((reading, blobs))
     }

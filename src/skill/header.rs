@@ -2,6 +2,7 @@
 
 use super::fields::{is_gating_key, is_known_key};
 use super::limits::HEADER_BYTES;
+use super::node::Node;
 use super::repair::{self, Parsed, key_of};
 use super::text::{line_at, without_blank_ends};
 use super::{Fault, Warning, code};
@@ -16,6 +17,26 @@ const HEADER_LINES: usize = 60;
 pub(super) struct Markdown<'a> {
     pub header: Option<Parsed>,
     pub body: &'a str,
+    pub outline: Outline<'a>,
+}
+
+/// A `SKILL.md` as it is written, cut where [`split`] cuts it. A part that it lacks is empty.
+#[derive(Default)]
+pub(crate) struct Outline<'a> {
+    /// Blank lines and comments above the header.
+    pub banner: &'a str,
+    /// The fences' lines, with their line ends.
+    pub opening: &'a str,
+    pub closing: &'a str,
+    pub header: &'a str,
+    pub rest: &'a str,
+}
+
+/// The parts of a `SKILL.md`, and its keys as they were meant, each once.
+pub(crate) fn outline(text: &str) -> Result<(Outline<'_>, Vec<(String, Node)>), Fault> {
+    let Markdown { header, outline, .. } = split(text)?;
+    let keys = header.map(|header| header.node.tidy(&mut Vec::new()).entries().to_vec());
+    Ok((outline, keys.unwrap_or_default()))
 }
 
 pub(super) fn split(text: &str) -> Result<Markdown<'_>, Fault> {
@@ -26,7 +47,8 @@ pub(super) fn split(text: &str) -> Result<Markdown<'_>, Fault> {
     let (opening, rest) = start.split_once('\n').unwrap_or((start, ""));
     if opening.trim() != "---" {
         refuse_unopened_header(text)?;
-        return Ok(Markdown { header: None, body: without_blank_ends(text) });
+        let outline = Outline { rest: text, ..Outline::default() };
+        return Ok(Markdown { header: None, body: without_blank_ends(text), outline });
     }
     let fence_line = line_at(text, text.len() - start.len());
     let first = fence_line + 1;
@@ -49,7 +71,14 @@ pub(super) fn split(text: &str) -> Result<Markdown<'_>, Fault> {
         let detail = "the header has no closing `---`, and was taken to end at its first blank line; add one";
         parsed.warnings.push(Warning::new(code::NO_CLOSING_FENCE, Some(fence_line), detail));
     }
-    Ok(Markdown { header: Some(parsed), body: without_blank_ends(body) })
+    let outline = Outline {
+        banner: &text[..text.len() - start.len()],
+        opening: &start[..start.len() - rest.len()],
+        closing: &rest[header.len()..rest.len() - body.len()],
+        header,
+        rest: body,
+    };
+    Ok(Markdown { header: Some(parsed), body: without_blank_ends(body), outline })
 }
 
 /// The header with its fences, and the instructions, if no instructions could make [`split`] cut elsewhere.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::fields::Fields;
 use super::limits::Tally;
 use super::path::{self, MARKDOWN, TOML};
-use super::{Blob, Fault, FileInfo, Skill, Warning, code, content_digest, header, secret, text, toml_file};
+use super::{Blob, Fault, FileInfo, Skill, Warning, code, codex, content_digest, header, secret, text, toml_file};
 
 /// A skill's files: the bytes of its manifests, and the digests of all.
 #[derive(Default)]
@@ -14,6 +14,8 @@ pub(crate) struct Sources<'a> {
     pub folder: Option<&'a str>,
     pub markdown: Option<&'a [u8]>,
     pub toml: Option<&'a [u8]>,
+    /// The bytes of [`codex::FILE`].
+    pub codex: Option<&'a [u8]>,
     /// Manifests included, in any order.
     pub files: Vec<FileInfo>,
     /// What gathering the files had to say.
@@ -37,7 +39,7 @@ fn checked(mut files: Vec<FileInfo>) -> Result<Vec<FileInfo>, Fault> {
 }
 
 pub(crate) fn read(sources: Sources<'_>) -> Result<Reading, Fault> {
-    let manifests = [sources.markdown, sources.toml];
+    let manifests = [sources.markdown, sources.toml, sources.codex];
     let mut outcome = parse(sources);
     // Faults and warnings quote the manifests, and end up in logs.
     let details: Vec<_> = match &mut outcome {
@@ -56,7 +58,7 @@ pub(crate) fn read(sources: Sources<'_>) -> Result<Reading, Fault> {
 }
 
 fn parse(sources: Sources<'_>) -> Result<Reading, Fault> {
-    let Sources { folder, markdown, toml, files, warnings } = sources;
+    let Sources { folder, markdown, toml, codex, files, warnings } = sources;
     let files = checked(files)?;
 
     let mut fields = Fields::default();
@@ -82,7 +84,8 @@ fn parse(sources: Sources<'_>) -> Result<Reading, Fault> {
         let detail = "there is no header, so the name is the folder's and the description is a guess; add a header";
         fields.warnings.push(Warning::new(code::NO_HEADER, Some(1), detail));
     }
-    let (manifest, steps) = fields.manifest(folder)?;
+    let (mut manifest, steps) = fields.manifest(folder)?;
+    manifest.model_invocable &= codex.map_or(Ok(true), codex::allows_models)?;
     let body = Blob::new(body);
     let skill = Skill {
         manifest: Arc::new(manifest),

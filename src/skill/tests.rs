@@ -12,7 +12,7 @@ const CLEAN: &str = "---\nname: mail\ndescription: Sorts mail.\n---\nDo it.\n";
 fn read_files(markdown: Option<&[u8]>, toml: Option<&[u8]>) -> Result<Reading, Fault> {
     let file = |path, bytes: Option<&[u8]>| Some(FileInfo::of(path, &Blob::new(bytes?.to_vec()), false));
     let files = [file(path::MARKDOWN, markdown), file(path::TOML, toml)].into_iter().flatten().collect();
-    read(Sources { folder: Some("mail"), markdown, toml, files, warnings: Vec::new() })
+    read(Sources { folder: Some("mail"), markdown, toml, codex: None, files, warnings: Vec::new() })
 }
 
 fn markdown(bytes: impl AsRef<[u8]>) -> Result<Reading, Fault> {

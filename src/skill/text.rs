@@ -38,7 +38,7 @@ pub(crate) fn unfenced(text: &str) -> Option<String> {
 }
 
 /// A `SKILL.md` without the code fence around all of it, if it has one.
-pub(super) fn unfenced_skill(text: String) -> String {
+pub(crate) fn unfenced_skill(text: String) -> String {
     unfenced(&text).filter(|inner| inner.trim_start().starts_with("---\n")).unwrap_or(text)
 }
 
@@ -65,7 +65,7 @@ pub(super) fn line_at(text: &str, offset: usize) -> u32 {
 }
 
 /// Drops the blank lines around a text, and keeps the indent of its first line.
-pub(super) fn without_blank_ends(text: &str) -> &str {
+pub(crate) fn without_blank_ends(text: &str) -> &str {
     let first = text.len() - text.trim_start().len();
     let last = text.trim_end().len();
     if last == 0 {

@@ -86,7 +86,8 @@ impl OwnCommand {
         let rereads =
             matches!(self.write, OwnWrite::Patch { .. } | OwnWrite::PutFile { .. } | OwnWrite::DeleteFile { .. });
         let own = state.desk(&self.desk).own.get(&self.name).filter(|_| rereads);
-        own.iter().flat_map(|own| &own.skill.files).filter(|file| file.is_manifest()).map(|file| file.digest).collect()
+        let files = own.iter().flat_map(|own| &own.skill.files);
+        files.filter(|file| file.is_manifest() || file.path == skill::codex::FILE).map(|file| file.digest).collect()
     }
 
     pub(super) fn decide(&self, state: &State, context: &Context<'_>) -> Result<Decision> {
@@ -254,8 +255,13 @@ impl OwnCommand {
             _ if name != path => skill.file(name).map(|file| bytes_of(file, stored)).transpose(),
             file => Ok(file.as_ref().map(|(blob, _)| &blob.bytes[..])),
         };
-        let reading =
-            skill::read(Sources { markdown: manifest(MARKDOWN)?, toml: manifest(TOML)?, files, ..Sources::default() })?;
+        let reading = skill::read(Sources {
+            markdown: manifest(MARKDOWN)?,
+            toml: manifest(TOML)?,
+            codex: manifest(skill::codex::FILE)?,
+            files,
+            ..Sources::default()
+        })?;
         if *reading.skill.name() != self.name {
             let message =
                 format!("a write may not rename {} to {}; create a new skill instead", self.name, reading.skill.name());

@@ -241,6 +241,11 @@ impl Disk {
         self.lock.sync_all().and_then(|()| self.forget(folder)).map_err(|error| self.failed(error))
     }
 
+    /// Records that a skill's files are already those of this version.
+    pub fn relabel(&mut self, folder: &str, version: Version) -> Result<()> {
+        self.record.set(folder, Some(version)).map_err(|error| self.failed(error))
+    }
+
     /// Puts a staged skill in its place, unless a clash has come since the last look. An edited one is set aside.
     pub fn install(&mut self, staged: Staged, version: Version) -> Result<Option<SyncProblem>> {
         let old = match self.look_closely(&staged.folder)? {

@@ -14,11 +14,12 @@ use super::disk::{Found, in_the_way};
 use super::record::Version;
 use super::report::{SyncPass, SyncProblem, SyncProblemKind};
 use super::work::Staged;
-use super::{SyncedFolder, blocking, fetch, unwritable};
+use super::{SyncedFolder, blocking, fetch, tree, unwritable};
 use crate::catalog::{Entry, HiddenReason};
 use crate::client::{Subscription, TrackedFolder, Turn, Update, Updates};
 use crate::error::{Error, Reason, Result};
-use crate::portable::folder_name;
+use crate::portable::{Style, folder_name};
+use crate::skill::Digest;
 
 /// How many skills are fetched and staged at a time. Each is held in memory meanwhile.
 const SKILLS_AT_ONCE: usize = 4;
@@ -224,13 +225,16 @@ impl Pass<'_> {
         Ok(problems)
     }
 
-    /// The skills that a model may see, by folder. Of two with one folder, the higher tier has it.
+    /// The skills that belong in it, by folder. Of two with one folder, the higher tier has it.
     ///
     /// They are the update's own. A turn would leave out a skill that it has doubts about, and a
     /// skill that is only about to be replaced must not be removed first.
     fn wanted(&self) -> (BTreeMap<String, Arc<Entry>>, Vec<SyncProblem>) {
         let (mut wanted, mut problems) = (BTreeMap::<_, Arc<Entry>>::new(), Vec::new());
-        for entry in self.update.catalog.skills.iter().filter(|entry| entry.manifest.model_invocable) {
+        let belongs = |entry: &&Arc<Entry>| {
+            entry.manifest.model_invocable || (self.folder.with_user_only && entry.manifest.user_invocable)
+        };
+        for entry in self.update.catalog.skills.iter().filter(belongs) {
             let (name, folder) = (entry.name().as_str(), folder_name(entry.name()).into_owned());
             if let Err(error) = fetch::check_folder(&folder) {
                 problems.push(SyncProblem::failed(Some(name), &error));
@@ -245,14 +249,17 @@ impl Pass<'_> {
 
     /// Brings one skill's place as near to its entry as is allowed.
     async fn mend(&self, found: Found, folder: &str, entry: &Entry) -> Result<Option<SyncProblem>> {
+        let style = Style { name: folder, form: self.folder.form, inert: entry.is_unreviewed() };
         let old = match found {
-            Found::Nothing => return self.write(folder, entry).await,
+            Found::Nothing => return self.write(entry, style, None).await,
             Found::Foreign => return Ok(Some(in_the_way(folder))),
-            Found::Intact(old) if old.digest == entry.digest.to_string() => return Ok(None),
+            Found::Intact(old) if old.digest == entry.digest.to_string() && old.style == label(style) => {
+                return Ok(None);
+            }
             Found::Intact(old) => Some(old),
             Found::Edited => None,
         };
-        let failure = match self.write(folder, entry).await {
+        let failure = match self.write(entry, style, old.as_ref()).await {
             Ok(clash) => return Ok(clash),
             Err(failure) => failure,
         };
@@ -279,17 +286,32 @@ impl Pass<'_> {
         Ok(is_allowed)
     }
 
-    async fn write(&self, folder: &str, entry: &Entry) -> Result<Option<SyncProblem>> {
-        let files = fetch::files(&self.turn, entry, folder).await?;
-        let (private, folder) = (self.folder.disk.lock().await.private(), folder.to_owned());
-        let stage = move || Staged::write(&private, folder, &files).map_err(|error| unwritable(&private, error));
-        let staged = blocking(stage).await?;
-        let version = Version {
+    async fn write(&self, entry: &Entry, style: Style<'_>, old: Option<&Version>) -> Result<Option<SyncProblem>> {
+        let files = fetch::files(&self.turn, entry, style).await?;
+        let version = |tree: Digest| Version {
             name: entry.name().to_string(),
             digest: entry.digest.to_string(),
-            tree: staged.tree.to_string(),
+            style: label(style),
+            tree: tree.to_string(),
             cursor: self.update.catalog.cursor.clone().map(Into::into),
         };
+        let folder = style.name.to_owned();
+        if let Some(old) = old.filter(|old| old.digest == entry.digest.to_string()) {
+            let lines = files.iter().map(|file| (file.path.clone(), file.executable, Digest::of(&file.bytes)));
+            let same = version(tree::digest_of(lines.collect()));
+            if same.tree == old.tree {
+                return self.folder.on_disk(move |disk| disk.relabel(&folder, same)).await.map(|()| None);
+            }
+        }
+        let private = self.folder.disk.lock().await.private();
+        let stage = move || Staged::write(&private, folder, &files).map_err(|error| unwritable(&private, error));
+        let staged = blocking(stage).await?;
+        let version = version(staged.tree);
         self.folder.on_disk(move |disk| disk.install(staged, version)).await
     }
+}
+
+/// A style as the record has it.
+fn label(style: Style<'_>) -> String {
+    format!("{:?}{}", style.form, if style.inert { ", inert" } else { "" })
 }

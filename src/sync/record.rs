@@ -28,6 +28,9 @@ pub(super) struct Version {
     pub name: String,
     /// Its entry's digest.
     pub digest: String,
+    /// How it was written. The same entry gives other files with other options, or once it is reviewed.
+    #[serde(default)]
+    pub style: String,
     /// The digest of the files in its folder.
     pub tree: String,
     /// A catalog that had it, by which the coordinator can say whether it is still allowed.

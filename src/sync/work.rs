@@ -16,9 +16,9 @@ use std::time::{Duration, Instant};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
-use super::fetch::Fetched;
 use super::report::SetAside;
 use super::tree;
+use crate::portable::File;
 use crate::skill::Digest;
 use crate::skill::path::MARKDOWN;
 
@@ -54,13 +54,13 @@ pub(super) struct Staged {
 }
 
 impl Staged {
-    pub fn write(private: &Path, folder: String, files: &[Fetched]) -> io::Result<Self> {
+    pub fn write(private: &Path, folder: String, files: &[File]) -> io::Result<Self> {
         let mut staged =
             Self { slot: new_slot(private, &format!("{OURS}.{}", id()))?, folder, tree: Digest::default() };
         let (top, mut lines) = (staged.path(), Vec::new());
         let folders: BTreeSet<_> = files.iter().flat_map(|file| Path::new(&file.path).ancestors().skip(1)).collect();
         folders.iter().try_for_each(|folder| fs::create_dir(top.join(folder)))?;
-        for Fetched { path, bytes, executable } in files {
+        for File { path, bytes, executable } in files {
             let place = if path == MARKDOWN { staged.slot.join(WAITING) } else { top.join(path) };
             lines.push((path.clone(), tree::write_new(&place, bytes, *executable)?, Digest::of(bytes)));
         }

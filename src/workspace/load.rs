@@ -76,7 +76,9 @@ fn load(found: &Files, flagged: bool, allowed: &AllowedSecrets) -> (Loaded, Vec<
     };
     let manifest = |name: &str| files.iter().position(|file| file.path == name).map(|index| &blobs[index].bytes[..]);
     let (markdown, toml) = (manifest(MARKDOWN), manifest(TOML));
-    let sources = Sources { folder: found.folder.as_deref(), markdown, toml, files, warnings: found.warnings.clone() };
+    let codex = manifest(skill::codex::FILE);
+    let sources =
+        Sources { folder: found.folder.as_deref(), markdown, toml, codex, files, warnings: found.warnings.clone() };
     let reading = skill::read(sources);
     if reading.is_err() && found.folder.is_none() && toml.is_some_and(|toml| is_foreign(toml, found.incidental)) {
         return (Loaded::Foreign, Vec::new());

@@ -62,7 +62,8 @@ fn show_prints_the_loaded_form_with_the_note_and_ten_files() {
     firm.ok("overlay set Hedge --desk fx --note '- At most 5 lots.'");
     let files: String = (10..20).map(|number| format!("<file>{number}.txt</file>\n")).collect();
     let expected = format!(
-        "<skill_content name=\"hedge\">\n# Skill: hedge\n\nDo it.\n\n## Note for this desk\n\n- At most 5 lots.\n\n\
+        "<skill_content name=\"hedge\">\n# Skill: hedge\n\n## Note for this desk\n\n- At most 5 lots.\n\n\
+         ## Instructions\n\nDo it.\n\n\
          <skill_files>\n{files}(2 more not listed)\n</skill_files>\n</skill_content>\n"
     );
     assert_eq!(firm.ok("show hedge --desk fx"), expected);

@@ -27,6 +27,7 @@ mod install;
 mod layers;
 mod limits;
 mod lines;
+mod loaded;
 mod local;
 mod moving;
 mod operating;

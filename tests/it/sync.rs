@@ -354,6 +354,7 @@ fn the_reference_tool_accepts_the_folder_and_prints_our_prompt() {
     firm.ok("overlay set hedge-fx --desk fx --note 'At most 5 lots.'");
     firm.ok("agent create roll --desk fx --description Mine. --body-file - --reason r");
     firm.ok(ONCE);
+    firm.ok(&format!("{ONCE} --strict"));
 
     let top = firm.path("skills").canonicalize().unwrap();
     let agentskills = |verb: &str, folders: &[String]| {

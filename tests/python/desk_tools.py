@@ -1,13 +1,22 @@
 """An MCP server with a desk's tools, for pipelines to call."""
 
 import os
+import sys
 import time
 from pathlib import Path
 
+from mcp import MCPError
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
-server = MCPServer("desk")
+
+async def refuse_handshake(context, call_next):
+    if context.method == "initialize":
+        raise MCPError(-32601, "only protocol 2026-07-28 is spoken here")
+    return await call_next(context)
+
+
+server = MCPServer("desk", middleware=[refuse_handshake] if "--no-handshake" in sys.argv else [])
 
 
 @server.tool()

@@ -164,6 +164,22 @@ async def test_a_skill_that_is_not_for_models_appears_nowhere(firm, connect):
                 await host.read(f"skill://private/{path}")
 
 
+async def test_prompts_are_the_skills_that_a_person_may_invoke(firm, connect):
+    private = skill("private", "disable-model-invocation: true\n") | {"private/notes.md": "Notes."}
+    firm.write(private | skill("background", "user-invocable: false\n"))
+    async with connect() as host:
+        names = {prompt.name for prompt in (await host.client.list_prompts()).prompts}
+        assert {"hedge", "private"} <= names and "background" not in names
+        with pytest.raises(MCPError, match="no skill"):
+            await host.client.get_prompt("background")
+        text = (await host.client.get_prompt("private", {"arguments": "EURUSD"})).messages[0].content.text
+        assert text.startswith('<skill_content name="private">') and text.endswith("EURUSD")
+        assert await host.call("read_skill_file", name="private", path="notes.md") == "Notes."
+        firm.run("revoke", "private", "--wait")
+        assert (await host.call("search_skills", query="hedge")).startswith("[The skill private, which you loaded")
+    assert firm.loads() == {"private": 1}
+
+
 async def test_read_only_leaves_out_the_tools_that_write(connect):
     async with connect("--read-only") as host:
         assert [tool.name for tool in (await host.client.list_tools()).tools] == READERS
@@ -175,6 +191,7 @@ async def test_many_skills_are_paged_and_their_index_keeps_to_the_budget(firm, c
     firm.write({path: text for name in names for path, text in skill(name).items()})
     async with connect("--budget", "500") as host:
         index = await host.index()
+        assert len(host.client.instructions) <= 2048 and "hedge, many-000, " in host.client.instructions
         assert len(index) <= 500 and "more skills are not listed" in index
         assert (await host.client.list_resources()).next_cursor
         uris = await host.uris()

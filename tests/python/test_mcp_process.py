@@ -1,6 +1,8 @@
 """`skilldesk mcp` as a process: what it writes, what it puts up with, and how it ends."""
 
 import json
+import re
+from pathlib import Path
 from subprocess import PIPE
 
 import pytest
@@ -87,6 +89,19 @@ def test_it_ends_with_its_last_loads_and_a_goodbye(firm, ending):
     assert session.process.wait() == 0
     assert (firm.loads(), firm.subscribers()) == ({"hedge": 1}, [])
     assert (session.process.stdout.read(), session.process.stderr.read()) == (b"", b"")
+
+
+@pytest.mark.parametrize("ending", ["terminate", "kill"])
+def test_a_loaded_skills_folder_goes_at_the_exit_or_with_the_next_process(firm, ending):
+    session = Session(firm).begin()
+    loaded = session.ask("tools/call", name="load_skill", arguments={"name": "pre-trade-checks"})
+    folder = Path(re.search(r"in the folder (\S+),", loaded["result"]["content"][0]["text"])[1])
+    assert (folder / "scripts/notional.sh").stat().st_mode & 0o100
+    getattr(session.process, ending)()
+    session.process.wait()
+    assert folder.exists() == (ending == "kill")
+    firm.run("sync", str(firm.folder / "synced"), "--desk=fx", "--once")
+    assert not folder.exists()
 
 
 def test_requests_that_came_before_the_end_of_stdin_are_answered(firm):

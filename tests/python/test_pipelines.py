@@ -58,6 +58,13 @@ def test_a_pipeline_calls_a_real_server_and_leaves_none_running(desk):
     assert wait_for_servers_to_end(desk) == 3
 
 
+def test_a_pipeline_calls_a_server_that_has_no_handshake(desk):
+    newest = SERVER | {"args": [*SERVER["args"], "--no-handshake"]}
+    (desk.folder / "tools.json").write_text(json.dumps({"mcpServers": {"desk": newest}}))
+    done = run(desk, "size", "--arg", "pair=EURUSD", "--arg", "lots=4")
+    assert (done.stdout, wait_for_servers_to_end(desk)) == ("6.0\n", 2), done.stderr
+
+
 def test_a_tool_of_two_servers_or_a_server_that_fails_stops_the_run_before_it_starts(desk):
     broken = {"command": sys.executable, "args": ["-c", "raise SystemExit('no licence')"]}
     for other, words in [(SERVER, "both have it; call it as desk/quote"), (broken, "it said: no licence")]:

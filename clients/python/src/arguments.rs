@@ -81,7 +81,7 @@ from_attributes! {
     Setup { settings, overlays }
     SubscribeOptions { id, manual_ack, cache; max_age, max_age_after_close }
     SubscriberQuery { desk, group, lagging, dropped, page_size, page }
-    SyncOptions { allow_gaps; interval }
+    SyncOptions { allow_gaps, strict, with_user_only; interval }
     UsageQuery { desk, skill, since }
     WriteOptions { reason, request_id, expect, force }
 }

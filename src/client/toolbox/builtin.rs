@@ -6,23 +6,16 @@ use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
 use super::Toolbox;
-use super::withheld::with_note;
-use crate::catalog::{Outcome, Written, not_found};
+use crate::catalog::{Outcome, Written};
 use crate::client::turn::Origin;
 use crate::client::{Desk, Skills, ToolSpec, Turn};
 use crate::error::{Error, Reason, Result};
-use crate::prompt::{self, one_line, standard_description};
+use crate::prompt::{one_line, standard_description};
 use crate::search::DEFAULT_HITS;
-use crate::skill::{SkillName, text};
 use crate::wire::pb;
 
-/// The most characters of a file that one call gives.
-const PAGE_CHARS: usize = 50_000;
-/// How many of a skill's files are named when the model asks for one that it lacks.
-const FILES_OFFERED: usize = 200;
 /// How long a write waits to come back by the watch, so that the next turn has it.
 const ECHO_PATIENCE: Duration = Duration::from_secs(2);
-const STALE: &str = "\n\n[The firm's skill server is out of reach, so this skill may have changed or been withdrawn.]";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Builtin {
@@ -36,7 +29,7 @@ pub(super) enum Builtin {
 impl Builtin {
     pub const ALL: [Self; 5] = [Self::Load, Self::ReadFile, Self::Search, Self::Create, Self::Patch];
 
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Load => "load_skill",
             Self::ReadFile => "read_skill_file",
@@ -62,7 +55,7 @@ impl Builtin {
         let (description, properties) = match self {
             Self::Load => (
                 "Gives a skill's instructions and lists its files. Call it before a task that the skill covers.",
-                json!({"name": name}),
+                json!({"name": name, "offset": number("For a long skill: how many characters to pass over.")}),
             ),
             Self::ReadFile => (
                 "Gives the text of one of a skill's files, such as a reference that its instructions mention, or its SKILL.md.",
@@ -130,9 +123,9 @@ impl Builtin {
             }
         };
         let outcome = match self {
-            Self::Load => load(toolbox, turn, text("name")?).await,
+            Self::Load => return toolbox.load(turn, text("name")?, number("offset")?.unwrap_or(0)).await,
             Self::ReadFile => {
-                return read_file(turn, text("name")?, text("path")?, number("offset")?.unwrap_or(0)).await;
+                return toolbox.read_file(turn, text("name")?, text("path")?, number("offset")?.unwrap_or(0)).await;
             }
             Self::Search => search(turn, text("query")?, number("limit")?.unwrap_or(DEFAULT_HITS)).await,
             Self::Create => {
@@ -152,7 +145,7 @@ impl Builtin {
             Self::Patch => {
                 let (name, old, new, reason) = (text("name")?, text("old_text")?, text("new_text")?, text("reason")?);
                 if turn.first_catalog().get(name).is_some() {
-                    visible(turn, name).map_err(advice)?;
+                    toolbox.visible(turn, name).map_err(advice)?;
                 }
                 write(toolbox, turn, "changed", async |desk| desk.patch(name, old, new, reason).await).await
             }
@@ -171,56 +164,6 @@ fn pipeline(steps: Option<&Value>) -> Result<String> {
     }
     toml::to_string(&json!({"skill": {"steps": steps}}))
         .map_err(|error| Error::invalid(format!("the steps cannot be written: {error}")))
-}
-
-/// To a model, a skill with `disable-model-invocation` does not exist, not even among the nearest names.
-fn visible(turn: &Turn, name: &str) -> Result<()> {
-    let (catalog, name) = (turn.first_catalog(), name.parse::<SkillName>()?);
-    let names = || catalog.skills.iter().filter(|entry| entry.manifest.model_invocable).map(|entry| entry.name());
-    let is_known = names().chain(catalog.hidden.iter().map(|hidden| &hidden.name)).contains(&name);
-    if is_known { Ok(()) } else { Err(not_found(&name, names())) }
-}
-
-async fn load(toolbox: &Toolbox, turn: &Turn, name: &str) -> Result<String> {
-    visible(turn, name)?;
-    // The load comes last, since it is what looks for a revocation.
-    let withheld = match turn.first_catalog().get(name) {
-        Some(entry) => toolbox.withheld_on_load(turn, entry).await,
-        None => None,
-    };
-    let skill = turn.load(name).await?;
-    toolbox.loaded.lock().insert(skill.entry.name().clone());
-    Ok(with_note(prompt::loaded(&skill, prompt::DEFAULT_FILES), withheld) + if turn.is_stale() { STALE } else { "" })
-}
-
-async fn read_file(turn: &Turn, name: &str, path: &str, offset: usize) -> Result<String, String> {
-    visible(turn, name).map_err(advice)?;
-    let path = path.trim_start_matches("./");
-    let bytes = match turn.read_file(name, path).await {
-        Err(error) if error.reason() == Reason::FileNotFound => {
-            let files = turn.peek(name).await.map_err(advice)?.files;
-            let paths = files.iter().take(FILES_OFFERED).map(|file| &file.path).join("\n");
-            return Err(format!("{} Ask for one of these:\n{paths}", sentence(&error)));
-        }
-        outcome => outcome.map_err(advice)?,
-    };
-    let text = text::decode(&bytes)
-        .map_err(|_| format!("That file has {} bytes and is not text. Go on without reading it.", bytes.len()))?;
-    let (mut page, length): (String, _) = (text.chars().skip(offset).take(PAGE_CHARS).collect(), text.chars().count());
-    // The manifest has the instructions, so reading it is a load, and must not leave out the desk's note.
-    if offset == 0 && path.eq_ignore_ascii_case("SKILL.md") {
-        let entry = turn.load(name).await.map_err(advice)?.entry;
-        page.extend(
-            (!entry.note.is_empty()).then(|| format!("\n\n[Not in the file, a note for this desk: {}]", entry.note)),
-        );
-    }
-    match offset.saturating_add(PAGE_CHARS) {
-        _ if offset > length => Err(format!("That file has only {length} characters. Give a smaller offset.")),
-        next if next < length => {
-            Ok(format!("{page}\n\n[The file has {length} characters. For more, call again with offset {next}.]"))
-        }
-        _ => Ok(page),
-    }
 }
 
 async fn search(turn: &Turn, words: &str, limit: usize) -> Result<String> {
@@ -266,7 +209,7 @@ async fn write(
     Ok([said].into_iter().chain(warnings.iter().map(|warning| format!("Warning: {warning}"))).join("\n"))
 }
 
-fn sentence(error: &Error) -> String {
+pub(super) fn sentence(error: &Error) -> String {
     let mut letters = error.message().chars();
     let first = letters.next().map(|first| first.to_uppercase().to_string()).unwrap_or_default();
     format!("{first}{}{}", letters.as_str(), if error.message().ends_with(['?', '.']) { "" } else { "." })

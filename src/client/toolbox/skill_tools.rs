@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 
 use super::Toolbox;
 use super::builtin::{Builtin, advice};
+use super::page::page;
 use super::withheld::with_note;
 use crate::catalog::Entry;
 use crate::client::{Runner, ToolSpec, Turn};
@@ -59,7 +60,9 @@ pub(super) async fn call(
         runner.run_pipeline(turn, pipeline, inputs).await.map_err(why_not_run)?;
     if success {
         let text = match instructions {
-            Some(instructions) => format!("{instructions}\n\nIts steps have run, and gave:\n{output}"),
+            Some(instructions) => {
+                format!("{}\n\nIts steps have run, and gave:\n{output}", page(&instructions, 0, Builtin::Load.name())?)
+            }
             None => output,
         };
         return Ok(with_note(text, toolbox.withheld_by_name(turn, entry)));

@@ -84,14 +84,25 @@ class Subscription(BaseSubscription, Skills):
         """A view of the catalog after this update, to fetch exactly its skills."""
         return Turn(self._subscription.turn_at(update), self)
 
-    def sync(self, folder: StrPath, *, interval: Seconds | None = None, allow_gaps: bool = False) -> SyncedFolder:
+    def sync(
+        self,
+        folder: StrPath,
+        *,
+        interval: Seconds | None = None,
+        allow_gaps: bool = False,
+        strict: bool = False,
+        with_user_only: bool = False,
+    ) -> SyncedFolder:
         """Makes and locks a folder, to keep it equal to the skills that a model may see.
 
         Subscribe with `manual_ack`, so that an update is confirmed only once it is on disk. The folder is checked
         for changes made by hand every `interval`, by default 5 seconds. `allow_gaps` accepts a file system such as
-        NFS, where a skill is absent for a moment while it is replaced.
+        NFS, where a skill is absent for a moment while it is replaced. `strict` writes each SKILL.md as the standard's
+        validator wants it, and not as its author did. `with_user_only` adds the skills that are for people alone.
         """
-        options = SimpleNamespace(interval=interval, allow_gaps=allow_gaps)
+        options = SimpleNamespace(
+            interval=interval, allow_gaps=allow_gaps, strict=strict, with_user_only=with_user_only
+        )
         return SyncedFolder(*wait(self._subscription.sync(folder, options)), self)
 
 
@@ -119,12 +130,20 @@ class AsyncSubscription(BaseSubscription, AsyncSkills):
         return AsyncTurn(self._subscription.turn_at(update), self)
 
     def sync(
-        self, folder: StrPath, *, interval: Seconds | None = None, allow_gaps: bool = False
+        self,
+        folder: StrPath,
+        *,
+        interval: Seconds | None = None,
+        allow_gaps: bool = False,
+        strict: bool = False,
+        with_user_only: bool = False,
     ) -> Opening[AsyncSyncedFolder]:
         """As `Subscription.sync`. Await it, or use it in `async with`."""
 
         async def sync() -> AsyncSyncedFolder:
-            options = SimpleNamespace(interval=interval, allow_gaps=allow_gaps)
+            options = SimpleNamespace(
+                interval=interval, allow_gaps=allow_gaps, strict=strict, with_user_only=with_user_only
+            )
             return AsyncSyncedFolder(*await finish(self._subscription.sync(folder, options)), self)
 
         return Opening(sync())

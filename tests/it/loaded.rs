@@ -1,0 +1,106 @@
+//! A skill once a model has loaded it: its pages, its folder, and the news of its withdrawal.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use skilldesk::{Local, Revision, Roots, Skills, SubscribeOptions, Subscription, ToolResult, Toolbox};
+
+use crate::support::*;
+
+fn with_scripts(names: &[&str]) -> Firm {
+    let mut firm = Firm::new();
+    for name in names {
+        put_body(firm.installed(), name, &format!("Run {name}.sh."));
+        write(firm.installed().join(name).join("run.sh"), format!("echo {name}"));
+    }
+    firm.serve(&[]);
+    firm
+}
+
+async fn subscribe(firm: &Firm, max_age: Duration) -> Subscription {
+    let mut options = SubscribeOptions::default();
+    (options.cache, options.max_age) = (Some(firm.path("cache")), max_age);
+    firm.client().desk("fx").unwrap().subscribe_with(options).await.unwrap()
+}
+
+async fn call(toolbox: &Toolbox, skills: &impl Skills, tool: &str, arguments: Value) -> ToolResult {
+    toolbox.call(&skills.turn().await.unwrap(), tool, arguments).await
+}
+
+async fn folder(skills: &impl Skills, name: &str) -> PathBuf {
+    skills.turn().await.unwrap().folder(name).await.unwrap().unwrap()
+}
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_folder_goes_before_its_revocation_is_confirmed_and_at_a_close() {
+    let firm = with_scripts(&["hedge", "roll"]);
+    let skills = subscribe(&firm, DAY).await;
+    let (hedge, roll) = (folder(&skills, "hedge").await, folder(&skills, "roll").await);
+    assert_eq!(std::fs::read_to_string(hedge.join("run.sh")).unwrap(), "echo hedge");
+    firm.ok("overlay set roll --desk fx --note Slowly.");
+    firm.ok("revoke hedge --wait");
+    assert_eq!((hedge.exists(), roll.exists()), (false, true));
+    skills.close().await;
+    assert!(!roll.exists());
+
+    let local = Local::new(Roots::default().workspace(&firm.workspace));
+    assert_eq!(folder(&local, "roll").await, firm.installed().join("roll").canonicalize().unwrap());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_folder_goes_when_its_catalog_is_too_old() {
+    let mut firm = with_scripts(&["hedge"]);
+    let skills = subscribe(&firm, Duration::from_secs(1)).await;
+    let hedge = folder(&skills, "hedge").await;
+    firm.server = None;
+    eventually("the folder to go", || (!hedge.exists()).then_some(()));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_model_is_told_once_that_the_version_it_loaded_is_revoked_though_another_has_its_name() {
+    let firm = with_scripts(&["hedge", "roll", "quote"]);
+    let (desk, subscription) = (firm.client().desk("fx").unwrap(), subscribe(&firm, DAY).await);
+    let (asking, following) = (Toolbox::default(), Toolbox::default());
+    for name in ["hedge", "roll"] {
+        call(&asking, &desk, "load_skill", json!({"name": name})).await;
+        call(&following, &subscription, "load_skill", json!({"name": name})).await;
+    }
+    let digest = firm.json("show hedge --desk fx")["digest"].as_str().unwrap().to_owned();
+    for name in ["hedge", "roll"] {
+        put_body(firm.installed(), name, &format!("Mended {name}."));
+    }
+    firm.ok("rescan");
+    firm.ok("revoke quote");
+    firm.ok(&format!("revoke hedge --digest {digest} --wait"));
+    for times in [1, 0] {
+        let search = json!({"query": "nothing"});
+        let results = [
+            call(&asking, &desk, "search_skills", search.clone()).await,
+            call(&following, &subscription, "absent", search).await,
+        ];
+        for ToolResult { text, .. } in results {
+            assert_eq!(text.matches("which you loaded").count(), times, "{text}");
+            assert_eq!(text.starts_with("[The skill hedge") && text.contains("its new version"), times == 1, "{text}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_pages_of_a_long_skill_are_of_one_version_and_count_as_one_load() {
+    let firm = Firm::serving(&[]);
+    firm.publish("long", &"One more step.\n".repeat(3000));
+    let (skills, toolbox) = (subscribe(&firm, DAY).await, Toolbox::default());
+    let first = call(&toolbox, &skills, "load_skill", json!({"name": "long"})).await.text;
+    let offset = first.trim_end_matches(".]").rsplit(' ').next().unwrap();
+    let rest = json!({"name": "long", "offset": offset});
+    assert!(call(&toolbox, &skills, "load_skill", rest.clone()).await.text.ends_with("</skill_content>"));
+
+    skills.wait_for(Revision(firm.publish("long", &"Another step.\n".repeat(3000)))).await.unwrap();
+    let refused = call(&toolbox, &skills, "load_skill", rest).await;
+    assert!(refused.is_error && refused.text.contains("with no offset"), "{refused:?}");
+    skills.close().await;
+    assert_eq!(firm.json("usage")[0]["loads"], 1);
+}
