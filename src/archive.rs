@@ -3,8 +3,10 @@
 
 mod entries;
 mod git;
+mod repositories;
 mod unpack;
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -12,11 +14,11 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
 use self::entries::Format;
+use self::repositories::Repositories;
 use crate::error::{Error, Reason, Result, quoted};
-use crate::skill::limits::UPLOAD_BYTES;
+use crate::skill::limits::{UPLOAD_BYTES, UploadTally};
 use crate::skill::path::manifest_name;
 use crate::skill::{Digest, package};
-use crate::workspace::read_file;
 
 /// A source, as a folder.
 pub(crate) struct Fetched {
@@ -24,32 +26,25 @@ pub(crate) struct Fetched {
     pub folder: PathBuf,
     /// The whole source, into which links may lead.
     pub top: PathBuf,
-    /// Where it came from, without any password.
+    /// Where it came from, without any password. `state/origin.rs` reads this text.
     pub origin: String,
     /// Whether it is the tree of a commit, in which every file is tracked.
     pub is_commit: bool,
     /// What to call `top` in a message.
     shown: String,
-    is_unpacked: bool,
+    repositories: Option<Repositories>,
     _scratch: TempDir,
 }
 
 impl Fetched {
-    /// What a repository has that an archive of it lacks.
-    pub fn gaps(&self) -> impl Iterator<Item = &'static str> {
-        let says = |file: &str, words: &str| {
-            let mut folders =
-                self.folder.ancestors().take_while(|folder| self.is_unpacked && folder.starts_with(&self.top));
-            folders.any(|folder| {
-                read_file(&folder.join(file), 1 << 20)
-                    .is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(words))
-            })
-        };
-        let submodules =
-            says(".gitmodules", "path").then_some("the source has submodules, whose skills are not fetched");
-        let large =
-            says(".gitattributes", "filter=lfs").then_some("the source uses Git LFS, whose files arrive as pointers");
-        submodules.into_iter().chain(large)
+    /// Fetches those of these submodules and Git LFS files that it can, and says whether any came.
+    pub fn complete(&mut self, missing: &BTreeSet<PathBuf>) -> Result<bool> {
+        self.repositories.as_mut().map_or(Ok(false), |repositories| repositories.complete(missing))
+    }
+
+    /// What could not be fetched, and why.
+    pub fn failures(&self) -> impl Iterator<Item = String> {
+        self.repositories.iter().flat_map(|all| &all.failures).map(|failure| self.readable(failure))
     }
 
     /// A message with the source's name in place of the scratch folder's.
@@ -82,12 +77,17 @@ pub(crate) fn fetch(source: &Path, git_ref: Option<&str>, inside: Option<&str>) 
         .fold(shown.trim_end_matches('/'), |rest, ending| rest.trim_end_matches(ending));
     let stem =
         Some(stem.rsplit(['/', ':']).next().unwrap_or_default()).filter(|stem| stem.contains(char::is_alphanumeric));
-    let unpacked = scratch.path().join("files").join(stem.unwrap_or("source"));
+    let real_scratch = scratch.path().canonicalize().map_err(scratch_failed)?;
+    let unpacked = real_scratch.join("files").join(stem.unwrap_or("source"));
     let mut wrapper = String::new();
+    let mut repositories = None;
     let is_commit = git_ref.is_some() || git::is_repository(source);
     let top = if is_commit {
-        let commit = git::unpack(source, git_ref, &scratch.path().join("git"), &unpacked, &inside)?;
-        origin += &format!("{} at commit {commit}", git_ref.map(|name| format!(" {name}")).unwrap_or_default());
+        let address = source.canonicalize().unwrap_or(source.into());
+        let (fetched, commit) =
+            Repositories::fetch(address.as_ref(), git_ref, real_scratch.join("git"), &unpacked, &inside)?;
+        origin += &format!(" at commit {commit}{}", git_ref.map(|name| format!(" of {name}")).unwrap_or_default());
+        repositories = Some(fetched);
         unpacked
     } else if source.is_dir() {
         source.to_owned()
@@ -106,7 +106,12 @@ pub(crate) fn fetch(source: &Path, git_ref: Option<&str>, inside: Option<&str>) 
         let file = if source == "-" { &copy } else { source };
         match Format::of(file).map_err(unreadable)? {
             Some(format) => {
-                unpack::unpack(&|visit| format.each_entry(file, visit), &unpacked, &inside)?;
+                unpack::unpack(
+                    &|visit| format.each_entry(file, visit),
+                    &unpacked,
+                    &inside,
+                    &mut UploadTally::default(),
+                )?;
                 origin +=
                     &format!(" with SHA-256 {}", File::open(file).and_then(Digest::of_reader).map_err(unreadable)?);
                 wrapper = sole_folder(&unpacked)
@@ -136,10 +141,15 @@ pub(crate) fn fetch(source: &Path, git_ref: Option<&str>, inside: Option<&str>) 
     if !inside.is_empty() {
         origin += &format!(", folder {inside}");
     }
-    if !folder.is_dir() {
-        return Err(Error::new(Reason::PathUnreadable, format!("{shown} has no folder {}", quoted(&inside))));
+    let fetched = Fetched { folder, top, origin, is_commit, shown, repositories, _scratch: scratch };
+    // Links in a repository and in its submodules, which each stay inside, can leave together.
+    let leaves = is_commit && !fetched.folder.canonicalize().is_ok_and(|real| real.starts_with(&fetched.top));
+    if leaves || !fetched.folder.is_dir() {
+        let absent = format!("{} has no folder {}", fetched.shown, quoted(&inside));
+        let message = itertools::join([absent].into_iter().chain(fetched.failures()), "; ");
+        return Err(Error::new(Reason::PathUnreadable, message));
     }
-    Ok(Fetched { is_unpacked: top.starts_with(&scratch), folder, top, origin, is_commit, shown, _scratch: scratch })
+    Ok(fetched)
 }
 
 /// The folder that an archive wraps everything in, if it has one.

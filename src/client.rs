@@ -48,6 +48,8 @@ use tower::util::MapResponse;
 pub use self::activity::Events;
 pub use self::admin::Admin;
 pub use self::bundle::Bundle;
+#[cfg(feature = "server")]
+pub(crate) use self::bundle::Selection;
 pub use self::catalog::{Catalog, Skills};
 use self::connect::TlsFiles;
 pub use self::control::Review;

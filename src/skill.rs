@@ -6,7 +6,10 @@ mod digest;
 mod draft;
 pub(crate) mod fields;
 mod header;
+pub(crate) mod lfs;
 pub mod limits;
+pub(crate) mod links;
+pub(crate) mod marketplace;
 mod name;
 mod needs;
 pub(crate) mod node;
@@ -192,6 +195,17 @@ impl Skill {
         let called =
             self.steps.iter().filter_map(|step| if let Call::Tool(tool) = &step.call { Some(tool) } else { None });
         itertools::Itertools::unique(called).collect()
+    }
+
+    /// Its files without those that its links brought in.
+    pub fn own_files(&self) -> impl Iterator<Item = &FileInfo> {
+        self.files.iter().filter(|file| !links::is_linked(&file.path))
+    }
+
+    /// The content digest that it would have with its own files alone.
+    pub fn own_digest(&self) -> Digest {
+        let has_linked = self.own_files().count() < self.files.len();
+        if has_linked { content_digest(&self.own_files().cloned().collect::<Vec<_>>()) } else { self.content_digest }
     }
 
     pub fn size(&self) -> u64 {

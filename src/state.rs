@@ -7,6 +7,7 @@ mod apply;
 mod command;
 mod control;
 mod holds;
+mod origin;
 mod own;
 mod position;
 mod review;

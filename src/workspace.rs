@@ -1,6 +1,7 @@
 //! Finds and reads the skills in folders on disk. Only `removal` changes them, and no server calls it.
 
 mod check;
+mod copies;
 mod desks;
 mod disk;
 #[cfg(feature = "server")]
@@ -9,12 +10,18 @@ mod drift;
 mod events;
 mod git;
 mod gitignore;
+mod links;
 mod load;
+mod parsed;
 #[cfg(feature = "server")]
 mod plan;
+mod plugin;
+mod reader;
 #[cfg(feature = "server")]
 mod removal;
 mod scanner;
+mod site;
+mod submodule;
 mod walk;
 
 use std::collections::BTreeSet;
@@ -30,12 +37,16 @@ pub(crate) use desks::{ARCHIVE, DESKS, OWN_SKILLS, desk_folders, not_imported, s
 pub(crate) use drift::{Differences, Drift, differences};
 #[cfg(feature = "server")]
 pub(crate) use events::{Events, Hints};
-pub(crate) use load::{create_file, read_file};
+pub(crate) use links::Reach;
+pub(crate) use load::{Content, create_file, read_file, read_manifest};
 #[cfg(feature = "server")]
 pub(crate) use plan::{Plan, RootsReport, plan};
+pub(crate) use plugin::package_roots;
 #[cfg(feature = "server")]
 pub(crate) use removal::{delete_package, delete_skill};
 pub(crate) use scanner::{Keep, Scanner, unreadable};
+#[cfg(feature = "server")]
+pub(crate) use submodule::GITMODULES;
 
 use crate::catalog::{Package, Place, SharedSkill, Source};
 use crate::error::{Error, Result};
@@ -61,6 +72,8 @@ pub struct Roots {
     pub allowed_secrets: Vec<String>,
     /// The real path of the store's folder, which is never read even if it is inside a root.
     pub(crate) store: Option<PathBuf>,
+    /// The only folders that are read in each of `packages`, if a plugin's manifests have settled that already.
+    pub(crate) package_folders: Option<Vec<String>>,
 }
 
 impl Roots {
@@ -148,6 +161,8 @@ pub(crate) struct Scan {
     pub packages: Vec<Package>,
     /// About no one skill.
     pub warnings: Vec<Warning>,
+    /// The real paths of the absent submodules and the Git LFS pointers that this scan had to read.
+    pub missing: BTreeSet<PathBuf>,
 }
 
 #[cfg(feature = "server")]
@@ -174,8 +189,8 @@ pub(crate) struct Detail {
     pub folder: Option<String>,
     pub body: Bytes,
     pub frontmatter: serde_json::Value,
-    /// Where each of the skill's files really is, in the same order.
-    pub paths: Vec<PathBuf>,
+    /// For each of the skill's files, in the same order.
+    pub contents: Vec<Content>,
     pub flags: Vec<crate::flags::Flag>,
 }
 

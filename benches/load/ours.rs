@@ -134,7 +134,7 @@ impl Target for Ours {
             Part::File(pb::FileStart { path: "SKILL.md".into(), size: CHANGE_BYTES as u64, executable: false }),
             Part::Data(manifest(0, take).into()),
         ];
-        let start = Upload::Start(pb::UploadStart { replace: true, origin: String::new(), options: options() });
+        let start = Upload::Start(pb::UploadStart { replace: true, options: options(), ..Default::default() });
         let parts = parts.map(|part| Upload::Part(pb::Part { part: Some(part) }));
         let steps = [start].into_iter().chain(parts).chain([Upload::Finish(pb::UploadFinish {})]);
         let messages = steps.map(|step| pb::InstallSkillsRequest { request: Some(step) });

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use flate2::bufread::MultiGzDecoder;
 
-use crate::error::{Error, Reason, Result};
+use crate::error::{Error, Reason, Result, quoted};
 
 /// What a tar may have between two files' bytes: a header, and long names that the reader keeps in memory.
 const BETWEEN_FILES: u64 = 1 << 20;
@@ -41,6 +41,14 @@ pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {
     Error::new(Reason::InvalidSkill, format!("the archive cannot be read: {cause}"))
 }
 
+/// An archive does not say which other encoding a name is in, and a guess would garble it.
+fn utf8_name(bytes: &[u8]) -> Result<String> {
+    String::from_utf8(bytes.into()).map_err(|_| {
+        let name = quoted(&String::from_utf8_lossy(bytes));
+        damaged(format!("the name {name} is not UTF-8; pack it again with UTF-8 names, or give the unpacked folder"))
+    })
+}
+
 impl Format {
     /// By a file's first bytes, whatever its name.
     pub fn of(path: &Path) -> io::Result<Option<Self>> {
@@ -71,10 +79,7 @@ fn each_zip_entry(file: BufReader<File>, visit: &mut Visit<'_>) -> Result<()> {
     for index in 0..archive.len() {
         let mut entry = archive.by_index(index).map_err(damaged)?;
         // macOS writes UTF-8 names without saying so, and Windows may write backslashes.
-        let name = match str::from_utf8(entry.name_raw()) {
-            Ok(name) => name.replace('\\', "/"),
-            Err(_) => entry.name().map_err(damaged)?.replace('\\', "/"),
-        };
+        let name = utf8_name(entry.name_raw())?.replace('\\', "/");
         let kind = if name.ends_with('/') {
             Kind::Folder
         } else if entry.is_symlink() {
@@ -104,8 +109,8 @@ pub(super) fn each_tar_entry(bytes: impl Read, visit: &mut Visit<'_>) -> Result<
     let mut archive = tar::Archive::new(Rationed(bytes, &allowed));
     for entry in archive.entries().map_err(damaged)? {
         let mut entry = entry.map_err(damaged)?;
-        let text = |bytes: &[u8]| String::from_utf8(bytes.into()).map_err(|_| damaged("a name in it is not UTF-8"));
-        let (name, target) = (text(&entry.path_bytes())?, text(&entry.link_name_bytes().unwrap_or_default())?);
+        let name = utf8_name(&entry.path_bytes())?;
+        let target = utf8_name(&entry.link_name_bytes().unwrap_or_default())?;
         let kind = match entry.header().entry_type() {
             tar::EntryType::XGlobalHeader => continue,
             tar::EntryType::Directory => Kind::Folder,

@@ -14,7 +14,7 @@ use crate::error::{Error, Reason, Result, quoted};
 use crate::skill::Fault;
 use crate::skill::limits::{FILE_BYTES, FOLDER_DEPTH, Tally, UploadTally, most_bytes};
 use crate::skill::path::{is_ignored, manifest_name};
-use crate::workspace::create_file;
+use crate::workspace::{GITMODULES, create_file};
 
 /// Goes through the archive's entries. It is called once for each pass.
 pub(super) type Entries<'a> = dyn Fn(&mut Visit<'_>) -> Result<()> + 'a;
@@ -46,9 +46,11 @@ fn folders_above(path: &str) -> impl Iterator<Item = &str> {
     path.rmatch_indices('/').map(|(slash, _)| &path[..slash]).chain([""])
 }
 
-/// Unpacks into `top`. The limits on a skill apply to those under `inside`.
-pub(super) fn unpack(entries: &Entries<'_>, top: &Path, inside: &str) -> Result<()> {
-    let (mut total, mut sizes, mut links) = (UploadTally::default(), HashMap::new(), Vec::new());
+/// Unpacks into `top`. The limits on a skill apply to those under `inside`, and `total` counts every file.
+pub(super) fn unpack(entries: &Entries<'_>, top: &Path, inside: &str, total: &mut UploadTally) -> Result<()> {
+    let mut sizes = HashMap::new();
+    let mut links = Vec::new();
+    let mut folders = Vec::new();
     let mut skills = HashSet::new();
     // An archive may wrap everything in one folder, which `inside` need not name.
     let is_wanted = |path: &str| {
@@ -87,7 +89,7 @@ pub(super) fn unpack(entries: &Entries<'_>, top: &Path, inside: &str) -> Result<
             Kind::Link(_) if is_wanted(&path) => return Err(leaves("link", name)),
             Kind::Link(_) => {}
             Kind::Special => return Err(damaged(format!("{} is not a regular file", quoted(name)))),
-            Kind::Folder => {}
+            Kind::Folder => folders.push(path),
             _ if sizes.insert(path.clone(), size).is_some() => {
                 return Err(damaged(format!("{} is in it twice", quoted(name))));
             }
@@ -112,6 +114,10 @@ pub(super) fn unpack(entries: &Entries<'_>, top: &Path, inside: &str) -> Result<
         path if sizes.get(&path).is_some_and(|size| *size <= FILE_BYTES) => write(top, &path, kind, bytes),
         _ => Ok(()),
     })?;
+    // An empty folder matters only where it may stand for a submodule.
+    if sizes.keys().any(|path| path.rsplit('/').next() == Some(GITMODULES)) {
+        folders.iter().try_for_each(|path| fs::create_dir_all(top.join(path)).map_err(cannot_unpack(path)))?;
+    }
     make_links(top, &links)
 }
 

@@ -33,7 +33,8 @@ pub(crate) struct Revoked {
 pub(crate) struct Substance {
     /// The [`instructions`] of each version.
     pub instructions: BTreeSet<Digest>,
-    /// For one version: the digests of its scripts and references, any of which may be what was wrong.
+    /// For one version: the digests of its scripts and references, any of which may be what was wrong. Shared
+    /// files that it links to are not among them, since an edit that is meant for other skills must not bring it back.
     pub files: BTreeSet<Digest>,
 }
 
@@ -63,7 +64,7 @@ fn is_paperwork(file: &FileInfo) -> bool {
 
 impl Substance {
     pub fn of_version(skill: &Skill) -> Self {
-        let working_files = skill.files.iter().filter(|file| !file.is_manifest() && !is_paperwork(file));
+        let working_files = skill.own_files().filter(|file| !file.is_manifest() && !is_paperwork(file));
         Self {
             instructions: instructions(skill).into_iter().collect(),
             files: working_files.map(|file| file.digest).collect(),
@@ -88,7 +89,8 @@ impl Substance {
 
 impl Revoked {
     pub fn covers(&self, skill: &Skill) -> bool {
-        let is_version = |digest| digest == skill.content_digest || self.substance.is_all_in(skill);
+        let is_version =
+            |digest| digest == skill.content_digest || digest == skill.own_digest() || self.substance.is_all_in(skill);
         *skill.name() == self.name && self.digest.is_none_or(is_version)
     }
 }

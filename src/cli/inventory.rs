@@ -13,7 +13,7 @@ use crate::flags::Flag;
 use crate::show;
 use crate::skill::path::manifest_name;
 use crate::skill::{SkillName, Skip, Warning};
-use crate::workspace::{Keep, Roots, Scanner, check, check_with};
+use crate::workspace::{Keep, Reach, Roots, Scanner, check, check_with};
 
 /// Reads skills as a server would, and reports each problem with its file and line. It needs no server
 #[derive(Args)]
@@ -45,10 +45,16 @@ pub(super) struct Check {
 impl Check {
     pub fn run(self) -> Done {
         // A pre-commit hook passes the files that changed.
-        let folder_of = |path: PathBuf| match path.file_name().and_then(|name| manifest_name(name.to_str()?)) {
-            Some(_) if path.is_file() => path.parent().filter(|parent| *parent != "").unwrap_or(Path::new(".")).into(),
+        let is_manifest = |path: &PathBuf| {
+            path.file_name().and_then(|name| manifest_name(name.to_str()?)).is_some() && path.is_file()
+        };
+        let folder_of = |path: PathBuf| match path.parent() {
+            Some(parent) if is_manifest(&path) => if parent == "" { Path::new(".") } else { parent }.into(),
             _ => path,
         };
+        // Such a hook runs at the top of the checkout, and does not say which folder in it is the root.
+        let is_hook = self.workspace.is_none() && self.folders.iter().all(is_manifest);
+        let reach = if is_hook { Reach::Source(".".into()) } else { Reach::Root };
         let installed = self.folders.into_iter().map(folder_of).collect();
         let roots = Roots {
             workspace: self.workspace,
@@ -58,7 +64,8 @@ impl Check {
             ..Roots::default()
         };
         // The process is about to end, and freeing ten thousand skills one by one takes a while.
-        let mut scanner = ManuallyDrop::new(Scanner::new(roots, if self.json { Keep::All } else { Keep::Flags }));
+        let mut scanner =
+            ManuallyDrop::new(Scanner::new(roots, if self.json { Keep::All } else { Keep::Flags }).reaching(reach));
         report(&ManuallyDrop::new(check_with(&mut scanner)?), self.json, self.strict)
     }
 }

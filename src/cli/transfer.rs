@@ -12,10 +12,10 @@ use super::args::{Common, ForScope, Why};
 use super::inventory::{flag_line, skip_line, warning_line};
 use super::output::{self, Done, Failure};
 use super::until_interrupted;
-use crate::archive::fetch;
+use crate::archive::{Fetched, fetch};
 use crate::catalog::Written;
-use crate::client::{Bundle, Exported, WriteOptions};
-use crate::error::Result;
+use crate::client::{Bundle, Exported, Selection, WriteOptions};
+use crate::error::{Error, Reason, Result};
 use crate::workspace::{delete_package, delete_skill};
 
 /// Uploads skills from a folder, an archive or a git repository, as one revision or not at all
@@ -27,13 +27,13 @@ use crate::workspace::{delete_package, delete_skill};
 pub(super) struct Install {
     /// A folder, a zip, a tar, a tar.gz (- for stdin) or a git URL
     source: PathBuf,
-    /// Installs the skills as one package of this name
+    /// Installs the skills as one package of this name. In a marketplace, it names the plugin to take
     #[arg(long, value_name = "NAME")]
     package: Option<String>,
-    /// Replaces uploaded skills of the same names, or the whole package
+    /// Replaces uploaded skills of the same names, or the whole package, and removes those that this source has lost
     #[arg(long)]
     replace: bool,
-    /// Even if a package takes a skill's name from another package
+    /// Even if a package takes a skill's name from another package, or lacks a submodule
     #[arg(long)]
     force: bool,
     /// The branch, tag or commit of a git repository
@@ -42,6 +42,9 @@ pub(super) struct Install {
     /// Takes only this folder of the source
     #[arg(long, value_name = "DIR")]
     path: Option<String>,
+    /// Where a skill has copies that differ, takes the one in this folder, such as .claude
+    #[arg(long, value_name = "DIR")]
+    prefer: Option<String>,
     #[command(flatten)]
     why: Why,
     #[command(flatten)]
@@ -54,20 +57,40 @@ impl Install {
         let spinner =
             ProgressBar::new_spinner().with_message("reading the source").with_finish(ProgressFinish::AndClear);
         spinner.enable_steady_tick(Duration::from_millis(100));
-        let fetched = fetch(&self.source, self.git_ref.as_deref(), self.path.as_deref())?;
-        let bundle = Bundle::shared(&fetched.folder, self.package.as_deref(), &fetched.top, fetched.is_commit)?
-            .origin(&fetched.origin)
-            .replace(self.replace);
+        let mut fetched = fetch(&self.source, self.git_ref.as_deref(), self.path.as_deref())?;
+        let bundle = self.read(&mut fetched);
         drop(spinner);
-        fetched
-            .gaps()
-            .for_each(|gap| output::tell(&format!("warning: {gap}; if that matters, install from a full checkout")));
+        fetched.failures().for_each(|failure| output::tell(&format!("warning: {failure}")));
+        let bundle = bundle.map_err(|error| Error::new(error.reason(), fetched.readable(error.message())))?;
+        if self.replace && bundle.lacks_a_submodule() {
+            if self.package.is_none() {
+                output::tell("warning: a submodule is missing, so no skill is removed");
+            } else if !self.force {
+                let message = "a submodule is missing, and replacing the package would remove any skills that it has";
+                return Err(Error::new(Reason::InvalidSkill, message).unless_forced("replaces it all the same").into());
+            }
+        }
         let names = bundle.names().sorted().join(", ");
         let options = WriteOptions::from(self.why).force(self.force);
         let written =
             send(bundle, |text| fetched.readable(text), async |bundle| admin.install(&bundle, options).await).await?;
         output::tell(&format!("installed {names}"));
         output::written(&written, self.common.json)
+    }
+
+    /// Reading shows which submodules and large files the skills need, and those may have links to more.
+    fn read(&self, fetched: &mut Fetched) -> Result<Bundle> {
+        let selection = Selection {
+            package: self.package.as_deref(),
+            prefer: self.prefer.as_deref(),
+            all_tracked: fetched.is_commit,
+        };
+        loop {
+            let bundle = Bundle::shared(&fetched.folder, &fetched.top, selection)?;
+            if !fetched.complete(&bundle.missing)? {
+                return Ok(bundle.fetched_from(&fetched.origin).replace(self.replace));
+            }
+        }
     }
 }
 
@@ -86,7 +109,7 @@ async fn send(
     let moved = bar.clone();
     let written = until_interrupted(call(bundle.on_progress(move |sent| moved.set_position(sent)))).await;
     bar.finish_and_clear();
-    written?.map_err(|error| crate::Error::new(error.reason(), readable(error.message())).into())
+    written?.map_err(|error| Error::new(error.reason(), readable(error.message())).into())
 }
 
 /// Takes an uploaded skill or package out of the store, or deletes one from a workspace

@@ -1,5 +1,6 @@
 //! Skills, settings and overlays that were read from local folders, ready to be sent.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -7,12 +8,13 @@ use std::sync::Arc;
 use crate::catalog::{Scope, Setup, read_optimized};
 use crate::error::{Error, Reason, Result};
 use crate::skill::limits::{FOLDER_DEPTH, MANIFEST_BYTES, UploadTally};
-use crate::skill::{Digest, Fault, SkillName, Skip, Warning, code, package, path, text};
+use crate::skill::{Fault, SkillName, Skip, Warning, code, package, path, text};
 use crate::wire::pb::part::Part;
 use crate::wire::pb::skill_start::Owner;
 use crate::wire::{file_parts, pb};
 use crate::workspace::{
-    ARCHIVE, DESKS, Found, Keep, OWN_SKILLS, Roots, Scanner, desk_folders, read_file, subfolders, unreadable,
+    ARCHIVE, DESKS, Found, Keep, OWN_SKILLS, Reach, Roots, Scan, Scanner, desk_folders, package_roots, read_manifest,
+    subfolders, unreadable,
 };
 
 /// Where an export keeps what is not a desk's. It is not `shared/`, so that importing a whole
@@ -37,29 +39,49 @@ pub struct Bundle {
     warnings: Vec<Warning>,
     /// Whether every file is meant to be there, whatever a `.gitignore` says: the source is a commit or an export.
     all_tracked: bool,
+    reach: Reach,
+    /// The real paths of the submodules and the Git LFS files that its skills lack.
+    pub(crate) missing: BTreeSet<PathBuf>,
     pub(super) origin: String,
+    /// Whether these are all the skills that `origin` has, so that a replacement removes those that it has lost.
+    pub(super) whole_origin: bool,
     pub(super) replace: bool,
     progress: Option<Arc<dyn Fn(u64) + Send + Sync>>,
 }
 
+/// Which skills of a folder an install takes.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Selection<'a> {
+    pub package: Option<&'a str>,
+    /// The folder whose copy of a skill is taken, where copies differ.
+    pub prefer: Option<&'a str>,
+    /// Whether the folder is the tree of a commit, to which no `.gitignore` applies.
+    pub all_tracked: bool,
+}
+
 impl Bundle {
-    /// Every skill in a folder, at any depth, as installed skills.
+    /// Every skill in a folder, at any depth, as installed skills. Of the copies of one skill, it takes one.
     pub fn skills(folder: impl AsRef<Path>) -> Result<Self> {
-        Self::shared(folder.as_ref(), None, folder.as_ref(), false)
+        Self::shared(folder.as_ref(), folder.as_ref(), Selection::default())
     }
 
-    /// The skills in a folder as one package: those under `skills/` if it is laid out as a package, else all.
+    /// The skills in a folder as one package: those of the plugin of that name if the folder is a marketplace, those
+    /// under `skills/` if it is laid out as a package, and else all.
     pub fn package(name: &str, folder: impl AsRef<Path>) -> Result<Self> {
-        Self::shared(folder.as_ref(), Some(name), folder.as_ref(), false)
+        Self::shared(folder.as_ref(), folder.as_ref(), Selection { package: Some(name), ..Selection::default() })
     }
 
-    /// `around` is a folder that links may lead into.
-    pub(crate) fn shared(folder: &Path, package: Option<&str>, around: &Path, all_tracked: bool) -> Result<Self> {
+    /// `source` is the folder that links may lead into, which is `folder` or one above it.
+    pub(crate) fn shared(folder: &Path, source: &Path, selection: Selection<'_>) -> Result<Self> {
+        let Selection { package, prefer, all_tracked } = selection;
         package.map(package::check_name).transpose()?;
-        let is_package = package.is_some() && ["skills", package::PLUGIN].iter().any(|name| folder.join(name).exists());
-        let roots = if is_package { Roots::default().package(folder) } else { Roots::default().installed(folder) };
-        let mut bundle = Self { all_tracked, ..Self::from(folder) };
-        bundle.add(roots.allow_links(around), |_| package.map(|name| Owner::Package(name.into())), false)?;
+        let roots =
+            package.map_or_else(|| Ok(Roots::default().installed(folder)), |name| package_roots(folder, name))?;
+        let mut bundle = Self { all_tracked, reach: Reach::Source(source.into()), ..Self::from(folder) };
+        let mut scan = bundle.scan(roots.allow_links(source))?;
+        scan.choose_copies(prefer)?;
+        bundle.add(scan, |_| package.map(|name| Owner::Package(name.into())), false);
+        bundle.whole_origin = !bundle.lacks_a_submodule();
         Ok(bundle)
     }
 
@@ -74,17 +96,15 @@ impl Bundle {
         if let Some((setup, is_export)) = bundle.read(&top.join(SETTINGS), SETTINGS_BYTES, read) {
             bundle.setup = setup;
             bundle.all_tracked = is_export;
+            bundle.reach = if is_export { Reach::Nowhere } else { Reach::Root };
         }
         let within = |roots: Roots| roots.allow_links(top);
         if top.join(INSTALLED).exists() {
-            bundle.add(within(Roots::default().installed(top.join(INSTALLED))), |_| None, false)?;
+            bundle.add(bundle.scan(within(Roots::default().installed(top.join(INSTALLED))))?, |_| None, false);
         }
         for (_, folder) in subfolders(&top.join(PACKAGES))? {
-            bundle.add(
-                within(Roots::default().package(folder)),
-                |found| found.shared.package().map(|name| Owner::Package(name.into())),
-                false,
-            )?;
+            let owner = |found: &Found| found.shared.package().map(|name| Owner::Package(name.into()));
+            bundle.add(bundle.scan(within(Roots::default().package(folder)))?, owner, false);
         }
         for (desk, folder) in desk_folders(top)? {
             let own = folder.join(OWN_SKILLS);
@@ -93,11 +113,8 @@ impl Bundle {
             for (root, archived) in
                 [(own.clone(), false), (own.join(ARCHIVE), true)].into_iter().filter(|(root, _)| root.exists())
             {
-                bundle.add(
-                    within(Roots::default().installed(root)),
-                    |_| Some(Owner::Desk(desk.to_string())),
-                    archived,
-                )?;
+                let scan = bundle.scan(within(Roots::default().installed(root)))?;
+                bundle.add(scan, |_| Some(Owner::Desk(desk.to_string())), archived);
             }
             let all = Scanner::new(Roots::default().installed(&folder), Keep::Nothing).scan_all()?.found;
             for found in all.iter().filter(|found| !Path::new(&found.shared.place.path).starts_with(OWN_SKILLS)) {
@@ -111,14 +128,27 @@ impl Bundle {
         Ok(bundle)
     }
 
-    /// Lets it replace what the store has.
+    /// Lets it replace what the store has. An install then also removes the skills that came from the same folder
+    /// and are no longer in it.
     pub fn replace(self, replace: bool) -> Self {
         Self { replace, ..self }
     }
 
-    /// Where it came from, for the record. The default is the folder's path.
+    /// Where it came from, for the record. The default is the folder's path. Other bundles may have the same
+    /// label, so one that is given here never has installed skills removed.
     pub fn origin(self, origin: impl Into<String>) -> Self {
+        Self { origin: origin.into(), whole_origin: false, ..self }
+    }
+
+    /// Records the source that the folder was fetched from.
+    #[cfg(feature = "server")]
+    pub(crate) fn fetched_from(self, origin: &str) -> Self {
         Self { origin: origin.into(), ..self }
+    }
+
+    /// Whether some of the folder's skills may be in a submodule that is not there.
+    pub(crate) fn lacks_a_submodule(&self) -> bool {
+        self.warnings.iter().any(|warning| warning.code == code::SUBMODULE_MISSING)
     }
 
     /// Calls `report` with the count of bytes sent so far, of [`Bundle::bytes`].
@@ -165,10 +195,14 @@ impl Bundle {
         Self { origin: std::path::absolute(folder).unwrap_or(folder.into()).display().to_string(), ..Self::default() }
     }
 
-    fn add(&mut self, roots: Roots, owner: impl Fn(&Found) -> Option<Owner>, archived: bool) -> Result<()> {
+    fn scan(&self, roots: Roots) -> Result<Scan> {
         // Only the server knows which test keys the firm allows. It refuses the others before it stores anything.
-        let scanner = Scanner::new(roots, Keep::All).allowing_secrets();
-        let scan = if self.all_tracked { scanner.without_gitignore() } else { scanner }.scan_all()?;
+        let scanner = Scanner::new(roots, Keep::All).allowing_secrets().reaching(self.reach.clone());
+        if self.all_tracked { scanner.without_gitignore() } else { scanner }.scan_all()
+    }
+
+    fn add(&mut self, scan: Scan, owner: impl Fn(&Found) -> Option<Owner>, archived: bool) {
+        self.missing.extend(scan.missing);
         self.skipped.extend(scan.skipped.into_iter().map(|skipped| skipped.skip));
         self.warnings.extend(scan.warnings);
         for found in scan.found {
@@ -183,20 +217,11 @@ impl Bundle {
                 self.skills.push((owner, archived, found));
             }
         }
-        Ok(())
     }
 
     /// Reads a file if it is there. One that cannot be read is a skip.
     fn read<T>(&mut self, path: &Path, most: u64, parse: impl FnOnce(&[u8]) -> Result<T, Fault>) -> Option<T> {
-        fs::symlink_metadata(path).ok()?;
-        let parsed = match path.canonicalize().and_then(|real| read_file(&real, most)) {
-            Ok(bytes) if bytes.len() as u64 > most => {
-                Err(Fault::too_large(format!("it is over the limit of {} MiB", most >> 20)))
-            }
-            Ok(bytes) => parse(&bytes),
-            Err(error) => Err(Fault::unreadable(format!("it cannot be read ({error})"))),
-        };
-        parsed.map_err(|fault| self.skipped.push(fault.skip(path.to_string_lossy()))).ok()
+        read_manifest(path, most, parse).map_err(|fault| self.skipped.push(fault.skip(path.to_string_lossy()))).ok()?
     }
 
     fn add_overlays(&mut self, folder: &Path, spared: &[PathBuf], scope: Option<&Scope>, depth: usize) -> Result<()> {
@@ -268,18 +293,11 @@ impl Bundle {
                 archived: *archived,
             };
             let mut wanted = send(Part::Skill(start));
-            for (file, path) in shared.skill.files.iter().zip(&detail.paths) {
+            for (file, content) in shared.skill.files.iter().zip(&detail.contents) {
                 if !wanted {
                     return Ok(());
                 }
-                let bytes = read_file(path, file.size).ok().filter(|bytes| Digest::of(bytes) == file.digest);
-                let changed = || {
-                    Error::new(
-                        Reason::PathUnreadable,
-                        format!("{} changed while it was being sent; try again", path.display()),
-                    )
-                };
-                wanted = file_parts(file, bytes.ok_or_else(changed)?.into()).all(|part| {
+                wanted = file_parts(file, content.read(file)?).all(|part| {
                     if let (Part::Data(piece), Some(report)) = (&part, &self.progress) {
                         sent += piece.len() as u64;
                         report(sent);

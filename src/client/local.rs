@@ -19,7 +19,7 @@ use crate::catalog::{
 use crate::error::{Error, Reason, Result};
 use crate::search::{TermsCache, terms_cache};
 use crate::skill::{AllowedSecrets, Digest, Draft, Host, Skill, SkillName, screen};
-use crate::workspace::{Found, Keep, Roots, Scan, Scanner, read_file};
+use crate::workspace::{Found, Keep, Roots, Scan, Scanner};
 
 /// One desk's skills with no coordinator. The tiers, lists and overlays are the same, and the
 /// folders are read afresh at each call.
@@ -296,17 +296,9 @@ impl Look {
         let Some(detail) = found.and_then(|found| found.detail.as_ref()) else {
             return Ok(self.in_code.get(skill.name()).map(|skill| skill.blob(&digest)).unwrap_or_default());
         };
-        let file =
-            skill.files.iter().zip(&detail.paths).find(|(file, _)| file.digest == digest && digest != skill.body);
-        let Some((file, path)) = file else { return Ok(detail.body.clone()) };
-        let unreadable =
-            |cause: String| Error::new(Reason::PathUnreadable, format!("cannot read {}: {cause}", path.display()));
-        let bytes = read_file(path, file.size).map_err(|error| unreadable(error.to_string()))?;
-        if Digest::of(&bytes) == digest {
-            Ok(bytes.into())
-        } else {
-            Err(unreadable("it has changed since the folders were read; try again".into()))
-        }
+        let mut files = skill.files.iter().zip(&detail.contents);
+        let file = files.find(|(file, _)| file.digest == digest && digest != skill.body);
+        file.map_or_else(|| Ok(detail.body.clone()), |(file, content)| content.read(file))
     }
 }
 

@@ -64,7 +64,12 @@ impl Bundle {
             let _ = sender.blocking_send(finish(pb::UploadFinish {}));
             Ok(())
         });
-        let start = start(pb::UploadStart { replace: self.replace, origin: self.origin.clone(), options });
+        let start = start(pb::UploadStart {
+            replace: self.replace,
+            origin: self.origin.clone(),
+            whole_origin: self.whole_origin,
+            options,
+        });
         (Messages(stream::iter([start]).chain(ReceiverStream::new(parts)).boxed()), reader)
     }
 }

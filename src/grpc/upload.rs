@@ -172,6 +172,7 @@ impl Edge {
             upload: Upload {
                 origin: start.origin.as_str().into(),
                 replace: start.replace,
+                whole_origin: start.whole_origin && !is_import,
                 is_import,
                 ..Upload::default()
             },

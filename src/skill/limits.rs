@@ -43,7 +43,7 @@ use super::Fault;
 use crate::error::quoted;
 
 /// Counts a skill's files against the limits, before their bytes are read.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Tally {
     files: usize,
     bytes: u64,

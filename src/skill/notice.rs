@@ -20,6 +20,8 @@ pub(crate) mod code {
     pub const LONG_DESCRIPTION: &str = "long-description";
     pub const UNKNOWN_NEED: &str = "unknown-need";
     pub const FILE_LEFT_OUT: &str = "file-left-out";
+    pub const LFS_POINTER: &str = "lfs-pointer";
+    pub const LINK_NOT_KEPT: &str = "link-not-kept";
     pub const BAD_DEPENDENCY: &str = "bad-dependency";
     pub const BAD_TEMPLATE: &str = "bad-template";
     // These are about the roots as a whole.
@@ -29,6 +31,8 @@ pub(crate) mod code {
     pub const NOT_IMPORTED: &str = "not-imported";
     pub const OUT_OF_PLACE: &str = "out-of-place";
     pub const SKILL_LEFT_OUT: &str = "skill-left-out";
+    pub const SUBMODULE_MISSING: &str = "submodule-missing";
+    pub const COPY_CHOSEN: &str = "copy-chosen";
     pub const NAME_CLASH: &str = "name-clash";
     pub const NO_SKILLS: &str = "no-skills";
     // These are about the server.

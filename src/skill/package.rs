@@ -25,11 +25,7 @@ impl PackageManifest {
             let package = toml_file::parse(&text)?.get("package").cloned();
             package.ok_or_else(|| Fault::malformed("there is no [package] table; add one, or remove the file"))?
         } else {
-            let text = text::unfenced(&text).unwrap_or(text);
-            yaml::parse_json5(&text).ok_or_else(|| match serde_json::from_str::<serde::de::IgnoredAny>(&text) {
-                Err(error) => Fault::malformed(format!("not valid JSON ({error})")).at(error.line() as u32),
-                Ok(_) => Fault::too_large("nested too deeply; flatten it"),
-            })?
+            parse_json(text)?
         };
         if !matches!(table, Node::Map(_)) {
             return Err(Fault::malformed("it must hold keys, such as name and version"));
@@ -45,22 +41,38 @@ impl PackageManifest {
         if !self.name.is_empty() {
             check_name(&self.name)?;
         }
-        let folders = match table.get("skills").filter(|_| path == PLUGIN) {
-            Some(Node::List(folders)) => folders.as_slice(),
-            one => one.map_or(&[][..], std::slice::from_ref),
-        };
-        for folder in folders {
-            let folder = folder.text().ok_or_else(|| wrong("skills"))?.trim().replace('\\', "/");
-            if folder.starts_with('/') || folder.split('/').any(|part| part == "..") {
-                return Err(Fault::malformed(format!(
-                    "the folder {} is outside the package; move it in",
-                    quoted(&folder)
-                )));
-            }
-            self.folders.push(itertools::join(folder.split('/').filter(|part| !matches!(*part, "" | ".")), "/"));
+        if path == PLUGIN {
+            self.folders.extend(listed_folders(&table)?);
         }
         Ok(self)
     }
+}
+
+pub(super) fn parse_json(text: String) -> Result<Node, Fault> {
+    let text = text::unfenced(&text).unwrap_or(text);
+    yaml::parse_json5(&text).ok_or_else(|| match serde_json::from_str::<serde::de::IgnoredAny>(&text) {
+        Err(error) => Fault::malformed(format!("not valid JSON ({error})")).at(error.line() as u32),
+        Ok(_) => Fault::too_large("nested too deeply; flatten it"),
+    })
+}
+
+/// The folder, or the list of them, under a plugin's `skills`.
+pub(super) fn listed_folders(plugin: &Node) -> Result<Vec<String>, Fault> {
+    let folders = match plugin.get("skills") {
+        Some(Node::List(folders)) => folders.as_slice(),
+        one => one.map_or(&[][..], std::slice::from_ref),
+    };
+    let not_text = || Fault::malformed("cannot read skills: it must be text");
+    folders.iter().map(|folder| folder_inside(folder.text().ok_or_else(not_text)?)).collect()
+}
+
+/// A folder's path with no empty or `.` parts. One that is absolute or climbs is refused.
+pub(super) fn folder_inside(path: &str) -> Result<String, Fault> {
+    let folder = path.trim().replace('\\', "/");
+    if folder.starts_with('/') || folder.split('/').any(|part| part == "..") {
+        return Err(Fault::malformed(format!("the folder {} is outside the package; move it in", quoted(&folder))));
+    }
+    Ok(super::links::join("", &folder))
 }
 
 /// A package's name is kept as typed, and must be short enough to show and to store.

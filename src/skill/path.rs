@@ -12,6 +12,11 @@ pub(crate) fn manifest_name(name: &str) -> Option<&'static str> {
     [MARKDOWN, TOML].into_iter().find(|manifest| manifest.eq_ignore_ascii_case(name))
 }
 
+pub(crate) fn is_markdown(path: &str) -> bool {
+    let extension = path.rsplit_once('.').map_or("", |(_, extension)| extension);
+    ["md", "mdx", "markdown"].iter().any(|known| known.eq_ignore_ascii_case(extension))
+}
+
 /// Whether a file or folder of this name is never looked at: tools' litter and editors' spare copies.
 pub(crate) fn is_ignored(name: &str) -> bool {
     const NAMES: [&str; 9] =

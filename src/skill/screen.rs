@@ -1,8 +1,9 @@
-//! Refuses a file or a text that must never go live: one with a secret or a merge conflict in it.
+//! Refuses a file or a text that must never go live: one with a secret or a merge conflict in it, or a Git LFS pointer.
 //!
 //! Only new input is screened. What is stored already opens as it is, so [`read`](super::read) does not call this.
 
-use super::path::manifest_name;
+use super::lfs::{NOT_THE_FILE, Pointer};
+use super::path::{is_markdown, manifest_name};
 use super::{AllowedSecrets, Fault, SkipReason, conflict};
 use crate::error::quoted;
 
@@ -10,8 +11,10 @@ use crate::error::quoted;
 pub(crate) fn file(path: &str, bytes: &[u8], allowed: &AllowedSecrets) -> Result<(), Fault> {
     secrets(path.as_bytes(), allowed)
         .map_err(|fault| Fault::new(fault.reason, format!("in a file's name, {}", fault.detail)))?;
-    let is_markdown = [".md", ".mdx", ".markdown"].iter().any(|ending| path.to_lowercase().ends_with(ending));
-    let screened = secrets(bytes, allowed).and_then(|()| conflicts(bytes, is_markdown));
+    let screened = match Pointer::parse(bytes) {
+        Some(_) => Err(Fault::unreadable(NOT_THE_FILE)),
+        None => secrets(bytes, allowed).and_then(|()| conflicts(bytes, is_markdown(path))),
+    };
     screened.map_err(|fault| match manifest_name(path) {
         Some(manifest) => fault.within(manifest),
         // A fault's own line is always one of a manifest.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
+use super::origin::Origin;
 use super::own::check_quota;
 use super::scopes::{check_settings, settings_edits, tidy_overlay};
 use super::{Decision, Edit, Quota, State};
@@ -35,6 +36,8 @@ pub(crate) struct Upload {
     pub setup: Setup,
     pub origin: Arc<str>,
     pub replace: bool,
+    /// Whether these are all the skills that the origin has.
+    pub whole_origin: bool,
     /// An import passes over what the store has already, so that it can be run twice.
     pub is_import: bool,
 }
@@ -76,7 +79,7 @@ impl Upload {
             self.shared(state, source, skills, &mut decision)?;
         }
         self.setup(state, &mut decision)?;
-        decision.warnings = surprises(&state.with(&decision.edits), &decision.edits);
+        decision.warnings.extend(surprises(&state.with(&decision.edits), &decision.edits));
         Ok(decision)
     }
 
@@ -108,11 +111,13 @@ impl Upload {
         Ok(())
     }
 
-    /// A package is replaced whole, and installed skills one by one.
+    /// A package is replaced whole, and installed skills one by one or all of an origin's together.
     fn shared(&self, state: &State, source: &Source, skills: &ByName, decision: &mut Decision) -> Result<()> {
         let is_package = *source != Source::Uploaded;
+        let origin = Origin::parse(&self.origin).filter(|_| self.replace && self.whole_origin);
+        let is_from_origin = |old: &SharedSkill| origin.is_some() && Origin::parse(&old.origin) == origin;
         let touched = |old: &&Arc<SharedSkill>| {
-            old.place.source == *source && (is_package || skills.contains_key(old.skill.name()))
+            old.place.source == *source && (is_package || skills.contains_key(old.skill.name()) || is_from_origin(old))
         };
         let is_same =
             |old: &SharedSkill, new: &SharedSkill| if self.is_import { old.entry == new.entry } else { old == new };
@@ -130,6 +135,10 @@ impl Upload {
                 decision.edits.push(Edit::remove_shared(old));
             }
         }
+        let lost = before.keys().filter(|name| !skills.contains_key(name));
+        decision
+            .warnings
+            .extend(abridged(lost.map(|name| format!("removed {name}, which is no longer in the source"))));
         let changed = skills.iter().filter(|(name, new)| !before.get(name).is_some_and(|old| is_same(old, new)));
         decision.edits.extend(changed.map(|(_, new)| Edit::put_shared(Arc::clone(new))));
         Ok(())

@@ -11,6 +11,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::disk::Disk;
 use super::git::{self, Tracked};
+use super::parsed::Parsed;
 use super::read_file;
 use crate::skill::limits::MANIFEST_BYTES;
 use crate::skill::text;
@@ -32,31 +33,6 @@ impl Rules {
     fn ignore(&self, path: &Path, is_folder: bool) -> bool {
         let innermost = self.files.iter().rev().map(|file| file.matched(path, is_folder)).find(|rule| !rule.is_none());
         self.folder_is_ignored || innermost.is_some_and(|rule| rule.is_ignore())
-    }
-}
-
-/// Files as they were parsed, each with the version of its stamp. One that a scan does not use is dropped.
-struct Parsed<T> {
-    last_scan: HashMap<PathBuf, (u64, Arc<T>)>,
-    this_scan: HashMap<PathBuf, (u64, Arc<T>)>,
-}
-
-impl<T> Default for Parsed<T> {
-    fn default() -> Self {
-        Self { last_scan: HashMap::new(), this_scan: HashMap::new() }
-    }
-}
-
-impl<T> Parsed<T> {
-    fn get(&mut self, path: PathBuf, version: u64, parse: impl FnOnce(&Path) -> T) -> Arc<T> {
-        let known = self.this_scan.remove(&path).or_else(|| self.last_scan.remove(&path));
-        let parsed = known.filter(|(old, _)| *old == version).map_or_else(|| Arc::new(parse(&path)), |(_, same)| same);
-        self.this_scan.insert(path, (version, Arc::clone(&parsed)));
-        parsed
-    }
-
-    fn end_scan(&mut self) {
-        self.last_scan = std::mem::take(&mut self.this_scan);
     }
 }
 

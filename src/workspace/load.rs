@@ -1,19 +1,25 @@
 //! Reads the files that a walk found, and makes files that a walk will find the same.
 
 use std::fs::OpenOptions;
-use std::io::{self, Read};
+use std::io::{self, Read as _};
 use std::iter::from_fn;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc;
 use std::thread;
 
-use super::walk::Files;
-use crate::error::{Result, quoted};
+use bytes::Bytes;
+
+use super::site::{Files, MOST_NAMED};
+use crate::error::{Error, Reason, Result, quoted};
 use crate::flags::{self, Flag};
+use crate::skill::lfs::{NOT_THE_FILE, Pointer};
 use crate::skill::limits::{Tally, most_bytes};
-use crate::skill::path::{MARKDOWN, TOML};
-use crate::skill::{self, AllowedSecrets, Blob, Fault, FileInfo, Reading, Sources, screen, text, toml_file};
+use crate::skill::links::{self, LINKS_FILE};
+use crate::skill::path::{MARKDOWN, TOML, is_markdown, manifest_name};
+use crate::skill::{
+    self, AllowedSecrets, Blob, Digest, Fault, FileInfo, Reading, Sources, Warning, code, screen, text, toml_file,
+};
 
 /// Each thread holds a whole skill in memory, and may have another waiting.
 const MOST_THREADS: usize = 4;
@@ -34,20 +40,75 @@ pub(crate) fn read_file(path: &Path, most: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Reads and parses a file of at most `most` bytes, if it is there.
+pub(crate) fn read_manifest<T>(
+    path: &Path,
+    most: u64,
+    parse: impl FnOnce(&[u8]) -> Result<T, Fault>,
+) -> Result<Option<T>, Fault> {
+    if path.symlink_metadata().is_err() {
+        return Ok(None);
+    }
+    match path.canonicalize().and_then(|real| read_file(&real, most)) {
+        Ok(bytes) if bytes.len() as u64 > most => {
+            Err(Fault::too_large(format!("it is over the limit of {} MiB", most >> 20)))
+        }
+        Ok(bytes) => parse(&bytes).map(Some),
+        Err(error) => Err(Fault::unreadable(format!("it cannot be read ({error})"))),
+    }
+}
+
+/// Where the bytes of a skill's file are, once a scan has let go of them.
+pub(crate) enum Content {
+    /// At this real path.
+    File(PathBuf),
+    /// The scan made them.
+    Made(Bytes),
+}
+
+impl Content {
+    /// The bytes that the scan saw in `file`, or an error.
+    pub fn read(&self, file: &FileInfo) -> Result<Bytes> {
+        let path = match self {
+            Self::File(path) => path,
+            Self::Made(bytes) => return Ok(bytes.clone()),
+        };
+        let unreadable = |cause: &dyn std::fmt::Display| {
+            Error::new(Reason::PathUnreadable, format!("cannot read {}: {cause}", path.display()))
+        };
+        let bytes = read_file(path, file.size).map_err(|error| unreadable(&error))?;
+        if Digest::of(&bytes) != file.digest {
+            return Err(unreadable(&"it has changed since the folders were read; try again"));
+        }
+        Ok(bytes.into())
+    }
+}
+
+/// What came of reading one site.
+pub(super) struct Read {
+    pub loaded: Loaded,
+    /// A skill's bytes, if it loaded.
+    pub blobs: Vec<Blob>,
+    /// The real paths of its files that are Git LFS pointers.
+    pub pointers: Vec<PathBuf>,
+}
+
 pub(super) enum Loaded {
     Skill(Box<Reading>, Vec<Flag>),
     Fault(Fault),
     /// A `*.toml` in a root that is some other tool's.
     Foreign,
+    /// Its links may leave its folder, and have to be followed first.
+    HasLinks,
 }
 
-/// Reads these skills, several at once if there are many, and hands each to `take` with its index
-/// and, if it loaded, its bytes. The error is the first that `take` gives.
+/// Reads these skills, several at once if there are many, and hands each to `take` with its index.
+/// The error is the first that `take` gives.
 pub(super) fn load_all(
     all: &[&Files],
     flagged: bool,
     allowed: &AllowedSecrets,
-    mut take: impl FnMut(usize, Loaded, Vec<Blob>) -> Result<()>,
+    mut take: impl FnMut(usize, Read) -> Result<()>,
 ) -> Result<()> {
     let threads = match all.len() / SKILLS_FOR_A_THREAD {
         wanted @ 2.. => wanted.min(MOST_THREADS).min(thread::available_parallelism().map_or(1, usize::from)),
@@ -65,34 +126,37 @@ pub(super) fn load_all(
             let _ = thread::Builder::new()
                 .spawn_scoped(scope, move || from_fn(next).try_for_each(|one| sender.send(one).ok()));
         }
-        loaded.into_iter().chain(from_fn(next)).try_for_each(|(index, (loaded, blobs))| take(index, loaded, blobs))
+        loaded.into_iter().chain(from_fn(next)).try_for_each(|(index, read)| take(index, read))
     })
 }
 
-fn load(found: &Files, flagged: bool, allowed: &AllowedSecrets) -> (Loaded, Vec<Blob>) {
-    let (files, mut blobs) = match read_all(found) {
-        Ok(read) => read,
-        Err(fault) => return (Loaded::Fault(fault), Vec::new()),
+fn load(found: &Files, flagged: bool, allowed: &AllowedSecrets) -> Read {
+    let mut pointers = Vec::new();
+    let (loaded, blobs) = match read_all(found, &mut pointers) {
+        Ok(bytes) if !found.is_followed && (found.has_nested || bytes.may_link_out()) => (Loaded::HasLinks, Vec::new()),
+        Ok(bytes) => parse(found, bytes, flagged, allowed),
+        Err(fault) => (Loaded::Fault(fault), Vec::new()),
     };
-    let manifest = |name: &str| files.iter().position(|file| file.path == name).map(|index| &blobs[index].bytes[..]);
-    let (markdown, toml) = (manifest(MARKDOWN), manifest(TOML));
-    let codex = manifest(skill::codex::FILE);
-    let sources =
-        Sources { folder: found.folder.as_deref(), markdown, toml, codex, files, warnings: found.warnings.clone() };
-    let reading = skill::read(sources);
+    Read { loaded, blobs, pointers }
+}
+
+fn parse(found: &Files, bytes: SkillBytes, flagged: bool, allowed: &AllowedSecrets) -> (Loaded, Vec<Blob>) {
+    let SkillBytes { files, mut blobs, warnings } = bytes;
+    let each_file = || files.iter().zip(&blobs).map(|(file, blob)| (&file.path, &blob.bytes[..]));
+    let manifest = |name: &str| each_file().find(|(path, _)| *path == name).map(|(_, bytes)| bytes);
+    let markdown = manifest(MARKDOWN);
+    let toml = manifest(TOML);
+    // A conflict in a header also breaks its YAML, and is the more useful of the two faults.
+    let screened = each_file().try_for_each(|(path, bytes)| screen::file(path, bytes, allowed));
+    let to_flag = itertools::Itertools::sorted_by_key(each_file().filter(|_| flagged), |(path, _)| *path);
+    let flags = to_flag.flat_map(|(path, bytes)| flags::scan(path, bytes)).collect();
+    let (folder, codex) = (found.folder.as_deref(), manifest(skill::codex::FILE));
+    let reading = skill::read(Sources { folder, markdown, toml, codex, files: files.clone(), warnings });
     if reading.is_err() && found.folder.is_none() && toml.is_some_and(|toml| is_foreign(toml, found.incidental)) {
         return (Loaded::Foreign, Vec::new());
     }
-    // A conflict in a header also breaks its YAML, and is the more useful of the two faults.
-    let screened =
-        found.files.iter().zip(&blobs).try_for_each(|((path, ..), blob)| screen::file(path, &blob.bytes, allowed));
     match screened.and(reading) {
         Ok(reading) => {
-            let files = itertools::Itertools::sorted_by_key(
-                found.files.iter().zip(&blobs).filter(|_| flagged),
-                |((path, ..), _)| path,
-            );
-            let flags = files.flat_map(|((path, ..), blob)| flags::scan(path, &blob.bytes)).collect();
             blobs.push(reading.body.clone());
             (Loaded::Skill(Box::new(reading), flags), blobs)
         }
@@ -100,22 +164,55 @@ fn load(found: &Files, flagged: bool, allowed: &AllowedSecrets) -> (Loaded, Vec<
     }
 }
 
-fn is_foreign(toml: &[u8], incidental: bool) -> bool {
+pub(super) fn is_foreign(toml: &[u8], incidental: bool) -> bool {
     text::decode(toml)
         .map_or(incidental, |text| toml_file::is_foreign(&text) || (incidental && !text.contains("[skill]")))
 }
 
-fn read_all(found: &Files) -> Result<(Vec<FileInfo>, Vec<Blob>), Fault> {
+/// A skill's files and their bytes, in the same order.
+struct SkillBytes {
+    files: Vec<FileInfo>,
+    blobs: Vec<Blob>,
+    warnings: Vec<Warning>,
+}
+
+impl SkillBytes {
+    fn add(&mut self, path: &str, blob: Blob, executable: bool) {
+        self.files.push(FileInfo::of(path, &blob, executable));
+        self.blobs.push(blob);
+    }
+
+    fn may_link_out(&self) -> bool {
+        self.files.iter().zip(&self.blobs).any(|(file, blob)| is_markdown(&file.path) && links::may_leave(&blob.bytes))
+    }
+}
+
+/// A Git LFS pointer is added to `pointers` and left out, unless it is a manifest, which screening then refuses.
+fn read_all(found: &Files, pointers: &mut Vec<PathBuf>) -> Result<SkillBytes, Fault> {
     let mut tally = Tally::default();
-    let read = |(path, real, stamp): &(String, std::path::PathBuf, super::disk::Stamp)| {
+    let mut all = SkillBytes { files: Vec::new(), blobs: Vec::new(), warnings: found.warnings.clone() };
+    for (path, real, stamp) in &found.files {
         let bytes = read_file(real, most_bytes(path)).map_err(|error| {
             Fault::unreadable(format!("{} cannot be read ({error}); check its permissions", quoted(path)))
         })?;
         tally.add(path, bytes.len() as u64)?;
-        let blob = Blob::new(bytes);
-        Ok((FileInfo::of(path, &blob, stamp.executable), blob))
-    };
-    found.files.iter().map(read).collect()
+        let is_pointer = Pointer::parse(&bytes).is_some();
+        if is_pointer {
+            pointers.push(real.clone());
+        }
+        if !is_pointer || manifest_name(path).is_some() {
+            all.add(path, Blob::new(bytes), stamp.executable);
+        } else if pointers.len() <= MOST_NAMED {
+            let detail = format!("{} is left out: {NOT_THE_FILE}", quoted(path));
+            all.warnings.push(Warning::new(code::LFS_POINTER, None, detail));
+        } else if pointers.len() == MOST_NAMED + 1 {
+            all.warnings.push(Warning::new(code::LFS_POINTER, None, "more files are pointers than are listed here"));
+        }
+    }
+    if let Some(map) = &found.link_map {
+        all.add(LINKS_FILE, Blob::new(map.clone()), false);
+    }
+    Ok(all)
 }
 
 /// A new file, with the folders above it.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{PACKAGES, Roots, Scan, Skipped};
 use crate::catalog::{Package, Place, RootStatus, SharedLayer, SharedSkill, Source};
-use crate::skill::{DeskName, Fault, SkillName, SkipReason, Warning, code};
+use crate::skill::{DeskName, Fault, Skill, SkillName, SkipReason, Warning, code};
 use crate::state::{Arrival, Edit, State, check_skill};
 
 /// An unmounted volume looks like an emptied one, so emptying a root of this many skills is held.
@@ -161,6 +161,14 @@ fn check_file(state: &State, arrival: Arrival<'_>) -> Result<(), Fault> {
     let Arrival { new, old } = arrival;
     if new.warns_of(code::NO_CLOSING_FENCE) && old.is_some_and(|old| !old.warns_of(code::NO_CLOSING_FENCE)) {
         return Err(Fault::malformed("the header has lost its closing `---`; put it back"));
+    }
+    // An earlier release stored pointers as files. A revoked version that only loses them has not been mended.
+    let only_lost_files =
+        |old: &&Skill| old.name() == new.name() && new.own_files().all(|file| old.files.contains(file));
+    if new.warns_of(code::LFS_POINTER)
+        && old.filter(only_lost_files).is_some_and(|old| state.revoked.covers(old) && !state.revoked.covers(new))
+    {
+        return Err(Fault::new(SkipReason::Revoked, "it is a revoked version without its Git LFS files; mend it"));
     }
     check_skill(state, arrival)
 }

@@ -1,6 +1,5 @@
 //! One pass over all the roots, reading again only the skills that may have changed.
 
-use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -8,20 +7,22 @@ use std::sync::Arc;
 
 use super::disk::Disk;
 use super::gitignore::Gitignores;
-use super::load::{Loaded, load_all, read_file};
-use super::walk::{Child, Files, IGNORED, Site, Target, Walker, cannot_list};
-use super::{Detail, Found, PACKAGES, Roots, Scan, Sink, Skipped, git};
-use crate::catalog::{Package, Place, SharedSkill, Source, joined};
+use super::links::{Cache, Reach};
+use super::load::read_file;
+use super::reader::{Known, Reader, Root};
+use super::site::Site;
+use super::walk::{Child, IGNORED, Target, Walker, cannot_list};
+use super::{PACKAGES, Roots, Scan, Sink, git, submodule};
+use crate::catalog::{Package, Place, Source, joined};
 use crate::error::{Error, Reason, Result};
-use crate::flags::Flag;
 use crate::skill::limits::MANIFEST_BYTES;
 use crate::skill::package::{self, PackageManifest};
-use crate::skill::{AllowedSecrets, Digest, Fault, Reading, SkipReason, Warning, check_fingerprints, code};
+use crate::skill::{AllowedSecrets, Digest, Fault, Warning, check_fingerprints, code};
 
 /// How often a scan starts again because a link moved under it, before it gives up.
 const ATTEMPTS: usize = 8;
 
-/// How much of its [`Detail`] each skill keeps.
+/// How much of its [`Detail`](super::Detail) each skill keeps.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Keep {
     Nothing,
@@ -40,25 +41,10 @@ pub(crate) struct Scanner {
     /// `None` if files are read whatever a `.gitignore` says of them.
     gitignores: Option<Gitignores>,
     keep: Keep,
-    /// What the last scan read at each place, and the signature of the files that it read.
-    known: HashMap<Place, (u64, Found)>,
-}
-
-/// A root, as one scan sees it.
-struct Root {
-    source: Source,
-    /// Its path as it was given.
-    shown: String,
-    order: u32,
-    package: Option<String>,
-    sites: Vec<Site>,
-}
-
-impl Root {
-    /// The path of a site's manifest, or of the one that is at fault.
-    fn location(&self, site: &Site, at_fault: Option<&str>) -> String {
-        joined(&joined(&self.shown, &site.path), site.manifest(at_fault))
-    }
+    reach: Reach,
+    link_cache: Cache,
+    /// What the last scan read.
+    known: HashMap<Place, Known>,
 }
 
 impl Scanner {
@@ -70,6 +56,8 @@ impl Scanner {
             banned: Arc::default(),
             gitignores: Some(Gitignores::default()),
             keep,
+            reach: Reach::default(),
+            link_cache: Cache::default(),
             known: HashMap::new(),
         }
     }
@@ -82,6 +70,11 @@ impl Scanner {
     /// Reads the files that a `.gitignore` names too.
     pub fn without_gitignore(self) -> Self {
         Self { gitignores: None, ..self }
+    }
+
+    /// Sets how far the links in skills' Markdown files may lead.
+    pub fn reaching(self, reach: Reach) -> Self {
+        Self { reach, ..self }
     }
 
     /// Makes the next scan list every folder again, as it must when no events have been followed.
@@ -101,20 +94,31 @@ impl Scanner {
     pub fn scan(&mut self, sink: &mut Sink<'_>) -> Result<Scan> {
         for _ in 0..ATTEMPTS {
             let walker = Walker::new(&mut self.disk, self.gitignores.as_mut());
-            let mut survey = Survey { walker, scan: Scan::default(), roots: Vec::new() };
+            let mut survey = Survey {
+                walker,
+                scan: Scan::default(),
+                roots: Vec::new(),
+                package_folders: self.roots.package_folders.as_deref(),
+            };
             survey.all(&self.roots);
-            let Survey { walker, mut scan, roots } = survey;
-            let mut known = HashMap::with_capacity(self.known.len());
-            let reader = Reader {
+            let Survey { mut walker, mut scan, roots, .. } = survey;
+            let mut reader = Reader {
                 keep: self.keep,
                 before: &self.known,
                 banned: &self.banned,
                 allowed_secrets: &self.allowed_secrets,
+                reach: &self.reach,
+                known: HashMap::with_capacity(self.known.len()),
+                walker: &mut walker,
+                link_cache: &mut self.link_cache,
             };
-            let read = roots.into_iter().try_for_each(|root| reader.root(root, &mut scan, &mut known, sink));
+            let read = roots.into_iter().try_for_each(|root| reader.root(root, &mut scan, sink));
+            let known = reader.known;
+            scan.missing.append(&mut walker.wanted_submodules);
             let swapped = walker.saw_a_swap();
             self.disk.end_scan();
             self.gitignores.iter_mut().for_each(Gitignores::end_scan);
+            self.link_cache.end_scan();
             read?;
             self.known = known;
             if !swapped {
@@ -129,6 +133,7 @@ impl Scanner {
     #[cfg(feature = "server")]
     pub fn forget(&mut self) {
         self.known.clear();
+        self.link_cache = Cache::default();
     }
 }
 
@@ -137,6 +142,8 @@ struct Survey<'a> {
     walker: Walker<'a>,
     scan: Scan,
     roots: Vec<Root>,
+    /// See [`Roots::package_folders`].
+    package_folders: Option<&'a [String]>,
 }
 
 pub(crate) fn unreadable(folder: &Path, cause: impl std::fmt::Display) -> Error {
@@ -169,10 +176,11 @@ impl Survey<'_> {
                 Ok(real) => {
                     self.scan.commits.extend(git::commit(&real).map(|commit| (source.clone(), commit)));
                     let sites = self.walker.sites(&real, "", &name_of(&given, &real), &mut HashSet::new());
-                    self.warn_of_ignored(&given.to_string_lossy());
+                    self.warn_of_unread(&given.to_string_lossy());
                     self.roots.push(Root {
                         source,
                         shown: given.to_string_lossy().into(),
+                        real,
                         order,
                         package: None,
                         sites,
@@ -223,13 +231,20 @@ impl Survey<'_> {
     }
 
     fn package(&mut self, source: Source, given: &Path, target: Target) {
-        let mut root =
-            Root { source, shown: given.to_string_lossy().into(), order: 0, package: None, sites: Vec::new() };
+        let mut root = Root {
+            source,
+            shown: given.to_string_lossy().into(),
+            real: PathBuf::new(),
+            order: 0,
+            package: None,
+            sites: Vec::new(),
+        };
         match target {
             Target::Folder { real, .. } => {
                 if let Err(error) = self.package_sites(&mut root, &name_of(given, &real), &real) {
                     root.sites = vec![Site::opaque(String::new(), cannot_list(error))];
                 }
+                root.real = real;
             }
             Target::Bad { why, maybe_folder: true } => {
                 root.sites.push(Site::opaque(String::new(), Fault::unreadable(why)))
@@ -264,20 +279,24 @@ impl Survey<'_> {
         root.package = Some(name.clone());
         self.scan.packages.push(Package { name, version, description, location: Some(root.shown.clone()) });
         let mut seen = HashSet::new();
-        for path in ["skills"].into_iter().chain(folders.iter().map(String::as_str)) {
+        let by_default = [vec!["skills".to_owned()], folders].concat();
+        for path in self.package_folders.unwrap_or(&by_default) {
+            let path = path.as_str();
             let name = path.rsplit('/').next().filter(|name| !name.is_empty()).unwrap_or(folder_name);
             match self.walker.descend(real, path)? {
                 Some(Target::Folder { real, .. }) => root.sites.extend(self.walker.sites(&real, path, name, &mut seen)),
                 Some(Target::Bad { why, .. }) => root.sites.push(Site::opaque(path.into(), Fault::unreadable(why))),
                 _ if path == "skills" => {}
                 _ => {
-                    let fault =
-                        Fault::unreadable("plugin.json lists this folder, which is not there; correct the list");
+                    let fault = Fault::unreadable("the plugin lists this folder, which is not there; correct the list");
                     root.sites.push(Site::opaque(path.into(), fault));
                 }
             }
         }
-        self.warn_of_ignored(&root.shown);
+        self.warn_of_unread(&root.shown);
+        if self.package_folders.is_some() {
+            return Ok(());
+        }
         let has_none = seen.is_empty();
         let remedy = "a package's skills must be in its skills/ folder; move this one there";
         for site in self
@@ -299,132 +318,19 @@ impl Survey<'_> {
         }
         // What is outside skills/ would not be read anyway.
         self.walker.ignored_skills.clear();
+        self.walker.absent_submodules.clear();
         Ok(())
     }
 
-    /// Reports the skills that the walk of a root left out whole.
-    fn warn_of_ignored(&mut self, root: &str) {
+    /// Reports the skills that the walk of a root left out whole, and the submodules that it could not look into.
+    fn warn_of_unread(&mut self, root: &str) {
         for path in self.walker.ignored_skills.drain(..) {
             let detail = format!("{} is left out: {IGNORED}", joined(root, &path));
             self.scan.warnings.push(Warning::new(code::SKILL_LEFT_OUT, None, detail));
         }
-    }
-}
-
-/// The second half of a scan: reading the sites.
-struct Reader<'a> {
-    keep: Keep,
-    before: &'a HashMap<Place, (u64, Found)>,
-    banned: &'a BTreeSet<Digest>,
-    allowed_secrets: &'a AllowedSecrets,
-}
-
-impl Reader<'_> {
-    fn root(
-        &self,
-        root: Root,
-        scan: &mut Scan,
-        known: &mut HashMap<Place, (u64, Found)>,
-        sink: &mut Sink<'_>,
-    ) -> Result<()> {
-        let place = |site: &Site| Place { source: root.source.clone(), path: site.path.clone() };
-        let (mut found, mut faults, mut stale) = (Vec::with_capacity(root.sites.len()), Vec::new(), Vec::new());
-        let mut keep = |signature, one: Found| {
-            known.insert(one.shared.place.clone(), (signature, one.clone()));
-            found.push(one);
-        };
-        for site in &root.sites {
-            match site.files.as_ref().map(|files| (files, files.signature())) {
-                Err(fault) => faults.push((site, fault.clone())),
-                Ok((files, signature)) => match self.before.get(&place(site)) {
-                    Some((old, same)) if *old == signature && same.shared.package() == root.package.as_deref() => {
-                        keep(signature, same.clone())
-                    }
-                    _ => stale.push((site, files, signature)),
-                },
-            }
-        }
-        load_all(
-            &stale.iter().map(|(_, files, _)| *files).collect::<Vec<_>>(),
-            self.keep != Keep::Nothing,
-            self.allowed_secrets,
-            |index, loaded, blobs| {
-                let (site, files, signature) = stale[index];
-                match loaded {
-                    Loaded::Foreign => {}
-                    Loaded::Fault(fault) => faults.push((site, fault)),
-                    Loaded::Skill(reading, _) if self.banned.contains(&reading.skill.content_digest) => {
-                        faults.push((
-                            site,
-                            Fault::unreadable("this version was purged; take the secret out of its files"),
-                        ));
-                        return Ok(());
-                    }
-                    Loaded::Skill(reading, flags) => keep(signature, self.found(&root, site, files, *reading, flags)),
-                }
-                blobs.into_iter().try_for_each(&mut *sink)
-            },
-        )?;
-        faults.sort_by_key(|(site, _)| &site.path);
-        let skipped = |(site, fault): (&Site, Fault)| Skipped {
-            place: place(site),
-            opaque: site.opaque,
-            skip: fault.skip(root.location(site, fault.file)),
-        };
-        scan.skipped.extend(faults.into_iter().map(skipped));
-        found.sort_by(|a, b| a.shared.rank_in_root().cmp(&b.shared.rank_in_root()));
-        scan.take_first_of_each_name(found);
-        Ok(())
-    }
-
-    fn found(
-        &self,
-        root: &Root,
-        site: &Site,
-        files: &Files,
-        Reading { skill, body, frontmatter }: Reading,
-        flags: Vec<Flag>,
-    ) -> Found {
-        let detail = (self.keep != Keep::Nothing).then(|| {
-            let (body, frontmatter) =
-                if self.keep == Keep::All { (body.bytes, frontmatter) } else { Default::default() };
-            let sorted = itertools::Itertools::sorted_by_key(files.files.iter(), |(path, ..)| path);
-            let paths = sorted.map(|(_, real, _)| real.clone()).collect();
-            Arc::new(Detail { folder: files.folder.clone(), body, frontmatter, paths, flags })
-        });
-        let place = Place { source: root.source.clone(), path: site.path.clone() };
-        let shared = SharedSkill::new(place, root.package.as_deref(), Arc::new(skill));
-        let shared = SharedSkill { manifest_file: site.manifest(None).into(), order: root.order, ..shared };
-        // An equal skill keeps its pointer, which spares every later comparison.
-        let old = self.before.get(&shared.place).map(|(_, old)| &old.shared).filter(|old| ***old == shared);
-        Found { shared: old.cloned().unwrap_or_else(|| Arc::new(shared)), location: root.location(site, None), detail }
-    }
-}
-
-impl Scan {
-    /// Adds the first skill of each name to those found, and the others to those skipped.
-    pub fn take_first_of_each_name(&mut self, found: Vec<Found>) {
-        let mut firsts = HashMap::new();
-        for one in found {
-            match firsts.entry(one.shared.skill.name().clone()) {
-                Entry::Vacant(first) => {
-                    first.insert(self.found.len());
-                    self.found.push(one);
-                }
-                Entry::Occupied(first) => {
-                    let (name, winner) = (first.key(), &self.found[*first.get()].location);
-                    let fault = Fault::new(
-                        SkipReason::DuplicateName,
-                        format!("{winner} is named {name} too; rename one of them"),
-                    );
-                    self.skipped.push(Skipped {
-                        place: one.shared.place.clone(),
-                        opaque: false,
-                        skip: fault.skip(&one.location),
-                    });
-                    self.duplicates.push(one);
-                }
-            }
+        for path in self.walker.absent_submodules.drain(..) {
+            let detail = format!("{} {}", joined(root, &path), submodule::ABSENT);
+            self.scan.warnings.push(Warning::new(code::SUBMODULE_MISSING, None, detail));
         }
     }
 }

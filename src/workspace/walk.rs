@@ -1,27 +1,25 @@
 //! Walks a root: which folders are skills, which files are each one's, and which links may be followed.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::ffi::{OsStr, OsString};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::disk::{Disk, Kind, Stamp};
 use super::gitignore::Gitignores;
+use super::site::{Files, Site};
+use super::submodule;
 use crate::catalog::joined;
 use crate::error::quoted;
-use crate::skill::limits::{FOLDER_DEPTH, Tally};
+use crate::skill::Fault;
+use crate::skill::limits::FOLDER_DEPTH;
 use crate::skill::path::{self, MARKDOWN, TOML};
-use crate::skill::{Fault, Warning, code};
 
 /// The link that Kubernetes swaps to change a mounted ConfigMap or Secret at once.
 const DATA_LINK: &str = "..data";
 
 /// Why a file that git ignores is not read.
 pub(super) const IGNORED: &str = "a .gitignore names it, and git does not track it; to send it, add it to git";
-
-/// A skill's warnings name at most this many files that are left out. A folder of logs would give thousands.
-const MOST_LEFT_OUT: usize = 20;
 
 /// What a name in a folder leads to.
 #[derive(Clone, Debug)]
@@ -47,70 +45,9 @@ pub(super) struct Child {
 }
 
 /// What is in a folder, with the files and folders that git ignores apart.
-struct Contents {
-    children: Vec<Child>,
-    ignored: Vec<Child>,
-}
-
-/// A skill's files, found and not yet read.
-#[derive(Default)]
-pub(super) struct Files {
-    /// The path inside the skill, the real path, and the stamp.
-    pub files: Vec<(String, PathBuf, Stamp)>,
-    pub warnings: Vec<Warning>,
-    /// The name of the folder, unless the skill is a flat `*.toml`.
-    pub folder: Option<String>,
-    /// Whether it is a flat `*.toml` in a folder that is a skill itself, and so most likely a supporting file.
-    pub incidental: bool,
-    tally: Tally,
-}
-
-impl Files {
-    fn add(&mut self, path: String, real: PathBuf, stamp: Stamp) -> Result<(), Fault> {
-        self.tally.add(&path, stamp.size)?;
-        self.files.push((path, real, stamp));
-        Ok(())
-    }
-
-    fn leave_out(&mut self, path: &str, why: &str) {
-        let detail = match self.warnings.len() {
-            ..MOST_LEFT_OUT => format!("{} is left out: {why}", quoted(path)),
-            MOST_LEFT_OUT => "more files are left out than are listed here".into(),
-            _ => return,
-        };
-        self.warnings.push(Warning::new(code::FILE_LEFT_OUT, None, detail));
-    }
-
-    /// Differs whenever reading them may give something else.
-    pub fn signature(&self) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        self.files.iter().for_each(|(path, real, stamp)| (path, real.as_os_str(), stamp.version).hash(&mut hasher));
-        self.warnings.iter().for_each(|warning| warning.detail.hash(&mut hasher));
-        hasher.finish()
-    }
-}
-
-/// A place in a root that should give a skill.
-pub(super) struct Site {
-    /// The folder or the flat `*.toml`, inside the root.
-    pub path: String,
-    /// The names on disk of its `SKILL.md` and its `skill.toml`. A flat skill has neither.
-    pub manifests: [Option<String>; 2],
-    pub files: Result<Files, Fault>,
-    /// Whether it is a folder that could not be looked into.
-    pub opaque: bool,
-}
-
-impl Site {
-    pub fn opaque(path: String, fault: Fault) -> Self {
-        Self { path, manifests: [None, None], files: Err(fault), opaque: true }
-    }
-
-    /// The name on disk of the manifest that is at fault, or else of the main one.
-    pub fn manifest(&self, at_fault: Option<&str>) -> &str {
-        let [markdown, toml] = self.manifests.each_ref().map(Option::as_deref);
-        toml.filter(|_| at_fault == Some(TOML)).or(markdown).or(toml).unwrap_or_default()
-    }
+pub(super) struct Contents {
+    pub children: Vec<Child>,
+    pub ignored: Vec<Child>,
 }
 
 pub(super) struct Walker<'a> {
@@ -118,6 +55,10 @@ pub(super) struct Walker<'a> {
     gitignores: Option<&'a mut Gitignores>,
     /// The manifests that [`Self::sites`] passed over because git ignores them, by their paths in the root.
     pub ignored_skills: Vec<String>,
+    /// The absent submodules that [`Self::sites`] met, by their paths in the root.
+    pub absent_submodules: Vec<String>,
+    /// The real folders of the absent submodules that a walk or a link has led to.
+    pub wanted_submodules: BTreeSet<PathBuf>,
     /// The real folders that links may lead into.
     pub allowed: Vec<PathBuf>,
     /// A real folder that is passed over, with all that is in it.
@@ -132,6 +73,8 @@ impl<'a> Walker<'a> {
             disk,
             gitignores,
             ignored_skills: Vec::new(),
+            absent_submodules: Vec::new(),
+            wanted_submodules: BTreeSet::new(),
             allowed: Vec::new(),
             spared: None,
             followed: HashSet::new(),
@@ -170,7 +113,23 @@ impl<'a> Walker<'a> {
         Ok(children)
     }
 
-    fn contents(&mut self, folder: &Path) -> io::Result<Contents> {
+    /// Call it before looking into each root.
+    pub fn start(&mut self, root: &Path) {
+        if let Some(gitignores) = &mut self.gitignores {
+            gitignores.start(root, &self.allowed);
+        }
+    }
+
+    /// Whether this real folder stands for a submodule that is not there. If so, it is noted as wanted.
+    pub fn wants_submodule(&mut self, folder: &Path) -> bool {
+        let is_absent = submodule::is_absent(self.disk, folder);
+        if is_absent {
+            self.wanted_submodules.insert(folder.into());
+        }
+        is_absent
+    }
+
+    pub fn contents(&mut self, folder: &Path) -> io::Result<Contents> {
         let mut children = self.children(folder)?;
         let Some(gitignores) = &mut self.gitignores else { return Ok(Contents { children, ignored: Vec::new() }) };
         let is_ignored = |child: &mut Child| {
@@ -220,7 +179,15 @@ impl<'a> Walker<'a> {
     fn follow(&mut self, link: &Path) -> Target {
         let real = match fs::canonicalize(link) {
             Ok(real) => real,
-            Err(error) => return bad(&format!("it is a link that leads nowhere ({error}); mend or remove it"), true),
+            Err(error) => {
+                let target = link.with_file_name(fs::read_link(link).unwrap_or_default());
+                let nearest = target.ancestors().find_map(|above| above.canonicalize().ok());
+                let nearest = nearest.filter(|real| self.allowed.iter().any(|folder| real.starts_with(folder)));
+                if nearest.is_some_and(|real| self.wants_submodule(&real)) {
+                    return bad(&format!("it is a link into what {}", submodule::ABSENT), true);
+                }
+                return bad(&format!("it is a link that leads nowhere ({error}); mend or remove it"), true);
+            }
         };
         if !self.allowed.iter().any(|folder| real.starts_with(folder)) {
             return bad(
@@ -245,9 +212,7 @@ impl<'a> Walker<'a> {
     /// A folder in `seen` is passed over, and links wait their turn until no plain folder is left,
     /// so a folder that can be reached twice is found once, by its own path.
     pub fn sites(&mut self, start: &Path, path: &str, name: &str, seen: &mut HashSet<OsString>) -> Vec<Site> {
-        if let Some(gitignores) = &mut self.gitignores {
-            gitignores.start(start, &self.allowed);
-        }
+        self.start(start);
         let mut sites = Vec::new();
         let mut plain = VecDeque::from([(start.to_owned(), path.to_owned(), 0, false)]);
         let mut linked = VecDeque::new();
@@ -266,6 +231,9 @@ impl<'a> Walker<'a> {
                     continue;
                 }
             };
+            if contents.children.is_empty() && self.wants_submodule(&real) {
+                self.absent_submodules.push(path.clone());
+            }
             let manifests =
                 [MARKDOWN, TOML].map(|standard| manifest(&contents.children, standard).map(|child| child.name.clone()));
             if manifests.iter().any(Option::is_some) {
@@ -318,7 +286,7 @@ impl<'a> Walker<'a> {
 
     /// The files of the skill in `top`, less those of any skill nested in it.
     fn gather(&mut self, top: &Path, depth: usize, contents: &Contents) -> Result<Files, Fault> {
-        let mut files = Files::default();
+        let mut files = Files { real: top.into(), ..Files::default() };
         for standard in [MARKDOWN, TOML] {
             match manifest(&contents.children, standard).map(|child| &child.target) {
                 Some(Target::File { real, stamp }) => files.add(standard.into(), real.clone(), *stamp),
@@ -357,19 +325,20 @@ impl<'a> Walker<'a> {
         };
         take("", depth, contents, &mut waiting)?;
         let mut seen = HashSet::new();
+        let mut has_nested = false;
         while let Some((real, path, depth)) = waiting.pop_front() {
             if depth > FOLDER_DEPTH {
                 return Err(too_deep());
             }
             let unlisted = |error| Fault::unreadable(format!("{}: {}", quoted(&path), cannot_list(error)));
             let contents = self.contents(&real).map_err(unlisted)?;
-            if seen.insert(real.into_os_string())
-                && !contents.children.iter().any(|child| path::manifest_name(&child.name).is_some())
-            {
+            if contents.children.iter().any(|child| path::manifest_name(&child.name).is_some()) {
+                has_nested = true;
+            } else if seen.insert(real.into_os_string()) {
                 take(&path, depth, &contents, &mut waiting)?;
             }
         }
-        Ok(files)
+        Ok(Files { has_nested, ..files })
     }
 }
 
@@ -388,7 +357,7 @@ fn too_deep() -> Fault {
 }
 
 /// The manifest among a folder's children. The standard spelling beats any other.
-fn manifest<'a>(children: &'a [Child], standard: &str) -> Option<&'a Child> {
+pub(super) fn manifest<'a>(children: &'a [Child], standard: &str) -> Option<&'a Child> {
     children.iter().filter(|child| child.name.eq_ignore_ascii_case(standard)).min_by_key(|child| child.name != standard)
 }
 

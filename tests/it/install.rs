@@ -258,9 +258,7 @@ fn what_is_beside_the_skills_of_a_source_does_not_stop_an_install() {
         (".gitmodules", Bytes(b"path = x")),
     ];
     archive(&firm, "a.tar.gz", &items);
-    assert!(
-        String::from_utf8_lossy(&firm.feed("install a.tar.gz --path s/mail", "").stderr).contains("has submodules")
-    );
+    firm.ok("install a.tar.gz --path s/mail");
     assert_eq!(firm.json("show mail --desk fx")["files"], json!(["ruff.toml"]));
     put_skill(firm.path("p/skills"), "a", "D");
     put_skill(firm.path("p/extra"), "b", "D");

@@ -283,6 +283,18 @@ impl Firm {
         String::from_utf8(output.stdout).unwrap()
     }
 
+    /// What a command that must succeed says on stderr.
+    pub fn told(&self, line: &str) -> String {
+        let output = self.feed(line, "");
+        assert!(output.status.success(), "{line}: {output:?}");
+        String::from_utf8(output.stderr).unwrap()
+    }
+
+    /// The supporting files of a skill of desk `fx`.
+    pub fn files(&self, name: &str) -> Vec<String> {
+        serde_json::from_value(self.json(&format!("show {name} --desk fx"))["files"].take()).unwrap()
+    }
+
     pub fn json(&self, line: &str) -> Value {
         serde_json::from_str(&self.ok(&format!("{line} --json"))).unwrap()
     }

@@ -1,0 +1,114 @@
+//! Relative links that leave a skill's folder, and where they lead on a desk.
+//!
+//! A stored skill keeps its author's bytes. Reading it from a folder adds the shared files that it links to, under
+//! [`LINKED`], and a map of its links, [`LINKS_FILE`]. Whoever hands a Markdown file to an agent rewrites the links
+//! by that map. On a desk, skills are side by side, so a link into another skill becomes `../ITS-FOLDER/PATH`.
+//!
+//! Every path here has `/` between its parts, no empty or `.` part, and `..` only at its start.
+
+mod mentions;
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+
+pub(crate) use mentions::{Mention, may_leave, mentions_in};
+
+use super::path::is_markdown;
+
+/// The folder of a skill that is reserved for what its links bring in.
+pub(crate) const LINKED: &str = ".linked";
+/// A stored [`Links`], as a JSON object.
+pub(crate) const LINKS_FILE: &str = ".linked/links.json";
+
+/// From a path as the source has it to the path on a desk. Both are relative to the skill's folder.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Links(pub BTreeMap<String, String>);
+
+impl Links {
+    /// Reads a [`LINKS_FILE`]. Anyone who can write a skill can write one, so this drops an entry that leads out of
+    /// the desk's folder of skills, and takes a file that is no such map for an empty one.
+    pub fn parse(bytes: &[u8]) -> Self {
+        let mut map: BTreeMap<String, String> = serde_json::from_slice(bytes).unwrap_or_default();
+        map.retain(|_, to| {
+            *to == join("", to) && climbs(to) <= 1 && !to.contains(|c: char| c == '\\' || c.is_control())
+        });
+        Self(map)
+    }
+
+    /// The same map always gives the same bytes.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        format!("{:#}\n", serde_json::json!(self.0)).into_bytes()
+    }
+
+    /// The desk's path for one that the source has, if the map has it.
+    pub fn resolve(&self, path: &str) -> Option<String> {
+        self.0.get(&join("", path)).cloned()
+    }
+
+    /// The text of the skill's file at `path`, with the desk's paths in its links. `None` if nothing changes.
+    /// A header is left as it is, so the text may be a whole `SKILL.md` or its body alone.
+    pub fn rewritten(&self, path: &str, text: &str) -> Option<String> {
+        if self.0.is_empty() || !is_markdown(path) {
+            return None;
+        }
+        let file_in_source = if is_linked(path) { self.source_of(path)? } else { path };
+        let mut rewritten = String::new();
+        let mut done = 0;
+        for mention in mentions::find(text) {
+            let lookup = |folder| Some((folder, self.resolve(&join(folder, &mention.path))?));
+            let Some((folder, target)) = mention.folders(file_in_source, is_linked(path)).find_map(lookup) else {
+                continue;
+            };
+            let folder_on_desk = if is_linked(path) { parent(path) } else { folder };
+            if mention.range.start >= done && join(folder_on_desk, &mention.path) != target {
+                rewritten += &text[done..mention.range.start];
+                rewritten += &mention.spelled_like(&text[mention.range.clone()], &relative(folder_on_desk, &target));
+                done = mention.range.end;
+            }
+        }
+        (done > 0).then(|| rewritten + &text[done..])
+    }
+
+    /// Where a file under [`LINKED`] is in the source. Links may reach it by detours, so this is the most direct path.
+    fn source_of(&self, path: &str) -> Option<&str> {
+        self.0.iter().filter(|(_, to)| *to == path).map(|(from, _)| from.as_str()).min_by_key(|from| climbs(from))
+    }
+}
+
+/// Whether a skill's file is in the reserved folder.
+pub(crate) fn is_linked(path: &str) -> bool {
+    path.split('/').next() == Some(LINKED)
+}
+
+/// Where `path` leads from `folder`, going by the text alone.
+pub(crate) fn join(folder: &str, path: &str) -> String {
+    let mut parts = Vec::new();
+    for part in folder.split('/').chain(path.split('/')) {
+        match part {
+            "" | "." => {}
+            ".." if parts.last().is_some_and(|last| *last != "..") => _ = parts.pop(),
+            _ => parts.push(part),
+        }
+    }
+    parts.join("/")
+}
+
+/// The path that leads from `folder`, which has no `..`, to `target`. It is empty if they are the same.
+pub(crate) fn relative(folder: &str, target: &str) -> String {
+    let shared = folder.split_terminator('/').zip(target.split_terminator('/')).take_while(|(a, b)| a == b).count();
+    let up = folder.split_terminator('/').skip(shared).map(|_| "..");
+    up.chain(target.split_terminator('/').skip(shared)).join("/")
+}
+
+/// How many folders a path goes up before it goes down.
+pub(crate) fn climbs(path: &str) -> usize {
+    path.split('/').take_while(|part| *part == "..").count()
+}
+
+fn parent(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(folder, _)| folder)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,70 @@
+//! `.claude-plugin/marketplace.json`: the plugins that a repository offers, and where each one's skills are.
+
+use super::node::Node;
+use super::package::{folder_inside, listed_folders, parse_json};
+use super::{Fault, normalise, text};
+use crate::error::quoted;
+
+pub(crate) const MARKETPLACE: &str = ".claude-plugin/marketplace.json";
+
+/// An entry is read only when it is asked for, so a fault in one plugin's does not stop another.
+pub(crate) struct Marketplace {
+    entries: Vec<Node>,
+    /// `metadata.pluginRoot`: the folder that a source without `./` is in.
+    plugin_root: String,
+}
+
+/// One plugin's entry.
+pub(crate) enum Plugin {
+    Here {
+        /// From the marketplace's folder. Empty for that folder itself.
+        folder: String,
+        /// The folders of skills that the entry lists, from the plugin's folder.
+        skills: Vec<String>,
+        /// Whether another plugin has the same folder.
+        shares_folder: bool,
+    },
+    /// In another repository or a registry, with the entry's words for where.
+    Elsewhere(String),
+}
+
+impl Marketplace {
+    pub fn read(bytes: &[u8]) -> Result<Self, Fault> {
+        let table = parse_json(text::decode(bytes)?)?;
+        let Some(Node::List(entries)) = table.get("plugins") else {
+            return Err(Fault::malformed("it must have a list of plugins under \"plugins\""));
+        };
+        let plugin_root = table.get("metadata").and_then(|metadata| metadata.get("pluginRoot")?.text());
+        Ok(Self { entries: entries.clone(), plugin_root: plugin_root.unwrap_or_default().into() })
+    }
+
+    pub fn names(&self) -> Vec<&str> {
+        self.entries.iter().filter_map(|entry| entry.get("name")?.text()).collect()
+    }
+
+    /// The plugin that has this name, if there is one.
+    pub fn plugin(&self, name: &str) -> Result<Option<Plugin>, Fault> {
+        let is_named =
+            |entry: &&Node| entry.get("name").and_then(Node::text).is_some_and(|own| normalise(own) == normalise(name));
+        let Some(entry) = self.entries.iter().find(is_named) else { return Ok(None) };
+        if let Some(source @ Node::Map(_)) = entry.get("source") {
+            let words = ["url", "repo", "package", "path"].into_iter().filter_map(|key| source.get(key)?.text());
+            return Ok(Some(Plugin::Elsewhere(itertools::join(words.map(quoted), ", folder "))));
+        }
+        let folder = self.folder_of(entry)?;
+        let is_in_folder = |other: &&Node| self.folder_of(other).is_ok_and(|other| other == folder);
+        let shares_folder = self.entries.iter().filter(is_in_folder).count() > 1;
+        Ok(Some(Plugin::Here { folder, skills: listed_folders(entry)?, shares_folder }))
+    }
+
+    fn folder_of(&self, entry: &Node) -> Result<String, Fault> {
+        let Some(source) = entry.get("source").and_then(Node::text).map(str::trim) else {
+            return Err(Fault::malformed("the plugin has no source; give its folder, such as \"./\""));
+        };
+        if source.starts_with(['.', '/']) || self.plugin_root.is_empty() {
+            folder_inside(source)
+        } else {
+            folder_inside(&format!("{}/{source}", self.plugin_root))
+        }
+    }
+}
