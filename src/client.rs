@@ -20,6 +20,7 @@ mod follower;
 mod following;
 mod held;
 mod host;
+mod links;
 mod local;
 mod proxy;
 mod reporter;
@@ -56,6 +57,8 @@ pub use self::control::Review;
 pub use self::desk::Desk;
 pub(crate) use self::folders::TrackedFolder;
 pub use self::host::SystemHost;
+#[cfg(feature = "server")]
+pub(crate) use self::links::links_of;
 pub use self::local::Local;
 pub(crate) use self::runner::over_limit;
 pub use self::runner::{Executor, Runner, ToolCall, ToolError};

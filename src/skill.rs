@@ -129,6 +129,11 @@ impl FileInfo {
     pub fn is_manifest(&self) -> bool {
         self.path == path::MARKDOWN || self.path == path::TOML
     }
+
+    /// Whether it is for the instructions to use: neither a manifest nor the map of the skill's links.
+    pub(crate) fn is_supporting(&self) -> bool {
+        !self.is_manifest() && self.path != links::LINKS_FILE
+    }
 }
 
 /// One immutable version of a skill. Its instructions and files are known by digest.

@@ -292,6 +292,6 @@ impl LoadedSkill {
 
     /// The paths of its supporting files, sorted.
     pub fn supporting_files(&self) -> impl Iterator<Item = &str> {
-        self.files.iter().filter(|file| !file.is_manifest()).map(|file| file.path.as_str())
+        self.files.iter().filter(|file| file.is_supporting()).map(|file| file.path.as_str())
     }
 }

@@ -5,6 +5,7 @@ use bytes::Bytes;
 use futures_util::stream;
 
 use super::catalog::sealed::Sealed;
+use super::links::relinked;
 use super::turn::Origin;
 use super::{Catalog, Client, Skills, SubscribeOptions, Subscription, Turn, WriteOptions};
 use crate::catalog::{Cursor, Explanation, LoadedSkill, Moment, OwnEntry, Resolved, Revision, Written};
@@ -291,7 +292,8 @@ impl Skills for Desk {
 
     /// The needs are checked first, so that a skill which this host cannot use is not counted as loaded.
     async fn load(&self, name: &str) -> Result<LoadedSkill> {
-        Ok(self.having(name).await?.get(name, true).await?.0)
+        let (skill, cursor) = self.having(name).await?.get(name, true).await?;
+        relinked(skill, &self.at_cursor(cursor)).await
     }
 
     async fn read_file(&self, name: &str, path: &str) -> Result<Bytes> {

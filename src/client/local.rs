@@ -18,8 +18,8 @@ use crate::catalog::{
 };
 use crate::error::{Error, Reason, Result};
 use crate::search::{TermsCache, terms_cache};
-use crate::skill::{AllowedSecrets, Digest, Draft, Host, Skill, SkillName, screen};
-use crate::workspace::{Found, Keep, Roots, Scan, Scanner};
+use crate::skill::{AllowedSecrets, Digest, Draft, FileInfo, Host, Skill, SkillName, screen};
+use crate::workspace::{Content, Found, Keep, Roots, Scan, Scanner};
 
 /// One desk's skills with no coordinator. The tiers, lists and overlays are the same, and the
 /// folders are read afresh at each call.
@@ -261,12 +261,28 @@ impl Look {
     /// The folder that has the skill's files, if they were read from one.
     pub fn folder(&self, name: &SkillName) -> Result<Option<PathBuf>> {
         let (_, skill) = self.view.find(name)?;
-        let mut found = self.scans.iter().flat_map(|scan| &scan.found);
-        let detail =
-            found.find(|found| Arc::ptr_eq(&found.shared.skill, &skill)).and_then(|found| found.detail.as_ref());
-        let mut files = detail.into_iter().flat_map(|detail| skill.files.iter().zip(&detail.paths));
-        let in_place = files.find(|(file, real)| real.ends_with(&file.path) && !file.path.starts_with('.'));
-        Ok(in_place.and_then(|(file, real)| real.ancestors().nth(file.path.split('/').count()).map(Into::into)))
+        Ok(self.contents(&skill).find_map(|(file, content)| match content {
+            Content::File(real) if real.ends_with(&file.path) && !file.path.starts_with('.') => {
+                real.ancestors().nth(file.path.split('/').count()).map(Into::into)
+            }
+            _ => None,
+        }))
+    }
+
+    /// Whether the skill's map of links came of reading its folder, which then has no such file.
+    pub fn made_the_links_of(&self, name: &SkillName) -> bool {
+        let is_made = |(_, content): (&FileInfo, &Content)| matches!(content, Content::Made(_));
+        self.view.find(name).is_ok_and(|(_, skill)| self.contents(&skill).any(is_made))
+    }
+
+    fn found(&self, skill: &Arc<Skill>) -> Option<&Found> {
+        self.scans.iter().flat_map(|scan| &scan.found).find(|found| Arc::ptr_eq(&found.shared.skill, skill))
+    }
+
+    /// Each file of a skill that was read from a folder, with where its bytes are.
+    fn contents<'a>(&'a self, skill: &'a Arc<Skill>) -> impl Iterator<Item = (&'a FileInfo, &'a Content)> {
+        let detail = self.found(skill).and_then(|found| found.detail.as_ref());
+        skill.files.iter().zip(detail.into_iter().flat_map(|detail| &detail.contents))
     }
 
     pub async fn read_file(self: Arc<Self>, name: SkillName, path: String) -> Result<Bytes> {
@@ -291,13 +307,10 @@ impl Look {
 
     /// The skill's instructions, or the file that has this digest.
     fn blob(&self, skill: &Arc<Skill>, digest: Digest) -> Result<Bytes> {
-        let found =
-            self.scans.iter().flat_map(|scan| &scan.found).find(|found| Arc::ptr_eq(&found.shared.skill, skill));
-        let Some(detail) = found.and_then(|found| found.detail.as_ref()) else {
+        let Some(detail) = self.found(skill).and_then(|found| found.detail.as_ref()) else {
             return Ok(self.in_code.get(skill.name()).map(|skill| skill.blob(&digest)).unwrap_or_default());
         };
-        let mut files = skill.files.iter().zip(&detail.contents);
-        let file = files.find(|(file, _)| file.digest == digest && digest != skill.body);
+        let file = self.contents(skill).find(|(file, _)| file.digest == digest && digest != skill.body);
         file.map_or_else(|| Ok(detail.body.clone()), |(file, content)| content.read(file))
     }
 }

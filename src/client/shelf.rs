@@ -92,8 +92,8 @@ impl Shelf {
     }
 
     async fn stock(&self, desk: &Desk, entry: &Entry) -> Result<()> {
-        for manifest in self.skill(desk, entry).await?.files.iter().filter(|file| file.is_manifest()) {
-            self.file(desk, entry, &manifest.path).await?;
+        for file in self.skill(desk, entry).await?.files.iter().filter(|file| !file.is_supporting()) {
+            self.file(desk, entry, &file.path).await?;
         }
         Ok(())
     }

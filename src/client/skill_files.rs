@@ -1,6 +1,6 @@
 //! All of a skill's files at once: for a synced folder, and for the folder from which a model runs its scripts.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::{sleep, timeout};
 
 use super::following::{Feed, Following};
+use super::links::links_of;
 use super::turn::Origin;
 use super::{Skills, Turn};
 use crate::catalog::{Entry, LoadedSkill};
@@ -34,7 +35,16 @@ impl Turn {
         let entry = self.find(name)?;
         match self.origin() {
             Origin::Asking(_) => Ok(None),
-            Origin::Following(following) => self.unpacked(following, entry).await,
+            Origin::Following(following) => {
+                let folder = self.unpacked(following, entry).await?;
+                // The skill's own files are of use even if another's cannot be had.
+                if let Some(folder) = &folder
+                    && let Ok(Err(error)) = timeout(patience(following), self.link(following, entry, folder)).await
+                {
+                    tracing::warn!("cannot put the skills that {name} links to beside it: {error}");
+                }
+                Ok(folder)
+            }
             Origin::Local(look) => look.folder(entry.name()),
         }
     }
@@ -46,6 +56,17 @@ impl Turn {
             Origin::Following(following) => following.feed.shelf.disk.is_none(),
             Origin::Local(_) => false,
         }
+    }
+
+    /// Puts a symbolic link beside the folder for each skill that it links to. One leads nowhere once its skill has gone.
+    async fn link(&self, following: &Following, entry: &Entry, folder: &Path) -> Result<()> {
+        let Some(disk) = &following.feed.shelf.disk else { return Ok(()) };
+        for other in self.linked_skills(entry).await? {
+            if let Ok(Some(target)) = self.unpacked(following, &other).await {
+                disk.link_beside(folder.into(), target).await;
+            }
+        }
+        Ok(())
     }
 
     async fn unpacked(&self, following: &Following, entry: &Arc<Entry>) -> Result<Option<PathBuf>> {
@@ -60,13 +81,12 @@ impl Turn {
                 format!("skill {} has changed since this turn began", entry.name()),
             ));
         }
-        let patience = if following.is_cut_off() { PATIENCE_ALONE } else { PATIENCE };
         let slow = |_| Error::new(Reason::Unreachable, "the skill's files cannot all be fetched at present");
-        let (_, files) = timeout(patience, self.all_files(entry)).await.map_err(slow)??;
+        let (_, files) = timeout(patience(following), self.all_files(entry)).await.map_err(slow)??;
         disk.unpack(entry, files).await.map(Some)
     }
 
-    /// The skill and all its files. It is not a load.
+    /// The skill and all its files, with the desk's paths in their links. It is not a load.
     pub(crate) async fn all_files(&self, entry: &Entry) -> Result<(LoadedSkill, Vec<File>)> {
         let name = entry.name().as_str();
         let skill = within_limits(|| self.peek(name)).await?;
@@ -75,13 +95,18 @@ impl Turn {
             path::check(&file.path)?;
             tally.add(&file.path, file.size)?;
         }
+        let links = &within_limits(|| links_of(&skill, self)).await?;
         let fetch = |FileInfo { path, executable, .. }| async move {
-            let bytes = within_limits(|| self.read_file(name, &path)).await?;
+            let bytes = links.delivered(&path, within_limits(|| self.read_file(name, &path)).await?);
             Ok::<_, Error>(File { path, bytes, executable })
         };
         let files = stream::iter(skill.files.clone()).map(fetch).buffered(FETCHES).try_collect().await?;
         Ok((skill, files))
     }
+}
+
+fn patience(following: &Following) -> Duration {
+    if following.is_cut_off() { PATIENCE_ALONE } else { PATIENCE }
 }
 
 /// Waits as long as the coordinator asks, when fetching outruns the caller's limits.

@@ -9,6 +9,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::catalog::sealed::Sealed;
 use super::following::Following;
+use super::links::relinked;
 use super::local::Look;
 use super::{Catalog, Desk, Skills, Tool};
 use crate::catalog::{Entry, Event, EventKind, Explanation, Hidden, LoadedSkill, Revision, not_found};
@@ -136,7 +137,8 @@ impl Turn {
             Origin::Local(look) => look.load(entry.name()),
         }?;
         // Skills are cached by their digests, which leave out `reviewed`. Only the turn's own entry is right about that.
-        Ok(LoadedSkill { entry: Arc::clone(entry), ..skill })
+        let skill = LoadedSkill { entry: Arc::clone(entry), ..skill };
+        if self.is_in_its_source(entry) { Ok(skill) } else { relinked(skill, self).await }
     }
 
     async fn withdrawn(&self) -> Result<Vec<Hidden>> {

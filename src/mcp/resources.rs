@@ -13,12 +13,13 @@ use rmcp::model::{
 
 use super::{markdown, uri};
 use crate::catalog::{Entry, LoadedSkill};
-use crate::client::{Skills, Toolbox, Turn};
+use crate::client::{Skills, Toolbox, Turn, links_of};
 use crate::error::{Error, Reason, Result, printable, quoted};
 use crate::portable::ascii_name;
 use crate::prompt::{one_line, standard_description};
 use crate::skill::Digest;
-use crate::skill::path::MARKDOWN;
+use crate::skill::links::LINKS_FILE;
+use crate::skill::path::{MARKDOWN, is_markdown};
 
 /// Skills on a page. The Python SDK gives up after 100 pages.
 pub(super) const PAGE_SKILLS: usize = 250;
@@ -105,7 +106,7 @@ pub(super) async fn read(toolbox: &Toolbox, turn: &Turn, uri: &str) -> Result<Re
         toolbox.note_load(turn, entry.name().as_str()).await?;
         markdown
     } else {
-        turn.read_file(entry.name().as_str(), &path).await?
+        file(turn, &turn.peek(entry.name().as_str()).await?, &path).await?
     };
     Ok(match str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0')) {
         Some(text) if path.ends_with(".md") => ResourceContents::text(text, uri).with_mime_type(MARKDOWN_TYPE),
@@ -139,11 +140,17 @@ async fn find(turn: &Turn, name: &str) -> Result<Arc<Entry>> {
     })
 }
 
+/// One of the skill's files, with the desk's paths in its links.
+async fn file(turn: &Turn, skill: &LoadedSkill, path: &str) -> Result<Bytes> {
+    let bytes = turn.read_file(skill.entry.name().as_str(), path).await?;
+    Ok(links_of(skill, turn).await?.delivered(path, bytes))
+}
+
 /// The skill and its `SKILL.md` as it is served. It is not a load.
 async fn fetch(toolbox: &Toolbox, turn: &Turn, name: &str, entry: &Entry) -> Result<(LoadedSkill, Bytes)> {
     let skill = turn.peek(entry.name().as_str()).await?;
     let has_markdown = skill.files.iter().any(|file| file.path == MARKDOWN);
-    let original = if has_markdown { Some(turn.read_file(entry.name().as_str(), MARKDOWN).await?) } else { None };
+    let original = if has_markdown { Some(file(turn, &skill, MARKDOWN).await?) } else { None };
     let markdown = markdown::served(&skill, original.as_deref(), name, toolbox.withholds_tools_from(entry));
     Ok((skill, markdown))
 }
@@ -152,11 +159,18 @@ async fn fetch(toolbox: &Toolbox, turn: &Turn, name: &str, entry: &Entry) -> Res
 async fn describe(toolbox: &Toolbox, turn: &Turn, name: &str, entry: &Entry) -> Result<Skill> {
     let unfit = |why: String| Error::new(Reason::InvalidSkill, format!("the skills extension cannot carry it: {why}"));
     let (skill, markdown) = fetch(toolbox, turn, name, entry).await?;
-    let file =
+    let resource =
         |path: &str, digest: Digest, size| SkillResource::new(uri::of(name, path), format!("sha256:{digest}"), size);
-    let mut files = vec![file(MARKDOWN, Digest::of(&markdown), markdown.len() as u64)];
-    files
-        .extend(skill.files.iter().filter(|one| one.path != MARKDOWN).map(|one| file(&one.path, one.digest, one.size)));
+    let mut files = vec![resource(MARKDOWN, Digest::of(&markdown), markdown.len() as u64)];
+    let has_links = skill.files.iter().any(|one| one.path == LINKS_FILE);
+    for one in skill.files.iter().filter(|one| one.path != MARKDOWN) {
+        files.push(if has_links && is_markdown(&one.path) {
+            let bytes = file(turn, &skill, &one.path).await?;
+            resource(&one.path, Digest::of(&bytes), bytes.len() as u64)
+        } else {
+            resource(&one.path, one.digest, one.size)
+        });
+    }
     let header = serde_json::from_value(markdown::frontmatter(&markdown)).map_err(|error| unfit(error.to_string()))?;
     let skill = Skill::new(uri::of(name, MARKDOWN), header, SkillResources::Files(files));
     skill.validate().map_err(|error| unfit(error.to_string()))?;

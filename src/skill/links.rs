@@ -10,6 +10,7 @@ mod mentions;
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use itertools::Itertools;
 
 pub(crate) use mentions::{Mention, may_leave, mentions_in};
@@ -70,10 +71,24 @@ impl Links {
         (done > 0).then(|| rewritten + &text[done..])
     }
 
+    /// The bytes of the skill's file at `path`, as an agent gets them.
+    pub fn delivered(&self, path: &str, bytes: Bytes) -> Bytes {
+        str::from_utf8(&bytes).ok().and_then(|text| self.rewritten(path, text)).map_or(bytes, Bytes::from)
+    }
+
     /// Where a file under [`LINKED`] is in the source. Links may reach it by detours, so this is the most direct path.
     fn source_of(&self, path: &str) -> Option<&str> {
         self.0.iter().filter(|(_, to)| *to == path).map(|(from, _)| from.as_str()).min_by_key(|from| climbs(from))
     }
+}
+
+/// The folders beside the skill's own that a Markdown file has paths into. `bytes` are as they are delivered.
+pub(crate) fn folders_beside(path: &str, bytes: &[u8]) -> Vec<String> {
+    let mentions = if may_leave(bytes) { mentions_in(bytes) } else { Vec::new() };
+    let targets = mentions
+        .iter()
+        .flat_map(|mention| mention.folders(path, is_linked(path)).map(|folder| join(folder, &mention.path)));
+    targets.filter(|target| climbs(target) == 1).filter_map(|target| Some(target.split('/').nth(1)?.into())).collect()
 }
 
 /// Whether a skill's file is in the reserved folder.

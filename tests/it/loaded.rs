@@ -104,3 +104,45 @@ async fn the_pages_of_a_long_skill_are_of_one_version_and_count_as_one_load() {
     skills.close().await;
     assert_eq!(firm.json("usage")[0]["loads"], 1);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_link_works_by_the_tools_and_from_the_folder_until_its_skill_is_withdrawn() {
+    let mut firm = Firm::new();
+    let root = firm.installed();
+    put_body(&root, "memo", "[1](../_shared/style.md) [2](parts/roll/run.sh) [3](../hedge/run.sh) [4](../wire/run.sh)");
+    write(root.join("_shared/style.md"), "[Back](../memo/parts/roll/run.sh)");
+    put_body(root.join("memo/parts"), "roll", "Roll.");
+    put_body(&root, "hedge", "Hedge.");
+    write(root.join("wire/SKILL.md"), "---\nname: wire\ndescription: D\ndisable-model-invocation: true\n---\nWire.\n");
+    for skill in ["memo/parts/roll", "hedge", "wire"] {
+        write(root.join(skill).join("run.sh"), format!("echo {skill}"));
+    }
+    firm.serve(&[]);
+    let (skills, toolbox) = (subscribe(&firm, DAY).await, Toolbox::default());
+    let read =
+        async |path: &str| call(&toolbox, &skills, "read_skill_file", json!({"name": "memo", "path": path})).await;
+    let on_desk = "[1](.linked/_shared/style.md) [2](../roll/run.sh) [3](../hedge/run.sh)";
+    let loaded = call(&toolbox, &skills, "load_skill", json!({"name": "memo"})).await.text;
+    assert!(loaded.contains(on_desk) && !loaded.contains("links.json"), "{loaded}");
+    assert!(firm.client().desk("fx").unwrap().load("memo").await.unwrap().body.contains(on_desk));
+
+    let memo = folder(&skills, "memo").await;
+    for (path, text) in [
+        (".linked/_shared/style.md", "[Back](../../../roll/run.sh)"),
+        ("../roll/run.sh", "echo memo/parts/roll"),
+        ("../hedge/run.sh", "echo hedge"),
+    ] {
+        assert_eq!(read(path).await.text, text);
+        assert_eq!(std::fs::read_to_string(memo.join(path)).unwrap(), text);
+    }
+    assert_eq!(read("parts/roll/run.sh").await.text, "echo memo/parts/roll");
+    firm.ok("revoke hedge --wait");
+    for path in ["../hedge/run.sh", "../wire/run.sh", "../../memo/SKILL.md"] {
+        assert!(read(path).await.is_error && !memo.join(path).exists(), "{path}");
+    }
+
+    let local = Local::new(Roots::default().workspace(&firm.workspace));
+    assert!(local.load("memo").await.unwrap().body.contains("[1](../_shared/style.md)"));
+    let style = call(&toolbox, &local, "read_skill_file", json!({"name": "memo", "path": "../_shared/style.md"})).await;
+    assert!(style.text.ends_with("[Back](../memo/parts/roll/run.sh)"), "{style:?}");
+}

@@ -66,6 +66,7 @@ calls! {
     }
 
     peek(name: String) => turn.peek(&name).await;
+    folder(name: String) => turn.folder(&name).await;
     pipeline(name: String) => turn.pipeline(&name).await;
 }
 

@@ -75,6 +75,19 @@ impl DiskCache {
         unpack.await.map_err(failed)
     }
 
+    /// Makes `../NAME` from one skill's folder lead to another's.
+    pub async fn link_beside(&self, folder: PathBuf, target: PathBuf) {
+        self.attempt(move |cache| {
+            let (link, _lock) = (folder.with_file_name(target.file_name().unwrap_or_default()), cache.lock()?);
+            if !folder.is_dir() || fs::read_link(&link).is_ok_and(|old| old == target) {
+                return Ok(());
+            }
+            let _ = fs::remove_file(&link);
+            std::os::unix::fs::symlink(target, link)
+        })
+        .await;
+    }
+
     pub async fn remove_unpacked(&self) {
         self.attempt(|folder| folder.give_up_place(Own::Unused)).await;
     }

@@ -9,6 +9,7 @@ use super::builtin::{Builtin, advice, sentence};
 use super::page::page;
 use super::withheld::with_note;
 use crate::catalog::{Entry, LoadedSkill, not_found};
+use crate::client::links::links_of;
 use crate::client::{Skills, Turn};
 use crate::error::{Reason, Result, printable};
 use crate::prompt;
@@ -70,16 +71,33 @@ impl Toolbox {
         Ok(Handed { text: prompt::loaded(&skill, prompt::DEFAULT_FILES), remarks })
     }
 
+    /// The skill and the file that a path leads to. A link may lead into another skill, if the model may have that.
+    async fn follow(&self, turn: &Turn, name: &str, path: &str) -> Result<(LoadedSkill, String), String> {
+        let skill = turn.peek(name).await.map_err(advice)?;
+        let links = links_of(&skill, turn).await.map_err(advice)?;
+        match turn.follow(&skill, &links, path) {
+            Some((entry, path)) if entry.name() == skill.entry.name() => Ok((skill, path)),
+            Some((entry, path)) if self.visible(turn, entry.name().as_str()).is_ok() => {
+                Ok((turn.peek(entry.name().as_str()).await.map_err(advice)?, path))
+            }
+            _ => Err("That path leads out of the skill, and into none that you may use. Go on without it.".into()),
+        }
+    }
+
     pub(super) async fn read_file(&self, turn: &Turn, name: &str, path: &str, offset: usize) -> Result<String, String> {
         self.visible(turn, name).map_err(advice)?;
-        let path = path.trim_start_matches("./");
+        let (skill, path) = self.follow(turn, name, path).await?;
+        let (name, path) = (skill.entry.name().as_str(), path.as_str());
         let bytes = match turn.read_file(name, path).await {
             Err(error) if error.reason() == Reason::FileNotFound => {
-                let files = turn.peek(name).await.map_err(advice)?.files;
-                let paths = files.iter().take(FILES_OFFERED).map(|file| &file.path).join("\n");
+                let paths = skill.files.iter().take(FILES_OFFERED).map(|file| &file.path).join("\n");
                 return Err(format!("{} Ask for one of these:\n{paths}", sentence(&error)));
             }
             outcome => outcome.map_err(advice)?,
+        };
+        let bytes = match turn.is_in_its_source(&skill.entry) {
+            true => bytes,
+            false => links_of(&skill, turn).await.map_err(advice)?.delivered(path, bytes),
         };
         let text = text::decode(&bytes)
             .map_err(|_| format!("That file has {} bytes and is not text. Go on without reading it.", bytes.len()))?;

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 from types import SimpleNamespace
 
 from . import _native
@@ -92,6 +93,15 @@ class BaseTurn:
     def peek(self, name: str) -> Call[LoadedSkill]:
         """Like `load`, and not counted as a use: for copying or indexing skills."""
         return self._turn.peek(name)
+
+    @call
+    def folder(self, name: str) -> Call[Path | None]:
+        """A folder that has a skill's files, so that its scripts can be run. `None` if there is nowhere to keep one.
+
+        A subscription writes it in its cache, and removes it when the skill changes or is withdrawn, and when it closes.
+        For a `Local`, it is the folder that was read.
+        """
+        return self._turn.folder(name)
 
     @call
     def pipeline(self, name: str) -> Call[Pipeline]:

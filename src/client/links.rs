@@ -1,0 +1,60 @@
+//! A skill's links as an agent gets them: with the paths of the desk, and not those of the source.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::turn::Origin;
+use super::{Skills, Turn};
+use crate::catalog::{Entry, LoadedSkill};
+use crate::error::Result;
+use crate::portable::folder_name;
+use crate::skill::links::{self, LINKS_FILE, Links};
+use crate::skill::path::{MARKDOWN, is_markdown};
+
+/// The skill's map of links, which is empty for most skills.
+pub(crate) async fn links_of(skill: &LoadedSkill, skills: &impl Skills) -> Result<Links> {
+    if skill.files.iter().all(|file| file.path != LINKS_FILE) {
+        return Ok(Links::default());
+    }
+    Ok(Links::parse(&skills.read_file(skill.entry.name().as_str(), LINKS_FILE).await?))
+}
+
+/// The skill with the desk's paths in its instructions.
+pub(super) async fn relinked(skill: LoadedSkill, skills: &impl Skills) -> Result<LoadedSkill> {
+    Ok(match links_of(&skill, skills).await?.rewritten(MARKDOWN, &skill.body) {
+        Some(body) => LoadedSkill { body, ..skill },
+        None => skill,
+    })
+}
+
+impl Turn {
+    /// Whether the skill's [folder](Self::folder) is its source, where its links work as they are written.
+    pub(super) fn is_in_its_source(&self, entry: &Entry) -> bool {
+        matches!(self.origin(), Origin::Local(look) if look.made_the_links_of(entry.name()))
+    }
+
+    /// The skill and the file that a path from a skill's folder leads to. `None` if that is no skill of this turn's.
+    pub(super) fn follow(&self, skill: &LoadedSkill, links: &Links, path: &str) -> Option<(Arc<Entry>, String)> {
+        let on_desk = links.resolve(path).unwrap_or_else(|| links::join("", path));
+        let Some(beside) = on_desk.strip_prefix("../") else { return Some((Arc::clone(&skill.entry), on_desk)) };
+        let (folder, path) = beside.split_once('/').unwrap_or((beside, MARKDOWN));
+        Some((Arc::clone(self.in_folder(folder)?), path.into()))
+    }
+
+    /// The other skills that this one's Markdown files link to, of those that a model may have.
+    pub(super) async fn linked_skills(&self, entry: &Entry) -> Result<Vec<Arc<Entry>>> {
+        let name = entry.name().as_str();
+        let skill = self.peek(name).await?;
+        let (links, mut folders) = (links_of(&skill, self).await?, BTreeSet::new());
+        for file in skill.files.iter().filter(|file| is_markdown(&file.path)) {
+            let bytes = links.delivered(&file.path, self.read_file(name, &file.path).await?);
+            folders.extend(links::folders_beside(&file.path, &bytes));
+        }
+        let linked = folders.iter().filter_map(|folder| self.in_folder(folder));
+        Ok(linked.filter(|other| other.manifest.model_invocable && other.name() != entry.name()).cloned().collect())
+    }
+
+    fn in_folder(&self, folder: &str) -> Option<&Arc<Entry>> {
+        self.first_catalog().skills.iter().find(|entry| folder_name(entry.name()) == folder)
+    }
+}
