@@ -98,7 +98,7 @@ impl InventorySkill {
             origin: Some(shared.origin.to_string()).filter(|origin| !origin.is_empty()),
             content_digest: skill.content_digest,
             body: String::new(),
-            files: skill.files.iter().filter(|file| !file.is_manifest()).map(|file| file.path.clone()).collect(),
+            files: skill.files.iter().filter(|file| file.is_supporting()).map(|file| file.path.clone()).collect(),
             frontmatter: serde_json::Value::Null,
             warnings: skill.warnings.clone(),
             flags: Vec::new(),

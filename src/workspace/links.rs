@@ -150,8 +150,8 @@ impl Following<'_, '_, '_> {
                     self.goals.insert(key, Goal::Desk(desk));
                 }
             }
-            // A file of its own that is left out has a warning already.
-            Spot::Refused(_) if climbs(&key) == 0 => self.standing.push((key, other_key)),
+            // A file of its own that is left out has a warning already, and a desk has a folder above the skill too.
+            Spot::Refused(_) if climbs(&key) == 0 || key == ".." => self.standing.push((key, other_key)),
             Spot::Refused(why) => self.warn_if_meant(&key, &asker, &why),
             Spot::File { path, file } if mention.brings_a_file() => {
                 if self.take(&path, file, &asker) {

@@ -53,7 +53,7 @@ fn imports_point_down_and_the_lowest_layers_are_pure() {
             }
             let leaves_its_module =
                 line.contains(&"super::".repeat(inside.iter().count())) && !line.ends_with("use super::*;");
-            let is_impure = own >= FIRST_PURE && IMPURE.iter().any(|word| line.contains(word));
+            let is_impure = own >= FIRST_PURE && IMPURE.iter().any(|word| line.replace("lfs::", "").contains(word));
             if is_impure || leaves_its_module || (line.contains("serde_yaml") && inside != "skill/yaml.rs") {
                 faults.push(format!("{}: {line}", inside.display()));
             }

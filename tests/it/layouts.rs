@@ -44,7 +44,7 @@ fn of_the_copies_for_each_host_one_is_taken_by_rule_or_by_flag() {
     write(firm.path("source/windsurf/design/SKILL.md"), "");
     firm.ok("install source --prefer ./.claude/");
     assert_eq!(firm.body("design", "fx"), ".claude/skills");
-    firm.fails(2, "install source --prefer .cladue", "no skill is in a folder \".cladue\"");
+    firm.fails(1, "install source --prefer .cladue", "no skill is in a folder \".cladue\"");
     firm.fails(1, "install source --prefer windsurf --replace", "windsurf/design/SKILL.md");
     for folder in in_order {
         let told = firm.told("install source --replace");

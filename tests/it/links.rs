@@ -60,7 +60,7 @@ fn shared_files_come_with_what_they_link_to_and_keep_their_places() {
     }
     assert!(!firm.told("install source --path skills/memo").contains("warning"));
     let shared = ["forms/a/b.txt", "house style.md", "run.sh"].map(|file| format!(".linked/skills/_shared/{file}"));
-    assert_eq!(firm.files("memo"), [".linked/TOOLS.md", MAP, &shared[0], &shared[1], &shared[2], "notes.md"]);
+    assert_eq!(firm.files("memo"), [".linked/TOOLS.md", &shared[0], &shared[1], &shared[2], "notes.md"]);
     assert_eq!(text_after_links(&firm, "memo/SKILL.md", 3), "Notes.");
     assert!(firm.told("install source/skills/memo --replace").contains("outside the folder that is read"));
 }
@@ -76,8 +76,8 @@ fn a_link_into_another_skill_leads_beside_it_and_copies_nothing() {
     write(root.join("old-folder/ref.md"), "The end.");
     firm.serve(&[]);
     assert_eq!(text_after_links(&firm, "outer/SKILL.md", 3), "The end.");
-    assert_eq!(firm.files("inner"), [MAP]);
-    assert_eq!(firm.files("outer"), [MAP, "notes.md"]);
+    assert_eq!(firm.files("inner"), [""; 0]);
+    assert_eq!(firm.files("outer"), ["notes.md"]);
 
     write(root.join("old-folder/SKILL.md"), "---\nname: renamed\ndescription: D\n---\nDo it.\n");
     firm.ok("rescan");
@@ -102,7 +102,7 @@ fn no_file_of_another_skill_arrives_even_if_that_skill_does_not_load() {
     fs::create_dir(root.join("stray")).unwrap();
     symlink("../_shared/text.md", root.join("stray/SKILL.md")).unwrap();
     firm.serve(&[]);
-    assert_eq!(firm.files("a"), [".linked/_shared/open.md", MAP]);
+    assert_eq!(firm.files("a"), [".linked/_shared/open.md"]);
 }
 
 #[test]
@@ -163,7 +163,7 @@ fn a_link_that_is_dead_or_works_as_it_stands_changes_nothing() {
 fn a_pre_commit_hook_that_names_a_manifest_raises_no_alarm() {
     let firm = Firm::new();
     put_memo(&firm.path("skills"));
-    assert_eq!(firm.json("check skills/memo/SKILL.md --strict")["skills"][0]["files"][1], MAP);
+    assert_eq!(firm.json("check skills/memo/SKILL.md --strict")["skills"][0]["files"][0], ".linked/_shared/style.md");
 }
 
 #[test]

@@ -62,7 +62,7 @@ fn a_pointer_is_never_served_from_any_source() {
     firm.ok("check source");
     firm.fails(1, "check source --strict", "warnings: 2");
     firm.serve(&[]);
-    let served = [".linked/links.json", "about.md"];
+    let served = ["about.md"];
     assert_eq!(firm.files("limits"), served);
     fs::remove_dir_all(firm.installed().join("limits")).unwrap();
     firm.ok("rescan");
@@ -121,13 +121,13 @@ fn submodules_are_fetched_at_their_commits_wherever_the_skills_need_them() {
     put_body(firm.path("kit"), "later", "Not in the commit that the source has.");
     commit(&firm, "kit");
     assert_eq!(firm.told(&format!("install {url}")), "installed lent, own\n");
-    assert_eq!(firm.files("lent"), [".linked/links.json", ".linked/styles/style.md"]);
+    assert_eq!(firm.files("lent"), [".linked/styles/style.md"]);
     assert_eq!(firm.told(&format!("install {url} --path vendor/kit/lent --replace")), "installed lent\n");
 
     symlink("../vendor/kit/lent", firm.path("source/skills/lent")).unwrap();
     commit(&firm, "source");
     assert_eq!(firm.told(&format!("install {url} --path skills --replace")), "installed lent, own\n");
-    assert_eq!(firm.files("lent"), [".linked/links.json", ".linked/styles/style.md"]);
+    assert_eq!(firm.files("lent"), [".linked/styles/style.md"]);
 }
 
 #[test]

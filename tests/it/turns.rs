@@ -130,13 +130,13 @@ async fn the_tools_tell_a_model_what_to_do_next() {
         |name: &str| json!({"name": name, "description": "Rolls.", "body": "Buy 5. Sell 5.", "reason": "learned"});
     let patch = |name: &str, old: &str| json!({"name": name, "old_text": old, "new_text": "Buy 6", "reason": "wrong"});
     for (tool, arguments, is_error, words) in [
-        ("load_skill", json!(r#"{"name": "Hedge"}"#), false, "# Skill: hedge\n\nDo it."),
+        ("load_skill", json!(r#"{"name": "Hedge"}"#), false, "Slowly.\n\n## Instructions\n\nDo it."),
         ("load_skill", json!({"name": "hedg"}), true, "did you mean hedge? Call `search_skills`"),
         ("load_skill", json!({"name": "gated"}), true, "missing program no-such-program. Do not follow"),
         ("load_skill", json!({"skill": "hedge"}), true, "`name` must be given as text"),
         ("load_skill", json!("{oops"), true, "not JSON"),
         ("read_skill_file", file("SKILL.md", Value::Null), false, "a note for this desk: Slowly.]"),
-        ("read_skill_file", file("./long.txt", Value::Null), false, "call again with offset 50000"),
+        ("read_skill_file", file("./long.txt", Value::Null), false, "again with offset 15000"),
         ("read_skill_file", file("long.txt", json!("50000")), false, "ééé"),
         ("read_skill_file", file("long.txt", json!(-1)), true, "a whole number"),
         ("read_skill_file", file("logo.png", json!(0)), true, "is not text"),

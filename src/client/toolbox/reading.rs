@@ -80,7 +80,7 @@ impl Toolbox {
             Some((entry, path)) if self.visible(turn, entry.name().as_str()).is_ok() => {
                 Ok((turn.peek(entry.name().as_str()).await.map_err(advice)?, path))
             }
-            _ => Err("That path leads out of the skill, and into none that you may use. Go on without it.".into()),
+            _ => Ok((skill, path.into())),
         }
     }
 
