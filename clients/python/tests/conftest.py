@@ -3,12 +3,16 @@
 import os
 import shutil
 import socket
+import sys
 from types import SimpleNamespace
 
 import pytest
 
 import skilldesk
 from support import EXAMPLES, PATIENCE, Server
+
+# Two of the frameworks need Python 3.11.
+collect_ignore = ["frameworks"] if sys.version_info < (3, 11) else []
 
 
 @pytest.fixture(autouse=True)

@@ -74,9 +74,9 @@ def names(things):
     return [thing.name for thing in things]
 
 
-def write_skill(folder, name, body="Do it."):
+def write_skill(folder, name, body="Do it.", header=""):
     (folder / name).mkdir(parents=True, exist_ok=True)
-    (folder / name / "SKILL.md").write_text(f"---\nname: {name}\ndescription: Does {name}.\n---\n\n{body}\n")
+    (folder / name / "SKILL.md").write_text(f"---\nname: {name}\ndescription: Does {name}.\n{header}---\n\n{body}\n")
     return folder
 
 

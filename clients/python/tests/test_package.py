@@ -1,9 +1,12 @@
 """The installed package: its types, its example and its benchmark."""
 
+import importlib.metadata
 import inspect
 import os
 import subprocess
 import sys
+
+import pytest
 
 import skilldesk
 from support import EXAMPLES, PATIENCE, ROOT
@@ -32,6 +35,26 @@ async def main() -> None:
         await skills.prompt(format="poem")  # type: ignore[arg-type]
 """
     run("-m", "mypy", "--strict", "-c", program, cwd=tmp_path)
+
+
+def test_the_package_imports_no_framework():
+    modules = run("-c", "import sys, skilldesk; print(*sys.modules)").split()
+    assert "skilldesk" in modules
+    assert not {"agents", "deepagents", "langchain", "langchain_core", "pydantic", "pydantic_ai"} & set(modules)
+
+
+@pytest.mark.parametrize("extra", ["deepagents", "openai-agents", "pydantic-ai"])
+def test_an_adapter_without_its_framework_names_its_extra(extra):
+    program = f"""
+import sys
+sys.modules.update(agents=None, langchain=None, pydantic_ai=None)
+try:
+    import skilldesk.{extra.replace("-", "_")}
+except ImportError as error:
+    print(error)
+"""
+    assert f"pip install 'skilldesk[{extra}]'" in run("-c", program)
+    assert extra in importlib.metadata.metadata("skilldesk").get_all("Provides-Extra")
 
 
 def test_methods_are_real_functions_with_docs():

@@ -7,6 +7,7 @@
 
 A `Toolbox` lets the model do the loading, and a `Runner` runs pipelines. `Local` needs no coordinator.
 Each class that waits has a twin for asyncio, such as `AsyncClient`.
+The modules `openai_agents`, `pydantic_ai` and `deepagents` are adapters for those frameworks.
 """
 
 import types as _types
@@ -14,6 +15,7 @@ import types as _types
 from . import _native
 from ._admin import Admin, AsyncAdmin
 from ._client import AsyncClient, Client
+from ._conversations import Conversations
 from ._copies import Awaited, Confirmations, CopyKind, Revocation
 from ._desk import AsyncDesk, Desk
 from ._errors import (
@@ -143,6 +145,7 @@ __all__ = [
     "Confirmation",
     "Confirmations",
     "ConflictError",
+    "Conversations",
     "CopyKind",
     "Desk",
     "DeskEffect",

@@ -53,13 +53,8 @@ class Tool:
         return f"<Tool {self.spec.name}>"
 
     def _run(self, arguments: dict[str, Any]) -> Answer:
-        """An async function gets an event loop of its own: in another thread, if this one has a loop running."""
         started = self._start(arguments)
-        if isinstance(started, tuple):
-            return started
-        if asyncio._get_running_loop() is None:
-            return asyncio.run(started)
-        return in_thread(lambda: asyncio.run(started)).result()
+        return started if isinstance(started, tuple) else in_own_loop(started)
 
     async def _run_async(self, arguments: dict[str, Any], *, timed: bool = False) -> Answer:
         """A plain function runs in a thread, so that it does not hold up the event loop."""
@@ -94,6 +89,13 @@ def text_of(value: object) -> str:
     if value is None or isinstance(value, int | float | list | tuple | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
     return value if isinstance(value, str) else str(value)
+
+
+def in_own_loop(work: Coroutine[Any, Any, T]) -> T:
+    """Runs it to its end in a new event loop: in another thread, if this one has a loop running."""
+    if asyncio._get_running_loop() is None:
+        return asyncio.run(work)
+    return in_thread(lambda: asyncio.run(work)).result()
 
 
 def in_thread(function: Callable[[], T]) -> Future[T]:
