@@ -1,4 +1,4 @@
-"""What the client writes to disk: a synced folder and a backup."""
+"""What the client writes to disk: a synced folder, a skill's folder and a backup."""
 
 import subprocess
 
@@ -42,6 +42,32 @@ async def test_a_folder_is_synced_from_asyncio(server, tmp_path):
             if "roll" in one.written:
                 break
     assert "Body." in (tmp_path / "skills/roll/SKILL.md").read_text()
+
+
+def test_a_folder_has_a_skill_as_written_unless_it_is_strict_and_one_for_people_only_if_asked(desk, admin, tmp_path):
+    write_skill(tmp_path / "new", "guard", header="context: fork\n")
+    write_skill(tmp_path / "new", "flatten", header="disable-model-invocation: true\n")
+    admin.install(skilldesk.Bundle.skills(tmp_path / "new"))
+
+    def synced(name, **options):
+        with desk.subscribe(manual_ack=True) as skills, skills.sync(tmp_path / name, **options) as folder:
+            return "flatten" in next(folder).written, "\ncontext:" in (tmp_path / name / "guard/SKILL.md").read_text()
+
+    assert synced("plain") == (False, True)
+    assert synced("strict", strict=True) == (False, False)
+    assert synced("people", with_user_only=True) == (True, True)
+
+
+def test_a_turn_gives_a_folder_of_a_skills_files_until_the_skill_is_revoked(desk, admin, tmp_path):
+    (write_skill(tmp_path / "new", "size") / "size/size.sh").write_text("echo 5")
+    admin.install(skilldesk.Bundle.skills(tmp_path / "new"))
+    assert desk.turn().folder("size") is None
+    assert skilldesk.Local(tmp_path / "new").turn().folder("size").samefile(tmp_path / "new/size")
+    with desk.subscribe(cache=tmp_path / "cache") as skills:
+        folder = skills.turn().folder("size")
+        assert (folder / "size.sh").read_text() == "echo 5"
+        assert admin.confirmations(admin.revoke("size").revision, timeout=PATIENCE).unconfirmed == ()
+        assert not folder.exists()
 
 
 def test_a_restored_backup_is_on_hold_until_it_is_resumed(server, desk, admin, tmp_path):
