@@ -198,6 +198,22 @@ def test_ctrl_c_ends_a_run_whose_tool_never_returns(server, turn, start):
     assert (code, output, errors.splitlines()[-1]) == (-signal.SIGINT, "", "KeyboardInterrupt")
 
 
+def test_ctrl_c_that_lands_on_another_thread_ends_a_run_in_asyncio(server, turn):
+    script = f"""
+        import asyncio, signal, sys, threading
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        def stuck(**_):
+            while sys._current_frames()[threading.main_thread().ident].f_code.co_name != "select":
+                threading.Event().wait(0.01)
+            signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+            threading.Event().wait()
+        runner = skilldesk.AsyncRunner(dict(quote=stuck, stage=stuck), timeout=3600)
+        asyncio.run(runner.run(desk.turn(), "price-order", {INPUTS}))
+    """
+    code, _, errors = ended(python(script, server))
+    assert (code, errors.splitlines()[-1]) == (-signal.SIGINT, "KeyboardInterrupt")
+
+
 def test_an_executor_has_the_tools_that_were_not_given(run):
     class Venue:
         def has(self, tool):

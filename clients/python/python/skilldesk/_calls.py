@@ -98,8 +98,18 @@ class _LoopBell:
         self.loop = loop
         self.bell = Bell()
         self.waiters: dict[int, asyncio.Future[None]] = {}
+        self.signal_check: asyncio.TimerHandle | None = None
         loop.add_reader(self.bell.fileno(), self.wake)
         _loop_bells[id(loop)] = self
+
+    def check_for_signals(self) -> None:
+        """Keeps waking the main thread's loop while a call waits. It runs the handlers of signals as it wakes."""
+        if self.waiters and self.signal_check is None and threading.current_thread() is threading.main_thread():
+            self.signal_check = self.loop.call_later(_SIGNAL_CHECK_MS / 1000, self.check_again)
+
+    def check_again(self) -> None:
+        self.signal_check = None
+        self.check_for_signals()
 
     def wake(self) -> None:
         for key in self.bell.take():
@@ -116,6 +126,7 @@ async def finish(call: Call[R]) -> R:
             match _poll(call, shared.bell):
                 case None:
                     shared.waiters[id(call)] = waiter = loop.create_future()
+                    shared.check_for_signals()
                     await waiter
                 case (None, outcome, _):
                     return cast(R, outcome)
