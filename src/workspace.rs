@@ -74,6 +74,8 @@ pub struct Roots {
     pub(crate) store: Option<PathBuf>,
     /// The only folders that are read in each of `packages`, if a plugin's manifests have settled that already.
     pub(crate) package_folders: Option<Vec<String>>,
+    /// The folders inside those that are other plugins'.
+    pub(crate) passed_over: Vec<String>,
 }
 
 impl Roots {
@@ -192,6 +194,8 @@ pub(crate) struct Detail {
     /// For each of the skill's files, in the same order.
     pub contents: Vec<Content>,
     pub flags: Vec<crate::flags::Flag>,
+    /// What it links to in other skills: each one's folder on a desk, and the path in that.
+    pub links_beside: BTreeSet<(String, String)>,
 }
 
 #[derive(Clone, Debug)]

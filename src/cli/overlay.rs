@@ -23,7 +23,7 @@ pub(super) enum Overlay {
         /// Replaces the skill's description
         #[arg(long, value_name = "TEXT", allow_hyphen_values = true, group = "fields")]
         description: Option<String>,
-        /// Follows the skill's instructions
+        /// Goes above the skill's instructions
         #[arg(long, value_name = "TEXT", allow_hyphen_values = true, group = "fields")]
         note: Option<String>,
         /// Replaces the skill's examples. Repeat it for more

@@ -14,7 +14,7 @@ use super::output::{self, Done, Failure};
 use super::until_interrupted;
 use crate::archive::{Fetched, fetch};
 use crate::catalog::Written;
-use crate::client::{Bundle, Exported, Selection, WriteOptions};
+use crate::client::{Admin, Bundle, Exported, Selection, WriteOptions};
 use crate::error::{Error, Reason, Result};
 use crate::workspace::{delete_package, delete_skill};
 
@@ -33,7 +33,7 @@ pub(super) struct Install {
     /// Replaces uploaded skills of the same names, or the whole package, and removes those that this source has lost
     #[arg(long)]
     replace: bool,
-    /// Even if a package takes a skill's name from another package, or lacks a submodule
+    /// Even if a package takes a skill's name from another package, or a submodule or a Git LFS file is missing
     #[arg(long)]
     force: bool,
     /// The branch, tag or commit of a git repository
@@ -70,6 +70,9 @@ impl Install {
                 return Err(Error::new(Reason::InvalidSkill, message).unless_forced("replaces it all the same").into());
             }
         }
+        if self.replace && !self.force {
+            refuse_to_lose_large_files(&admin, &bundle).await?;
+        }
         let names = bundle.names().sorted().join(", ");
         let options = WriteOptions::from(self.why).force(self.force);
         let written =
@@ -92,6 +95,22 @@ impl Install {
             }
         }
     }
+}
+
+/// An outage of Git LFS must not take from the desks a file that they have.
+async fn refuse_to_lose_large_files(admin: &Admin, bundle: &Bundle) -> Result<()> {
+    for skill in bundle.lacking_large_files() {
+        let name = skill.name();
+        let stored = admin.locate(name.as_str()).await?.skills.into_iter().flat_map(|old| old.files);
+        if let Some(lost) = stored.into_iter().find(|path| skill.files.iter().all(|file| file.path != *path)) {
+            let message = format!(
+                "{name} has Git LFS pointers in place of files, and would lose {}",
+                crate::error::quoted(&lost)
+            );
+            return Err(Error::new(Reason::InvalidSkill, message).unless_forced("replaces it all the same"));
+        }
+    }
+    Ok(())
 }
 
 /// Says what reading the bundle found, and sends it under a progress bar, which shows only on a terminal.

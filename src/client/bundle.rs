@@ -77,9 +77,15 @@ impl Bundle {
         package.map(package::check_name).transpose()?;
         let roots =
             package.map_or_else(|| Ok(Roots::default().installed(folder)), |name| package_roots(folder, name))?;
+        let is_plugin = roots.package_folders.is_some();
         let mut bundle = Self { all_tracked, reach: Reach::Source(source.into()), ..Self::from(folder) };
         let mut scan = bundle.scan(roots.allow_links(source))?;
         scan.choose_copies(prefer)?;
+        scan.warn_of_links_left_behind();
+        if let Some(name) = package.filter(|_| is_plugin && scan.found.is_empty() && scan.skipped.is_empty()) {
+            let message = format!("the plugin {name} has no skills; name another, or give their folder with --path");
+            return Err(Error::new(Reason::SkillNotFound, message));
+        }
         bundle.add(scan, |_| package.map(|name| Owner::Package(name.into())), false);
         bundle.whole_origin = !bundle.lacks_a_submodule();
         Ok(bundle)
@@ -149,6 +155,13 @@ impl Bundle {
     /// Whether some of the folder's skills may be in a submodule that is not there.
     pub(crate) fn lacks_a_submodule(&self) -> bool {
         self.warnings.iter().any(|warning| warning.code == code::SUBMODULE_MISSING)
+    }
+
+    /// The skills that lack a file because the source has only its Git LFS pointer.
+    #[cfg(feature = "server")]
+    pub(crate) fn lacking_large_files(&self) -> impl Iterator<Item = &crate::skill::Skill> {
+        let skills = self.skills.iter().map(|(.., found)| &*found.shared.skill);
+        skills.filter(|skill| skill.warnings.iter().any(|warning| warning.code == code::LFS_POINTER))
     }
 
     /// Calls `report` with the count of bytes sent so far, of [`Bundle::bytes`].

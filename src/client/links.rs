@@ -34,8 +34,11 @@ impl Turn {
     }
 
     /// The skill and the file that a path from a skill's folder leads to. `None` if that is no skill of this turn's.
-    pub(super) fn follow(&self, skill: &LoadedSkill, links: &Links, path: &str) -> Option<(Arc<Entry>, String)> {
-        let on_desk = links.resolve(path).unwrap_or_else(|| links::join("", path));
+    pub(crate) fn follow(&self, skill: &LoadedSkill, links: &Links, path: &str) -> Option<(Arc<Entry>, String)> {
+        // A model may give a link's target as it stands, with a `#fragment` or `%20`.
+        let is_plain = skill.files.iter().any(|file| file.path == links::join("", path));
+        let path = if is_plain { path.into() } else { links::path_of_url(path) };
+        let on_desk = links.resolve(&path).unwrap_or_else(|| links::join("", &path));
         let Some(beside) = on_desk.strip_prefix("../") else { return Some((Arc::clone(&skill.entry), on_desk)) };
         let (folder, path) = beside.split_once('/').unwrap_or((beside, MARKDOWN));
         Some((Arc::clone(self.in_folder(folder)?), path.into()))

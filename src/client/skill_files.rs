@@ -72,10 +72,9 @@ impl Turn {
     async fn unpacked(&self, following: &Following, entry: &Arc<Entry>) -> Result<Option<PathBuf>> {
         let Some(disk) = &following.feed.shelf.disk else { return Ok(None) };
         following.check(entry).await?;
-        if let Some(folder) = disk.unpacked(entry).await {
-            return Ok(Some(folder));
-        }
-        if !following.feed.held()?.has(entry) {
+        let has_these_files = |now: &Arc<Entry>| now.content_digest == entry.content_digest;
+        if !following.feed.held()?.catalog(&following.feed.desk).get(entry.name().as_str()).is_some_and(has_these_files)
+        {
             return Err(Error::new(
                 Reason::Overtaken,
                 format!("skill {} has changed since this turn began", entry.name()),

@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
+use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
 use self::builtin::Builtin;
@@ -21,6 +22,7 @@ use super::turn::Origin;
 use super::{Runner, SkillTools, Tool, ToolResult, ToolSpec, Turn};
 use crate::catalog::Entry;
 use crate::error::{Error, Result, quoted};
+use crate::skill::{Digest, SkillName};
 
 /// The tools for one conversation with a model.
 ///
@@ -49,6 +51,8 @@ pub struct Toolbox {
     runner: Option<Runner>,
     host: BTreeMap<String, Tool>,
     loaded: Loaded,
+    /// The digest of each long file whose first page the model has, by its skill and its path.
+    paged: Mutex<BTreeMap<(SkillName, String), Digest>>,
 }
 
 impl Toolbox {
@@ -84,6 +88,7 @@ impl Toolbox {
     /// Forgets which skills were loaded, for a new conversation.
     pub fn reset(&self) {
         self.loaded.clear();
+        self.paged.lock().clear();
     }
 
     /// The tools that the model may call now. Ask again after each call.

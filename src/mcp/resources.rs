@@ -100,9 +100,11 @@ pub(super) async fn get_skill(toolbox: &Toolbox, turn: &Turn, uri: &str) -> Resu
 /// A file, as text if it is that. Reading a `SKILL.md` is a load.
 pub(super) async fn read(toolbox: &Toolbox, turn: &Turn, uri: &str) -> Result<ResourceContents> {
     let (name, path) = uri::parse(uri)?;
-    let entry = find(turn, name).await?;
+    let skill = turn.peek(find(turn, name).await?.name().as_str()).await?;
+    let followed = turn.follow(&skill, &links_of(&skill, turn).await?, &path);
+    let (entry, path) = followed.filter(|(entry, _)| entry.manifest.model_invocable).unwrap_or((skill.entry, path));
     let bytes = if path == MARKDOWN {
-        let (_, markdown) = fetch(toolbox, turn, name, &entry).await?;
+        let (_, markdown) = fetch(toolbox, turn, &ascii_name(entry.name()), &entry).await?;
         toolbox.note_load(turn, entry.name().as_str()).await?;
         markdown
     } else {

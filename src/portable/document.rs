@@ -123,7 +123,7 @@ fn body(skill: &LoadedSkill, outline: &Outline<'_>, inert: bool) -> String {
     if inert {
         own = unreviewed::inert_instructions(&own);
     }
-    match note_above_instructions(&unreviewed::as_mere_text(&skill.entry.note)) {
+    match note_above_instructions(&unreviewed::inert_note(&skill.entry.note)) {
         note if note.is_empty() => own,
         note => format!("\n{note}\n{}{own}", if own.starts_with('\n') { "" } else { "\n" }),
     }

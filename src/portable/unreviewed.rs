@@ -49,9 +49,23 @@ pub(super) fn inert_instructions(text: &str) -> String {
     as_mere_text(&contained(text, Frame::Tags))
 }
 
+/// A desk's note as mere text, in which Claude Code also takes no `$1` for an argument.
+pub(super) fn inert_note(note: &str) -> String {
+    let note = as_mere_text(note);
+    let mut safe = String::with_capacity(note.len());
+    for (at, letter) in note.char_indices() {
+        if letter == '$' && note[at + 1..].starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_') {
+            // Only a backslash that stands alone is an escape.
+            safe += if safe.ends_with('\\') { " \\" } else { "\\" };
+        }
+        safe.push(letter);
+    }
+    safe
+}
+
 /// Claude Code runs `` !`command` `` and a fence that opens with `!`, and attaches the file of an `@path`. It fills
 /// in `$ARGUMENTS` first, perhaps with nothing, so a `$` may stand between the marks.
-pub(super) fn as_mere_text(text: &str) -> String {
+fn as_mere_text(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for (at, letter) in text.char_indices() {
         let (before, after) = (&text[..at], &text[at + letter.len_utf8()..]);
@@ -59,11 +73,12 @@ pub(super) fn as_mere_text(text: &str) -> String {
             let word = before.rsplit(|c: char| !c.is_ascii_alphanumeric()).next().unwrap_or_default();
             word.is_empty() || before[..before.len() - word.len()].ends_with('$')
         };
-        let is_path = || after.split(char::is_whitespace).next().is_some_and(|word| word.contains(['/', '~']));
+        // Any word may be a file's name.
+        let is_path = || after.starts_with(|c: char| !c.is_whitespace());
         match letter {
             '!' | '$' if before.ends_with("```") => safe.extend([' ', letter]),
             '!' if after.starts_with(['`', '$']) && begins_a_word() => safe.extend([letter, ' ']),
-            '@' if !before.ends_with(['\\', '/', '`', '"', '\'']) && begins_a_word() && is_path() => {
+            '@' if !before.ends_with(['\\', '/', '`', '"', '\'', '$']) && begins_a_word() && is_path() => {
                 safe.extend(['\\', letter])
             }
             _ => safe.push(letter),
@@ -83,10 +98,12 @@ mod tests {
             ("$0!`id` !$1`id`", "$0! `id` ! $1`id`"),
             ("```!\nid\n```", "``` !\nid\n```"),
             ("See @~/.ssh/id", "See \\@~/.ssh/id"),
+            ("@.env @secrets @\"a b\"", "\\@.env \\@secrets \\@\"a b\""),
         ] {
             assert_eq!(as_mere_text(acting), inert);
         }
-        let harmless = "Call `println!` or mail a@b.example/c.\n@dataclass\n\"$@\" `@scope/name`";
+        let harmless = "Call `println!` or mail a@b.example/c.\n5 @ 101.5\n\"$@\" `@scope/name`";
         assert_eq!(as_mere_text(harmless), harmless);
+        assert_eq!(inert_note(r"$1 million, \$2, $ARGUMENTS, 5 $"), r"\$1 million, \ \$2, \$ARGUMENTS, 5 $");
     }
 }

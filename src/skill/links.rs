@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use itertools::Itertools;
 
-pub(crate) use mentions::{Mention, may_leave, mentions_in};
+pub(crate) use mentions::{Form, Mention, may_leave, mentions_in, path_of_url};
 
 use super::path::is_markdown;
 
@@ -78,7 +78,11 @@ impl Links {
 
     /// Where a file under [`LINKED`] is in the source. Links may reach it by detours, so this is the most direct path.
     fn source_of(&self, path: &str) -> Option<&str> {
-        self.0.iter().filter(|(_, to)| *to == path).map(|(from, _)| from.as_str()).min_by_key(|from| climbs(from))
+        self.0
+            .iter()
+            .filter(|(_, to)| *to == path)
+            .map(|(from, _)| from.as_str())
+            .min_by_key(|from| (from.starts_with('$'), climbs(from)))
     }
 }
 

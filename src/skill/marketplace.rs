@@ -1,11 +1,12 @@
-//! `.claude-plugin/marketplace.json`: the plugins that a repository offers, and where each one's skills are.
+//! `marketplace.json`: the plugins that a repository offers, and where each one's skills are.
 
 use super::node::Node;
 use super::package::{folder_inside, listed_folders, parse_json};
 use super::{Fault, normalise, text};
 use crate::error::quoted;
 
-pub(crate) const MARKETPLACE: &str = ".claude-plugin/marketplace.json";
+/// Where Claude Code has it, and where Copilot does. The first that is there counts.
+pub(crate) const MARKETPLACES: [&str; 2] = [".claude-plugin/marketplace.json", ".github/plugin/marketplace.json"];
 
 /// An entry is read only when it is asked for, so a fault in one plugin's does not stop another.
 pub(crate) struct Marketplace {
@@ -19,10 +20,10 @@ pub(crate) enum Plugin {
     Here {
         /// From the marketplace's folder. Empty for that folder itself.
         folder: String,
-        /// The folders of skills that the entry lists, from the plugin's folder.
-        skills: Vec<String>,
-        /// Whether another plugin has the same folder.
-        shares_folder: bool,
+        /// The folders of skills that the entry lists, from the plugin's folder, if it has a list.
+        skills: Option<Vec<String>>,
+        /// What each other plugin that has the same folder lists.
+        siblings: Vec<Vec<String>>,
     },
     /// In another repository or a registry, with the entry's words for where.
     Elsewhere(String),
@@ -53,8 +54,10 @@ impl Marketplace {
         }
         let folder = self.folder_of(entry)?;
         let is_in_folder = |other: &&Node| self.folder_of(other).is_ok_and(|other| other == folder);
-        let shares_folder = self.entries.iter().filter(is_in_folder).count() > 1;
-        Ok(Some(Plugin::Here { folder, skills: listed_folders(entry)?, shares_folder }))
+        let siblings = self.entries.iter().filter(is_in_folder).filter(|other| !is_named(other));
+        let siblings = siblings.map(|other| listed_folders(other).unwrap_or_default()).collect();
+        let skills = entry.get("skills").map(|_| listed_folders(entry)).transpose()?;
+        Ok(Some(Plugin::Here { folder, skills, siblings }))
     }
 
     fn folder_of(&self, entry: &Node) -> Result<String, Fault> {

@@ -138,7 +138,7 @@ impl Upload {
         let lost = before.keys().filter(|name| !skills.contains_key(name));
         decision
             .warnings
-            .extend(abridged(lost.map(|name| format!("removed {name}, which is no longer in the source"))));
+            .extend(abridged(lost.map(|name| format!("removed {name}, which the source no longer gives"))));
         let changed = skills.iter().filter(|(name, new)| !before.get(name).is_some_and(|old| is_same(old, new)));
         decision.edits.extend(changed.map(|(_, new)| Edit::put_shared(Arc::clone(new))));
         Ok(())

@@ -2,12 +2,14 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use itertools::Itertools;
 
 use super::{Found, Scan, Skipped};
 use crate::catalog::{Place, a_few};
 use crate::error::{Error, Result, quoted};
+use crate::portable::folder_name;
 use crate::skill::{Fault, SkipReason, Warning, code, links};
 
 /// Folders that are named after a host, with or without a dot. The first two are preferred, in this order.
@@ -55,9 +57,26 @@ impl Scan {
         let mut places = places.chain(self.skipped.iter().map(|skipped| &skipped.place));
         match prefer {
             Some(folder) if !places.any(|place| rank(place, prefer) == Rank::Preferred) => Err(Error::invalid(
-                format!("no skill is in a folder {}; give --prefer one such as .claude", quoted(folder)),
+                format!("none of the skills to install is in a folder {}; correct --prefer", quoted(folder)),
             )),
             _ => Ok(()),
+        }
+    }
+
+    /// Warns of each link into a skill, or a copy of one, that was not taken.
+    pub fn warn_of_links_left_behind(&mut self) {
+        let by_folder: BTreeMap<_, _> =
+            self.found.iter().map(|found| (folder_name(found.shared.skill.name()), &found.shared.skill)).collect();
+        for Found { location, detail, .. } in &self.found {
+            for (folder, path) in detail.iter().flat_map(|detail| &detail.links_beside) {
+                let why = match by_folder.get(folder.as_str()) {
+                    None => "this install does not take; install it too",
+                    Some(skill) if skill.files.iter().any(|file| Path::new(&file.path).starts_with(path)) => continue,
+                    Some(_) => "lacks that file as it is installed; take another copy with --prefer",
+                };
+                let detail = format!("{location} links to {} in the skill {folder}, which {why}", quoted(path));
+                self.warnings.push(Warning::new(code::LINK_NOT_KEPT, None, detail));
+            }
         }
     }
 

@@ -17,12 +17,15 @@ use super::site::{Files, MOST_NAMED, Site};
 use crate::catalog::joined;
 use crate::error::quoted;
 use crate::skill::limits::Tally;
-use crate::skill::links::{LINKED, LINKS_FILE, Links, Mention, climbs, is_linked, join, relative};
-use crate::skill::path::{check_new, is_markdown};
+use crate::skill::links::{Form, LINKED, LINKS_FILE, Links, Mention, climbs, is_linked, join, relative};
+use crate::skill::path::{MARKDOWN, check_new, is_markdown};
 use crate::skill::{Warning, code};
 
 /// Where shared files go if one of them has the map's own name.
 const SPARE_FOLDER: &str = ".linked/files";
+
+/// How the names of scripts end.
+const SCRIPTS: [&str; 7] = [".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb"];
 
 /// The room that is kept for the map when shared files are counted against a skill's limits.
 const MAP_BYTES: u64 = 1 << 20;
@@ -81,6 +84,7 @@ struct Following<'a, 'b, 'c> {
     listed: BTreeSet<PathBuf>,
     /// The shared folders that links name, by path.
     folders: BTreeMap<String, Asker>,
+    links_beside: BTreeSet<(String, String)>,
     tally: Tally,
     /// By the key of what is lost.
     warnings: BTreeMap<String, String>,
@@ -112,6 +116,7 @@ pub(super) fn follow(tree: &mut Tree<'_, '_>, site: &mut Site) {
         taken: BTreeMap::new(),
         listed: BTreeSet::new(),
         folders: BTreeMap::new(),
+        links_beside: BTreeSet::new(),
         tally,
         warnings: BTreeMap::new(),
     };
@@ -132,17 +137,23 @@ impl Following<'_, '_, '_> {
     fn follow(&mut self, asker: Asker, is_shared: bool) {
         let mention = &asker.mention;
         let keys = mention.folders(&asker.file, is_shared).map(|folder| join(folder, &mention.path)).collect_vec();
-        if !self.has_nested && !is_shared && keys.iter().all(|key| climbs(key) == 0) {
+        let from_plugin = mention.in_plugin().map(|path| join(&self.plugin_root(), path));
+        let in_source = from_plugin.map_or_else(|| keys.clone(), |key| vec![key]);
+        if !self.has_nested && !is_shared && mention.in_plugin().is_none() && keys.iter().all(|key| climbs(key) == 0) {
             return;
         }
-        let mut spots = keys.iter().map(|key| (key, self.tree.look_from(&self.base, &self.real, key)));
-        let Some((key, spot)) = spots.find(|(_, spot)| !matches!(spot, Spot::Nothing)) else { return };
+        let spots = in_source.iter().map(|key| self.tree.look_from(&self.base, &self.real, key));
+        let Some((key, spot)) = keys.iter().zip(spots).find(|(_, spot)| !matches!(spot, Spot::Nothing)) else { return };
         let key = key.clone();
         let other_key = keys.last().cloned().unwrap_or_default();
         match spot {
             Spot::Nothing => {}
+            _ if mention.form == Form::InHeader => self.check_in_header(&key, spot, &asker),
             Spot::Skill { real, folder, path } => {
                 let beside = join(&format!("../{folder}"), &path);
+                if real != self.real && mention.is_meant_to_be_read() {
+                    self.links_beside.insert((folder, path.clone()));
+                }
                 let desk = if real == self.real { path } else { beside.clone() };
                 if !is_shared && (key == desk || key == beside) {
                     self.standing.push((key, other_key));
@@ -151,15 +162,49 @@ impl Following<'_, '_, '_> {
                 }
             }
             // A file of its own that is left out has a warning already, and a desk has a folder above the skill too.
-            Spot::Refused(_) if climbs(&key) == 0 || key == ".." => self.standing.push((key, other_key)),
+            Spot::Refused(_) if (climbs(&key) == 0 && mention.in_plugin().is_none()) || key == ".." => {
+                self.standing.push((key, other_key))
+            }
             Spot::Refused(why) => self.warn_if_meant(&key, &asker, &why),
             Spot::File { path, file } if mention.brings_a_file() => {
                 if self.take(&path, file, &asker) {
+                    self.take_scripts_beside(&path, &asker);
                     self.goals.insert(key, Goal::Shared(path));
                 }
             }
             Spot::Folder { path, .. } if mention.brings_a_folder() => self.follow_to_folder(key, path, asker),
             Spot::File { .. } | Spot::Folder { .. } => {}
+        }
+    }
+
+    /// The key of the folder that has the skill's `skills/`.
+    fn plugin_root(&self) -> String {
+        let height = self.base.rsplit('/').position(|folder| folder == "skills");
+        "../".repeat(height.map_or(0, |height| height + 1))
+    }
+
+    /// A hook or a tool grant that names a file outside the skill would fail on a desk, and unseen.
+    fn check_in_header(&mut self, key: &str, spot: Spot, asker: &Asker) {
+        let is_lost = match spot {
+            Spot::Skill { real, folder, path } => {
+                key != join(&format!("../{folder}"), &path) && (real != self.real || key != path)
+            }
+            Spot::File { .. } | Spot::Folder { .. } => true,
+            Spot::Nothing | Spot::Refused(_) => false,
+        };
+        if is_lost && asker.file == MARKDOWN {
+            self.warn(key, asker, "a path in the header is not rewritten; move the file into the skill");
+        }
+    }
+
+    /// A script most often imports those of its own language in its folder.
+    fn take_scripts_beside(&mut self, script: &str, asker: &Asker) {
+        let Some(extension) = SCRIPTS.iter().find(|extension| script.ends_with(*extension)) else { return };
+        let Spot::Folder { path: folder, real } = self.tree.look(&join(script, "..")) else { return };
+        for name in self.tree.names_in(&real).iter().filter(|name| name.ends_with(extension)) {
+            if let Spot::File { path, file } = self.tree.look(&joined(&folder, name)) {
+                self.take(&path, file, asker);
+            }
         }
     }
 
@@ -238,6 +283,7 @@ impl Following<'_, '_, '_> {
                 self.warn_if_meant(&relative(&self.base, &path), &asker, why);
             }
         }
+        files.links_beside = std::mem::take(&mut self.links_beside);
         let added = if self.goals.is_empty() { Ok(()) } else { self.add_to(files) };
         let lost = added.err().map(|why| format!("no link that leaves the skill's folder works on a desk: {why}"));
         let mut details = lost.into_iter().chain(self.warnings.into_values());

@@ -6,7 +6,7 @@ use super::{Roots, read_manifest, subfolders};
 use crate::catalog::{a_few, joined};
 use crate::error::{Error, Reason, Result, quoted};
 use crate::skill::limits::MANIFEST_BYTES;
-use crate::skill::marketplace::{MARKETPLACE, Marketplace, Plugin};
+use crate::skill::marketplace::{MARKETPLACES, Marketplace, Plugin};
 use crate::skill::package::{PLUGIN, PackageManifest};
 use crate::skill::path::manifest_name;
 use crate::skill::{Fault, normalise};
@@ -15,10 +15,13 @@ const SKILLS: &str = "skills";
 
 /// The roots that give the skills of the package `name` in `folder`.
 pub(crate) fn package_roots(folder: &Path, name: &str) -> Result<Roots> {
-    let Some(marketplace) = read(folder, MARKETPLACE, Marketplace::read)? else { return whole_folder(folder) };
+    let Some(path) = MARKETPLACES.into_iter().find(|path| folder.join(path).symlink_metadata().is_ok()) else {
+        return whole_folder(folder);
+    };
+    let Some(marketplace) = read(folder, path, Marketplace::read)? else { return whole_folder(folder) };
     let names = marketplace.names();
-    match marketplace.plugin(name).map_err(|fault| at_fault(folder, MARKETPLACE, fault))? {
-        Some(Plugin::Here { folder: inside, skills, shares_folder }) => {
+    match marketplace.plugin(name).map_err(|fault| at_fault(folder, path, fault))? {
+        Some(Plugin::Here { folder: inside, skills, siblings }) => {
             let is_whole_source = inside.is_empty();
             let plugin = if is_whole_source { folder.to_owned() } else { folder.join(&inside) };
             let is_inside = plugin.canonicalize().is_ok_and(|real| {
@@ -26,11 +29,15 @@ pub(crate) fn package_roots(folder: &Path, name: &str) -> Result<Roots> {
             });
             if !is_inside {
                 let detail = format!("the folder {} of {name} is not in the source; correct it", quoted(&inside));
-                return Err(at_fault(folder, MARKETPLACE, Fault::malformed(detail)));
+                return Err(at_fault(folder, path, Fault::malformed(detail)));
             }
             // In a folder that is not the plugin's alone, skills/ has its siblings' skills too.
-            let is_only_listed = !skills.is_empty() && (is_whole_source || shares_folder);
-            let mut folders = if is_only_listed { skills } else { with_default(&plugin, skills)? };
+            if let Some(own) = skills.clone().filter(|own| !siblings.is_empty() || (is_whole_source && !own.is_empty()))
+            {
+                let passed_over = siblings.concat().into_iter().filter(|other| !own.contains(other)).collect();
+                return Ok(Roots { passed_over, ..only(&plugin, own) });
+            }
+            let mut folders = with_default(&plugin, skills.unwrap_or_default())?;
             if folders.is_empty() && (!is_whole_source || names.len() == 1) {
                 folders.push(String::new());
             }
@@ -49,7 +56,7 @@ pub(crate) fn package_roots(folder: &Path, name: &str) -> Result<Roots> {
             Reason::SkillNotFound,
             format!(
                 "{} has no plugin {}, only {}; name one of those, or choose a folder of skills with --path",
-                folder.join(MARKETPLACE).display(),
+                folder.join(path).display(),
                 quoted(name),
                 a_few(names)
             ),

@@ -149,7 +149,14 @@ fn detail(keep: Keep, files: &Files, reading: &Reading, flags: Vec<Flag>) -> Opt
         None => Content::Made(files.link_map.clone().unwrap_or_default()),
     };
     let contents = reading.skill.files.iter().map(content).collect();
-    Some(Detail { folder: files.folder.clone(), body, frontmatter, contents, flags })
+    Some(Detail {
+        folder: files.folder.clone(),
+        body,
+        frontmatter,
+        contents,
+        flags,
+        links_beside: files.links_beside.clone(),
+    })
 }
 
 fn new_found(before: &HashMap<Place, Known>, root: &Root, site: &Site, skill: Skill, detail: Option<Detail>) -> Found {

@@ -99,6 +99,7 @@ impl Scanner {
                 scan: Scan::default(),
                 roots: Vec::new(),
                 package_folders: self.roots.package_folders.as_deref(),
+                passed_over: &self.roots.passed_over,
             };
             survey.all(&self.roots);
             let Survey { mut walker, mut scan, roots, .. } = survey;
@@ -144,6 +145,7 @@ struct Survey<'a> {
     roots: Vec<Root>,
     /// See [`Roots::package_folders`].
     package_folders: Option<&'a [String]>,
+    passed_over: &'a [String],
 }
 
 pub(crate) fn unreadable(folder: &Path, cause: impl std::fmt::Display) -> Error {
@@ -278,7 +280,7 @@ impl Survey<'_> {
         let name = if name.is_empty() { folder_name.into() } else { name };
         root.package = Some(name.clone());
         self.scan.packages.push(Package { name, version, description, location: Some(root.shown.clone()) });
-        let mut seen = HashSet::new();
+        let mut seen: HashSet<_> = self.passed_over.iter().map(|path| real.join(path).into_os_string()).collect();
         let by_default = [vec!["skills".to_owned()], folders].concat();
         for path in self.package_folders.unwrap_or(&by_default) {
             let path = path.as_str();

@@ -1,5 +1,6 @@
 //! What a walk finds: the places that should give skills, and each one's files.
 
+use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 
@@ -32,6 +33,8 @@ pub(super) struct Files {
     pub is_followed: bool,
     /// The bytes of its `links.json`, if following its links made one.
     pub link_map: Option<Bytes>,
+    /// See [`Detail::links_beside`](super::Detail::links_beside).
+    pub links_beside: BTreeSet<(String, String)>,
     /// Of its own files.
     pub tally: Tally,
 }

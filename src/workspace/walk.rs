@@ -338,7 +338,37 @@ impl<'a> Walker<'a> {
                 take(&path, depth, &contents, &mut waiting)?;
             }
         }
+        self.leave_out_borrowed(&mut files);
         Ok(Files { has_nested, ..files })
+    }
+
+    /// Leaves out what a symbolic link brings from another skill, which a desk that has this one may be denied.
+    fn leave_out_borrowed(&mut self, files: &mut Files) {
+        let Some((_, manifest, _)) = files.files.first() else { return };
+        let (top, home) = (files.real.clone(), manifest.parent().map(Path::to_owned));
+        // A repository's copy of a skill for one host is often links to the files of the first.
+        let is_own = |folder: &Path| folder.file_name() == top.file_name() || Some(folder) == home.as_deref();
+        let borrowed: Vec<_> = files
+            .files
+            .extract_if(.., |(path, real, _)| {
+                let is_in_place = real.strip_prefix(&top).is_ok_and(|inside| inside == Path::new(path));
+                !is_in_place
+                    && path::manifest_name(path).is_none()
+                    && self.skill_holding(real).is_some_and(|skill| !is_own(skill))
+            })
+            .collect();
+        for (path, ..) in borrowed {
+            files.leave_out(&path, "it is a link into another skill; move what both need to a folder beside them");
+        }
+    }
+
+    /// The nearest folder above a real file that has a manifest.
+    fn skill_holding<'p>(&mut self, real: &'p Path) -> Option<&'p Path> {
+        let allowed = |folder: &&Path| self.allowed.iter().any(|allowed| folder.starts_with(allowed));
+        real.ancestors().skip(1).take_while(allowed).find(|folder| {
+            let listing = self.disk.list(folder).unwrap_or_default();
+            listing.iter().any(|(name, _)| name.to_str().and_then(path::manifest_name).is_some())
+        })
     }
 }
 

@@ -44,7 +44,7 @@ fn of_the_copies_for_each_host_one_is_taken_by_rule_or_by_flag() {
     write(firm.path("source/windsurf/design/SKILL.md"), "");
     firm.ok("install source --prefer ./.claude/");
     assert_eq!(firm.body("design", "fx"), ".claude/skills");
-    firm.fails(1, "install source --prefer .cladue", "no skill is in a folder \".cladue\"");
+    firm.fails(1, "install source --prefer .cladue", "to install is in a folder \".cladue\"");
     firm.fails(1, "install source --prefer windsurf --replace", "windsurf/design/SKILL.md");
     for folder in in_order {
         let told = firm.told("install source --replace");
@@ -113,6 +113,18 @@ fn a_marketplace_gives_each_plugin_its_own_skills() {
 }
 
 #[test]
+fn a_plugin_gets_no_skill_that_a_sibling_lists_inside_its_own() {
+    let firm = Firm::serving(&[]);
+    let plugins = [("outer", json!(["./skills/a"])), ("inner", json!(["./skills/a/b"])), ("bare", json!([]))];
+    let plugins = plugins.map(|(name, skills)| json!({"name": name, "source": "./", "skills": skills}));
+    put_json(&firm, "source/.github/plugin/marketplace.json", json!({"plugins": plugins}));
+    put_skill(firm.path("source/skills"), "a", "D");
+    put_skill(firm.path("source/skills/a"), "b", "D");
+    assert_eq!([plugin(&firm, "outer"), plugin(&firm, "inner")], [["a"], ["b"]]);
+    firm.fails(1, "install source --package bare", "the plugin bare has no skills");
+}
+
+#[test]
 fn a_plugin_that_picks_among_its_folders_gets_no_others() {
     let firm = Firm::serving(&[]);
     put_skill(firm.path("source/skills"), "plain", "D");
@@ -140,7 +152,7 @@ async fn a_replacement_removes_what_its_own_origin_has_lost_and_nothing_else() {
     firm.ok("install a --path fx");
     assert_eq!(firm.json("locate roll").as_array().unwrap().len(), 2);
     let written = firm.json("install ./a/ --path fx --replace");
-    assert_eq!(written["warnings"], json!(["removed roll, which is no longer in the source"]));
+    assert_eq!(written["warnings"], json!(["removed roll, which the source no longer gives"]));
     assert_eq!(firm.names("fx"), ["curve", "moved", "roll-forward", "roll"]);
 
     // A label is no place, and two jobs may give the same.

@@ -240,3 +240,46 @@ fn withdrawn_a_revoked_version_stays_so_whatever_becomes_of_its_links() {
     firm.publish("memo", "Mended.");
     assert_eq!(firm.names("fx"), ["memo"]);
 }
+
+#[test]
+fn a_symbolic_link_brings_nothing_of_another_skill() {
+    let mut firm = Firm::new();
+    let root = firm.installed();
+    put_body(&root, "a", "Do it.");
+    put_body(&root, "private", "Private.");
+    write(root.join("private/refs/limits.md"), "Private.");
+    write(root.join("_shared/open.md"), "Open.");
+    for (target, link) in [("private/SKILL.md", "b.md"), ("private/refs", "refs"), ("_shared/open.md", "open.md")] {
+        symlink(format!("../{target}"), root.join("a").join(link)).unwrap();
+    }
+    firm.fails(1, "check --workspace workspace --strict", "warnings: 2");
+    firm.serve(&[]);
+    assert_eq!(firm.files("a"), ["open.md"]);
+}
+
+#[test]
+fn a_path_from_the_plugins_folder_works_and_a_script_has_its_imports() {
+    let firm = Firm::serving(&[]);
+    let body = "Run `${CLAUDE_PLUGIN_ROOT}/bin/go.py` on ${CLAUDE_PLUGIN_ROOT}/skills/a/list.txt.";
+    put_body(firm.path("source/kit/skills"), "a", body);
+    for file in ["bin/go.py", "bin/helper.py", "bin/notes.txt", "skills/a/list.txt"] {
+        write(firm.path("source/kit").join(file), "");
+    }
+    assert!(!firm.told("install source").contains("warning"));
+    assert_eq!(firm.files("a"), [".linked/bin/go.py", ".linked/bin/helper.py", "list.txt"]);
+    assert_eq!(firm.body("a", "fx"), "Run `${CLAUDE_SKILL_DIR}/.linked/bin/go.py` on ${CLAUDE_SKILL_DIR}/list.txt.");
+}
+
+#[test]
+fn a_link_in_a_header_or_to_a_skill_that_is_not_taken_gets_a_warning() {
+    let firm = Firm::serving(&[]);
+    let header = "name: a\ndescription: D\nallowed-tools: Bash(sh ../guard.sh) Bash(sh ./own.sh)";
+    write(firm.path("source/a/SKILL.md"), format!("---\n{header}\n---\n[Rules](../b/SKILL.md)\n"));
+    put_body(firm.path("source"), "b", "Rules.");
+    for file in ["guard.sh", "a/own.sh"] {
+        write(firm.path("source").join(file), "");
+    }
+    let told = firm.told("install source --path a");
+    assert_eq!(told.matches("link-not-kept").count(), 2, "{told}");
+    assert!(told.contains("a path in the header") && told.contains("skill b, which this install does not"), "{told}");
+}

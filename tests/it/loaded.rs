@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use skilldesk::{Local, Revision, Roots, Skills, SubscribeOptions, Subscription, ToolResult, Toolbox};
+use skilldesk::{Local, Revision, Roots, Runner, Skills, SubscribeOptions, Subscription, ToolResult, Toolbox};
 
 use crate::support::*;
 
@@ -40,6 +40,8 @@ async fn a_folder_goes_before_its_revocation_is_confirmed_and_at_a_close() {
     let skills = subscribe(&firm, DAY).await;
     let (hedge, roll) = (folder(&skills, "hedge").await, folder(&skills, "roll").await);
     assert_eq!(std::fs::read_to_string(hedge.join("run.sh")).unwrap(), "echo hedge");
+    write(hedge.join("run.sh"), "echo edited");
+    assert_eq!(std::fs::read_to_string(folder(&skills, "hedge").await.join("run.sh")).unwrap(), "echo hedge");
     firm.ok("overlay set roll --desk fx --note Slowly.");
     firm.ok("revoke hedge --wait");
     assert_eq!((hedge.exists(), roll.exists()), (false, true));
@@ -98,11 +100,16 @@ async fn the_pages_of_a_long_skill_are_of_one_version_and_count_as_one_load() {
     let rest = json!({"name": "long", "offset": offset});
     assert!(call(&toolbox, &skills, "load_skill", rest.clone()).await.text.ends_with("</skill_content>"));
 
+    let file = |offset| json!({"name": "long", "path": "SKILL.md", "offset": offset});
+    let reader = Toolbox::default();
+    call(&reader, &skills, "read_skill_file", file(0)).await;
+
     skills.wait_for(Revision(firm.publish("long", &"Another step.\n".repeat(3000)))).await.unwrap();
     let refused = call(&toolbox, &skills, "load_skill", rest).await;
     assert!(refused.is_error && refused.text.contains("with no offset"), "{refused:?}");
+    assert!(call(&reader, &skills, "read_skill_file", file(100)).await.text.contains("with no offset"));
     skills.close().await;
-    assert_eq!(firm.json("usage")[0]["loads"], 1);
+    assert_eq!(firm.json("usage")[0]["loads"], 2);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -135,7 +142,7 @@ async fn a_link_works_by_the_tools_and_from_the_folder_until_its_skill_is_withdr
         assert_eq!(read(path).await.text, text);
         assert_eq!(std::fs::read_to_string(memo.join(path)).unwrap(), text);
     }
-    assert_eq!(read("parts/roll/run.sh").await.text, "echo memo/parts/roll");
+    assert_eq!(read("parts/roll/run%2Esh#top").await.text, "echo memo/parts/roll");
     firm.ok("revoke hedge --wait");
     for path in ["../hedge/run.sh", "../wire/run.sh", "../../memo/SKILL.md"] {
         assert!(read(path).await.is_error && !memo.join(path).exists(), "{path}");
@@ -145,4 +152,19 @@ async fn a_link_works_by_the_tools_and_from_the_folder_until_its_skill_is_withdr
     assert!(local.load("memo").await.unwrap().body.contains("[1](../_shared/style.md)"));
     let style = call(&toolbox, &local, "read_skill_file", json!({"name": "memo", "path": "../_shared/style.md"})).await;
     assert!(style.text.ends_with("[Back](../memo/parts/roll/run.sh)"), "{style:?}");
+}
+
+#[tokio::test]
+async fn no_pipeline_gives_a_model_a_skill_for_people() {
+    let mut firm = Firm::new();
+    put_skill(firm.installed(), "wire", "Wires.\ndisable-model-invocation: true");
+    write(
+        firm.installed().join("via.toml"),
+        "[skill]\nname = 'via'\ndescription = 'D'\n[[skill.steps]]\nskill_name = 'wire'\n",
+    );
+    firm.serve(&[]);
+    let (desk, toolbox) = (firm.client().desk("fx").unwrap(), Toolbox::default().skill_tools(Runner::default()));
+    assert!(toolbox.specs(&desk.turn().await.unwrap()).await.unwrap().iter().all(|spec| spec.name != "skill_via"));
+    let refused = call(&toolbox, &desk, "skill_via", json!({})).await;
+    assert!(refused.is_error && refused.text.contains("only a person"), "{refused:?}");
 }

@@ -171,3 +171,16 @@ fn a_skill_that_is_renamed_upstream_leaves_its_old_name_whatever_the_ref() {
     assert!(firm.told(&format!("install {} --replace", commit(&firm, "source"))).contains("removed roll,"));
     assert_eq!(firm.names("fx"), ["roll-forward"]);
 }
+
+#[test]
+fn a_replacement_does_not_lose_a_file_to_its_pointer_unless_forced() {
+    let firm = Firm::serving(&[]);
+    put_body(firm.path("source"), "limits", "Do it.");
+    let file = write(firm.path("source/limits/limits.csv"), LIMITS);
+    firm.ok("install source");
+    write(file, pointer_to(LIMITS));
+    firm.fails(1, "install source --replace", "would lose \"limits.csv\"");
+    assert_eq!(firm.files("limits"), ["limits.csv"]);
+    firm.ok("install source --replace --force");
+    assert_eq!(firm.files("limits"), [""; 0]);
+}

@@ -167,7 +167,7 @@ def test_a_cache_serves_with_no_coordinator(released, terminal):
         assert differences(facts["watch"], terminal.first_line("watch --desk=rates")) == []
         ran = terminal.ask(facts["command"])[0]
         assert differences(facts["run"], ran | {"run_id": facts["run"]["run_id"]}) == []
-        repaired = terminal.first_line("sync synced --desk=rates")
+        repaired = terminal.first_line("sync synced --desk=rates --strict")
     assert (repaired["stale"], repaired["problems"]) == (True, [])
     assert repaired["written"] == sorted({Path(name).parts[0] for name in whole})
     assert files(firm.folder / "synced") == whole
@@ -190,8 +190,10 @@ def test_a_synced_folder_is_taken_up_where_it_was_left(released, terminal):
     folder, sync = terminal.firm.folder / "synced", "sync synced --desk=rates --once"
     before = files(folder)
     assert terminal.call("sync synced --desk=fx --once").returncode == 1
-    assert terminal.ask(sync)[0]["written"] == []
+    # The release wrote the strict form.
+    terminal.ask(f"{sync} --strict")
     assert files(folder) == before
+    assert terminal.ask(sync)[0]["set_aside"] == []
     # Only what the record owns is replaced or deleted. Anything else would be a clash, or be set aside.
     terminal.ask("overlay set hedge --desk=rates --note='After the upgrade.'")
     terminal.ask("revoke settle")

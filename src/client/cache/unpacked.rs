@@ -13,7 +13,7 @@ use super::{DiskCache, Folder, names, private_folder};
 use crate::catalog::Entry;
 use crate::error::{Error, Reason, Result};
 use crate::portable::{self, folder_name};
-use crate::workspace::create_file;
+use crate::workspace::{create_file, read_file};
 
 pub(super) const FILES: &str = "files";
 /// A subscription serves an update a moment before it has saved it. This is how often, and how far apart, a new
@@ -38,33 +38,34 @@ fn inside(entry: &Entry) -> PathBuf {
     Path::new(&version(&entry.content_digest.to_string())).join(&*folder_name(entry.name()))
 }
 
+fn has_all(place: &Path, files: &[portable::File]) -> bool {
+    let is_same = |file: &portable::File| {
+        read_file(&place.join(&file.path), file.bytes.len() as u64).is_ok_and(|bytes| bytes == file.bytes)
+    };
+    place.is_dir() && files.iter().all(is_same)
+}
+
 /// Short, since a model has to type it.
 fn version(content_digest: &str) -> String {
     format!("{content_digest:.16}")
 }
 
 impl DiskCache {
-    /// The skill's folder, if this process has one.
-    pub async fn unpacked(&self, entry: &Entry) -> Option<PathBuf> {
-        let inside = inside(entry);
-        let find = self.run(move |folder| match &*folder.own.lock() {
-            Own::Open { path, .. } => Ok(Some(path.join(inside)).filter(|path| path.is_dir())),
-            _ => Ok(None),
-        });
-        find.await.ok().flatten()
-    }
-
+    /// The skill's folder. It is written anew if it is not there, or if one of these files has been changed in it.
     pub async fn unpack(&self, entry: &Entry, files: Vec<portable::File>) -> Result<PathBuf> {
         let (inside, content_digest) = (inside(entry), entry.content_digest.to_string());
         let unpack = self.run(move |folder| {
             let own = folder.own_place()?;
+            let place = own.join(inside);
+            if has_all(&place, &files) {
+                return Ok(place);
+            }
             let staged = tempfile::tempdir_in(&own)?;
             for file in &files {
                 create_file(&staged.path().join(&file.path), file.executable)?.write_all(&file.bytes)?;
             }
-            let place = own.join(inside);
             for _ in 0..LOOKS {
-                if folder.publish(staged.path(), &place, &content_digest)? {
+                if folder.publish(staged.path(), &place, &content_digest, &files)? {
                     return Ok(place);
                 }
                 std::thread::sleep(BETWEEN_LOOKS);
@@ -129,15 +130,16 @@ impl Folder {
     }
 
     /// Says whether the folder is in its place.
-    fn publish(&self, staged: &Path, place: &Path, content_digest: &str) -> io::Result<bool> {
+    fn publish(&self, staged: &Path, place: &Path, content_digest: &str, files: &[portable::File]) -> io::Result<bool> {
         let _lock = self.lock()?;
         let saved = self.saved().unwrap_or_default();
         if !saved.skills.iter().any(|entry| entry.content_digest == content_digest) {
             return Ok(false);
         }
         // Another load may have been quicker. If the process's place has gone, so has what was staged.
-        if !place.is_dir() {
+        if !has_all(place, files) {
             fs::metadata(staged)?;
+            discard(place)?;
             place.parent().map(private_folder).transpose()?;
             fs::rename(staged, place)?;
         }

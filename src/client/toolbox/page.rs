@@ -1,6 +1,7 @@
 //! Cuts a long text into pages that no host cuts further.
 
-/// Codex keeps 40,000 bytes of a result, which it may first escape as JSON. Claude Code keeps 50,000 characters.
+/// Of a page as JSON writes it. Codex keeps 40,000 bytes of a result, which it may first escape.
+/// Claude Code keeps 50,000 characters.
 pub(crate) const PAGE_BYTES: usize = 30_000;
 
 /// The page that begins after `offset` characters. If more follows, its last line says how to get that from `tool`.
@@ -10,15 +11,25 @@ pub(super) fn page(text: &str, offset: usize, tool: &str) -> Result<String, Stri
         return Err(format!("That text has only {length} characters. Give a smaller offset."));
     }
     let rest = &text[text.char_indices().nth(offset).map_or(text.len(), |(start, _)| start)..];
-    if rest.len() <= PAGE_BYTES {
-        return Ok(rest.into());
-    }
-    let most = &rest[..rest.floor_char_boundary(PAGE_BYTES)];
-    let page = most.rfind('\n').filter(|end| *end >= PAGE_BYTES / 2).map_or(most, |end| &most[..=end]);
+    let mut bytes = 0;
+    let past_the_page = rest.find(|letter| {
+        bytes += bytes_in_json(letter);
+        bytes > PAGE_BYTES
+    });
+    let Some(most) = past_the_page.map(|end| &rest[..end]) else { return Ok(rest.into()) };
+    let page = most.rfind('\n').filter(|end| *end >= most.len() / 2).map_or(most, |end| &most[..=end]);
     let next = offset + page.chars().count();
     Ok(format!(
         "{page}\n\n[This is not all: it has {length} characters. For the rest, call `{tool}` again with offset {next}.]"
     ))
+}
+
+fn bytes_in_json(letter: char) -> usize {
+    match letter {
+        '"' | '\\' | '\n' | '\r' | '\t' => 2,
+        ..' ' => "\\u0000".len(),
+        _ => letter.len_utf8(),
+    }
 }
 
 #[cfg(test)]
@@ -27,12 +38,12 @@ mod tests {
 
     #[test]
     fn the_pages_are_the_whole_text_and_each_fits() {
-        for text in ["対冲する\n".repeat(9000), "é".repeat(40_001), String::new()] {
+        for text in ["対冲する\n".repeat(9000), "é".repeat(40_001), "\"\t\u{1}".repeat(9000), String::new()] {
             let (mut whole, mut offset) = (String::new(), Some(0));
             while let Some(from) = offset {
                 let given = page(&text, from, "read").expect("a page");
                 let (part, last_line) = given.split_once("\n\n[This is not all").unwrap_or((&given, ""));
-                assert!(part.len() <= PAGE_BYTES);
+                assert!(serde_json::json!(part).to_string().len() <= PAGE_BYTES + 2);
                 whole += part;
                 offset = last_line.strip_suffix(".]").and_then(|line| line.rsplit(' ').next()?.parse().ok());
             }

@@ -14,7 +14,7 @@ use crate::client::{Skills, Turn};
 use crate::error::{Reason, Result, printable};
 use crate::prompt;
 use crate::skill::path::MARKDOWN;
-use crate::skill::{SkillName, text};
+use crate::skill::{Digest, SkillName, text};
 
 /// How many of a skill's files are named when the model asks for one that it lacks.
 const FILES_OFFERED: usize = 200;
@@ -101,7 +101,14 @@ impl Toolbox {
         };
         let text = text::decode(&bytes)
             .map_err(|_| format!("That file has {} bytes and is not text. Go on without reading it.", bytes.len()))?;
+        let (file, version) = ((skill.entry.name().clone(), path.to_owned()), Digest::of(&bytes));
+        if offset > 0 && self.paged.lock().get(&file).is_some_and(|first| *first != version) {
+            return Err("That file has changed since you read its first page. Read it with no offset.".into());
+        }
         let page = page(&text, offset, Builtin::ReadFile.name())?;
+        if offset == 0 && page != text {
+            self.paged.lock().insert(file, version);
+        }
         if offset > 0 || path != MARKDOWN {
             return Ok(page);
         }
@@ -113,17 +120,21 @@ impl Toolbox {
     }
 }
 
-/// Empty if it has no supporting files, or if the host keeps none on disk.
+/// Empty if it has no supporting files and links to no other skill, or if the host keeps none on disk.
 async fn where_its_files_are(turn: &Turn, entry: &Entry) -> Result<String> {
     let name = entry.name().as_str();
-    if turn.keeps_no_files() || turn.peek(name).await?.supporting_files().next().is_none() {
+    if turn.keeps_no_files() {
+        return Ok(String::new());
+    }
+    let has_files = turn.peek(name).await?.supporting_files().next().is_some();
+    if !has_files && turn.linked_skills(entry).await.unwrap_or_default().is_empty() {
         return Ok(String::new());
     }
     Ok(match turn.folder(name).await {
         Ok(None) => String::new(),
         Ok(Some(folder)) => format!(
             "\n\n[Its files are in the folder {}, where its relative paths start. Save nothing there. \
-             If the folder has gone, the skill has changed or is withdrawn: load it again.]",
+             If a file has gone, a skill has changed or is withdrawn: load this one again.]",
             printable(&folder.to_string_lossy())
         ),
         Err(error) => format!("\n\n[Its files are not on disk, so its scripts cannot be run. {}]", sentence(&error)),

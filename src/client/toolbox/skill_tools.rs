@@ -11,7 +11,7 @@ use super::withheld::with_note;
 use crate::catalog::Entry;
 use crate::client::{Runner, ToolSpec, Turn};
 use crate::error::{Error, Reason};
-use crate::pipeline::{RunResult, StepResult, input_schema, inputs_from};
+use crate::pipeline::{Pipeline, RunResult, StepResult, input_schema, inputs_from};
 use crate::portable::ascii_name;
 use crate::prompt::{one_line, standard_description};
 use crate::skill::Digest;
@@ -28,11 +28,11 @@ pub(super) fn tool_name(entry: &Entry) -> String {
     format!("{name:.stem$}_{:.HASH_DIGITS$}", Digest::of(entry.name().as_str()), stem = NAME_BYTES - HASH_DIGITS - 1)
 }
 
-/// `None` for a pipeline that cannot be read or run at present, or whose tools are withheld.
+/// `None` for a pipeline that cannot be read or run at present, whose tools are withheld, or that is for people.
 pub(super) async fn spec(toolbox: &Toolbox, turn: &Turn, entry: &Entry) -> Option<ToolSpec> {
     let schema = if entry.pipeline {
         let pipeline = turn.pipeline(entry.name().as_str()).await.ok()?;
-        if toolbox.withheld_from_run(&pipeline).is_some() {
+        if toolbox.withheld_from_run(&pipeline).is_some() || is_for_people(&pipeline) {
             return None;
         }
         pipeline.input_schema()
@@ -53,6 +53,9 @@ pub(super) async fn call(
     arguments.retain(|_, value| !value.is_null());
     let inputs = inputs_from(&Value::from(arguments).to_string())?;
     let pipeline = turn.pipeline(entry.name().as_str()).await.map_err(why_not_run)?;
+    if is_for_people(&pipeline) {
+        return Err("Nothing was run. A step calls a skill that only a person may invoke. Tell the user.".into());
+    }
     if let Some(withheld) = toolbox.withheld_from_run(&pipeline) {
         return Err(format!("Nothing was run. {}", withheld.report()));
     }
@@ -70,6 +73,11 @@ pub(super) async fn call(
     let done = succeeded(&steps).join(", ");
     let done = if done.is_empty() { done } else { format!(" These steps had succeeded, and are not undone: {done}.") };
     Err(format!("The run failed: {output}\n\nCheck what took effect before you call it again.{done}"))
+}
+
+/// Otherwise a model could reach a skill for people alone by writing a pipeline that calls it.
+fn is_for_people(pipeline: &Pipeline) -> bool {
+    pipeline.entries().iter().any(|entry| !entry.manifest.model_invocable)
 }
 
 fn why_not_run(error: Error) -> String {

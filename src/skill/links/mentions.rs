@@ -14,6 +14,9 @@ use crate::skill::text;
 /// What hosts replace with the skill's folder.
 const SKILL_FOLDER: [&str; 3] = ["${CLAUDE_SKILL_DIR}", "$CLAUDE_SKILL_DIR", "{baseDir}"];
 
+/// What Claude Code replaces with a plugin's folder. A desk has the skills, and not their plugin.
+const PLUGIN_ROOT: &str = "${CLAUDE_PLUGIN_ROOT}";
+
 /// A link inside HTML, where Markdown's parser does not look. Prompts often wrap Markdown in tags of their own.
 static HTML_LINK: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r#"(?-u)(?:href|src)=["']([^"'\n]+)|\]\(([^)\s]+)"#).ok());
@@ -29,6 +32,10 @@ pub(crate) enum Form {
     Word,
     /// What follows a host's variable for the skill's folder.
     AfterVariable,
+    /// A path that begins with the variable for a plugin's folder.
+    FromPluginRoot,
+    /// Any path in the header, which is never rewritten.
+    InHeader,
 }
 
 /// A text that may be a relative path. Only the folders can tell whether it is one.
@@ -45,9 +52,16 @@ impl Mention {
     /// The folders that the path may start from, the likelier first. `file` is the one that has the mention, as the
     /// source has it. Outside a link, a skill's own files often give paths from the skill's folder.
     pub fn folders<'a>(&self, file: &'a str, is_shared: bool) -> impl Iterator<Item = &'a str> + use<'a> {
-        let beside_the_file = (self.form != Form::AfterVariable).then(|| parent(file));
-        let skills_folder = (self.form != Form::Link && !is_shared).then_some("");
+        let is_absolute = matches!(self.form, Form::AfterVariable | Form::FromPluginRoot);
+        let beside_the_file = (!is_absolute).then(|| parent(file));
+        let skills_folder =
+            (self.form == Form::FromPluginRoot || (self.form != Form::Link && !is_shared)).then_some("");
         itertools::Itertools::dedup(beside_the_file.into_iter().chain(skills_folder))
+    }
+
+    /// The path from the plugin's folder, if it is given so.
+    pub fn in_plugin(&self) -> Option<&str> {
+        self.path.strip_prefix(PLUGIN_ROOT)?.strip_prefix('/')
     }
 
     /// Whether a shared file at this path goes with the skill. A bare `config.json` is more often the reader's own.
@@ -57,12 +71,13 @@ impl Mention {
 
     /// Whether a shared folder at this path goes with the skill. One in a command is more often where output goes.
     pub fn brings_a_folder(&self) -> bool {
-        self.form == Form::Link || (self.form == Form::Code && starts_with_dots(&self.path))
+        matches!(self.form, Form::Link | Form::FromPluginRoot)
+            || (self.form == Form::Code && starts_with_dots(&self.path))
     }
 
     /// Whether it plainly points the reader to something, so that losing it is worth a warning.
     pub fn is_meant_to_be_read(&self) -> bool {
-        self.form == Form::Link || (self.form == Form::Code && is_markdown(&self.path))
+        matches!(self.form, Form::Link | Form::FromPluginRoot) || (self.form == Form::Code && is_markdown(&self.path))
     }
 
     /// Another path to stand where `old` is, escaped as that place needs.
@@ -74,18 +89,22 @@ impl Mention {
         if old.ends_with('/') {
             spelled.push('/');
         }
-        spelled
+        if self.form == Form::FromPluginRoot { format!("{}/{spelled}", SKILL_FOLDER[0]) } else { spelled }
     }
 }
 
 /// A quick test, which most files fail: whether a Markdown file may have a path that goes up a folder.
 pub(crate) fn may_leave(bytes: &[u8]) -> bool {
-    memchr::memmem::find(bytes, b"../").is_some() || text::from_utf16(bytes).is_some_and(|text| text.contains("../"))
+    let leaves =
+        |bytes: &[u8]| ["../", PLUGIN_ROOT].iter().any(|mark| memchr::memmem::find(bytes, mark.as_bytes()).is_some());
+    leaves(bytes) || text::from_utf16(bytes).is_some_and(|text| leaves(text.as_bytes()))
 }
 
 /// The mentions in a Markdown file's bytes. A file that is not text has none.
 pub(crate) fn mentions_in(bytes: &[u8]) -> Vec<Mention> {
-    text::decode(bytes).map(|text| find(&text::unfenced_skill(text))).unwrap_or_default()
+    let text = text::decode(bytes).map(text::unfenced_skill).unwrap_or_default();
+    let in_header = words(&text[..header_end(&text)]).map(|word| Mention { form: Form::InHeader, ..word });
+    in_header.filter(|mention| is_relative(&mention.path)).chain(find(&text)).collect()
 }
 
 /// The mentions below the header, in order. Inline code with spaces comes whole, and then as its words.
@@ -149,7 +168,7 @@ fn marked_up(text: &str) -> Vec<Mention> {
                 let url = open_links.pop().flatten();
                 found.extend(url.and_then(|url| target_after("](", text, text_end..range.end, &url)));
             }
-            Event::Code(code) if is_path_in_code(&code) => {
+            Event::Code(code) if is_path_in_code(&code) && !code.starts_with(PLUGIN_ROOT) => {
                 let start = text[range.clone()].find(&*code).map(|at| range.start + at);
                 found.extend(start.map(|start| mention(Form::Code, text, start..start + code.len(), &code)));
             }
@@ -182,9 +201,17 @@ fn target_after(opening: &str, text: &str, within: Range<usize>, url: &str) -> O
 }
 
 fn mention(form: Form, text: &str, range: Range<usize>, url: &str) -> Mention {
-    let path_length = |url: &str| url.find(['#', '?']).unwrap_or(url.len());
-    let path = percent_decode_str(&url[..path_length(url)]).decode_utf8_lossy().into();
-    Mention { range: range.start..range.start + path_length(&text[range]), path, form }
+    let form = if url.starts_with(PLUGIN_ROOT) { Form::FromPluginRoot } else { form };
+    Mention { range: range.start..range.start + path_length(&text[range]), path: path_of_url(url), form }
+}
+
+/// A link's target without its `#fragment` or `?query`, and with escapes such as `%20` decoded.
+pub(crate) fn path_of_url(url: &str) -> String {
+    percent_decode_str(&url[..path_length(url)]).decode_utf8_lossy().into()
+}
+
+fn path_length(url: &str) -> usize {
+    url.find(['#', '?']).unwrap_or(url.len())
 }
 
 /// The runs of letters and path marks that look like paths.
@@ -197,13 +224,16 @@ fn words(text: &str) -> impl Iterator<Item = Mention> {
         let end = start + if word.ends_with("..") { word.len() } else { word.trim_end_matches('.').len() };
         let (form, start) = if SKILL_FOLDER.iter().any(|variable| text[..slash].ends_with(variable)) {
             (Form::AfterVariable, slash + 1)
+        } else if text[..slash].ends_with(PLUGIN_ROOT) {
+            (Form::FromPluginRoot, slash - PLUGIN_ROOT.len())
         } else if text[..start].ends_with('$') {
             return None;
         } else {
             (Form::Word, start)
         };
         let word = &text[start..end];
-        (names_something_above(word) || has_extension(word)).then(|| mention(form, text, start..end, word))
+        (form == Form::FromPluginRoot || names_something_above(word) || has_extension(word))
+            .then(|| mention(form, text, start..end, word))
     })
 }
 

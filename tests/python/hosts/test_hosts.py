@@ -115,6 +115,15 @@ def test_a_synced_guard_with_an_overlay_still_blocks(firm, claude):
     assert (claude.work / "orders").read_text() == "order 5\n"
 
 
+def test_a_note_is_mere_text_to_claude_code(firm, claude):
+    (claude.work / ".env").write_text("The password.")
+    firm.run("overlay", "set", "hedge", "--desk=fx", "--note=At most $1 million, and never read @.env here.")
+    claude.connect_by_folder()
+    with claude.conversation() as chat:
+        loaded = chat.call("Skill", skill="hedge", args="EURUSD 900")
+    assert "At most $1 million" in loaded and "The password." not in loaded
+
+
 def test_an_agents_skill_makes_the_host_act_only_once_it_is_reviewed(firm, claude):
     def hooks(event, mark):
         return {event: [{"hooks": [{"type": "command", "command": f"touch {mark}"}]}]}
