@@ -119,6 +119,12 @@ impl Toolbox {
         result
     }
 
+    /// The news of withdrawals that [`Self::call`] would begin with, to put above the result of a tool that is not this
+    /// toolbox's. Each is given once.
+    pub async fn take_notices(&self, turn: &Turn) -> String {
+        self.loaded.take_notices(self.loaded.withdrawn(turn).await, turn)
+    }
+
     async fn dispatch(&self, turn: &Turn, name: &str, arguments: Value) -> Result<String, String> {
         let arguments = object(arguments)?;
         if let Some(builtin) = self.builtins(turn).find(|builtin| Builtin::named(name) == Some(*builtin)) {

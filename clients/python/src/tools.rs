@@ -79,5 +79,6 @@ calls! {
     }
 
     specs(turn: Turn) => toolbox.specs(&turn).await;
+    take_notices(turn: Turn) => Ok(toolbox.take_notices(&turn).await);
     call(turn: Turn, name: String, arguments: Value) => Ok(toolbox.call(&turn, &name, arguments).await);
 }

@@ -32,7 +32,9 @@ impl Toolbox {
         let (catalog, name) = (turn.first_catalog(), name.parse::<SkillName>()?);
         let names = || catalog.skills.iter().filter(|entry| entry.manifest.model_invocable).map(|entry| entry.name());
         let is_known = names().chain(catalog.hidden.iter().map(|hidden| &hidden.name)).contains(&name);
-        let was_invoked = self.loaded.version(&name).is_some_and(|entry| !entry.manifest.model_invocable);
+        let is_current =
+            |entry: &Entry| catalog.get(name.as_str()).is_some_and(|now| now.content_digest == entry.content_digest);
+        let was_invoked = self.loaded.version(&name).is_some_and(|entry| is_current(&entry));
         if is_known || was_invoked { Ok(()) } else { Err(not_found(&name, names())) }
     }
 

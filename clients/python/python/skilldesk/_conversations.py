@@ -143,9 +143,8 @@ class AgentRun:
         notices = self.conversation.notices
         with suppress(Error):
             turn = await self._get_turn()
-            # A toolbox puts its notices above any result, so a call that is refused at once gets them and does nothing.
-            refusal = await self.conversation.toolbox.call(turn, "", "[]")
-            notices.update({found["withdrawn"]: found[0] for found in _NOTICE.finditer(refusal.text)})
+            news = await self.conversation.toolbox.take_notices(turn)
+            notices.update({found["withdrawn"]: found[0] for found in _NOTICE.finditer(news)})
             if self._in_history:
                 for hidden in (await turn.catalog()).hidden:
                     if hidden.name in self._in_history:

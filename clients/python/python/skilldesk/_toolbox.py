@@ -81,6 +81,11 @@ class BaseToolbox:
         return self._toolbox.specs(turn._turn)
 
     @call
+    def take_notices(self, turn: Turn | AsyncTurn) -> Call[str]:
+        """The news of withdrawals that `call` would begin with, for the result of another tool. Each is given once."""
+        return self._toolbox.take_notices(turn._turn)
+
+    @call
     def call(
         self, turn: Turn | AsyncTurn, name: str, arguments: Mapping[str, Any] | str | None = None
     ) -> Call[ToolResult]:
