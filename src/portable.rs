@@ -39,7 +39,7 @@ pub(crate) struct File {
 pub(crate) enum Form {
     /// The original, but for what an overlay changes and what a host would misread.
     AsWritten,
-    /// That, if it meets the standard. Otherwise as [`Self::Anew`].
+    /// That, if there is an original and it meets the standard. Otherwise as [`Self::Anew`].
     Strict,
     /// The standard's six keys, with all others under `metadata`.
     Anew,
@@ -61,7 +61,7 @@ pub(crate) fn markdown(skill: &LoadedSkill, original: Option<&[u8]>, style: Styl
     let description = standard_description(&skill.entry);
     match style.form {
         Form::AsWritten => bytes,
-        Form::Strict if strict::accepts(&bytes, style.name, &description) => bytes,
+        Form::Strict if original.is_some() && strict::accepts(&bytes, style.name, &description) => bytes,
         Form::Strict | Form::Anew => {
             let header = header::written(skill, &keys, style.name, &description);
             let body = text::without_blank_ends(&body);
