@@ -86,6 +86,8 @@ struct Roll {
     arrivals: Vec<Waiting>,
     /// The last whose progress was saved, if others' is still to be.
     saved_up_to: Option<PostingKey>,
+    /// The [forks](Journal::forks) that the rows allow for.
+    forks: u64,
 }
 
 impl Roll {
@@ -139,13 +141,10 @@ impl Fleet {
 
     /// Saves, and keeps in step with other replicas, until it is dropped.
     pub async fn run(self: Arc<Self>) {
-        let (mut in_step, mut next_step, mut forks) = (self.started, Instant::now(), self.journal.forks());
+        let (mut in_step, mut next_step) = (self.started, Instant::now());
         loop {
             if timeout(SAVE_EVERY, self.hurry.notified()).await.is_ok() {
                 sleep(GATHER).await;
-            }
-            if std::mem::replace(&mut forks, self.journal.forks()) != forks {
-                self.doubt_all();
             }
             let mut outcome = self.save_some(if self.journal.is_shared() { usize::MAX } else { MOVED_AT_ONCE }).await;
             if self.journal.is_shared() && outcome.is_ok() && next_step <= Instant::now() {
@@ -191,9 +190,13 @@ impl Fleet {
         self.coordinator.notice(code::CLOCK_LEAPT, warning);
     }
 
-    /// After a fork, a revision that a copy acked may be another change's.
-    fn doubt_all(&self) {
-        let Roll { members, dirty, .. } = &mut *self.roll.lock();
+    /// After a fork, a revision that a copy acked may be another change's. This must come before any stream of the new
+    /// history is let in: its acks are good, and it would not send them again.
+    fn doubt_after_a_fork(&self) {
+        let Roll { members, dirty, forks, .. } = &mut *self.roll.lock();
+        if std::mem::replace(forks, self.journal.forks()) == *forks {
+            return;
+        }
         for (key, seat) in members {
             seat.lock().posting.doubt();
             dirty.insert(key.clone());
@@ -252,6 +255,7 @@ impl Fleet {
     /// Lets in the streams that wait, and stores the dirty rows. Only for the holder of `saving`.
     async fn save_dirty(self: &Arc<Self>) -> Result<()> {
         let arrivals = std::mem::take(&mut self.roll.lock().arrivals);
+        self.doubt_after_a_fork();
         let (admitted, taken) = self.admit(arrivals).await;
         let (dirty, mut changes) = {
             let Roll { members, dirty, .. } = &mut *self.roll.lock();

@@ -242,6 +242,7 @@ impl Wait {
         let fleet = &self.fleet;
         // This finds out if the store has just lost any of this replica's rows.
         fleet.note_running().await?;
+        fleet.doubt_after_a_fork();
         // A copy that joins after this read is sent no catalog from before the revocation.
         let copies = fleet.copies(None).await?;
         fleet.coordinator.refresh().await?;
