@@ -69,7 +69,7 @@ pub enum DeskState {
 pub struct Overlay {
     /// Replaces the description. The narrowest scope's wins.
     pub description: Option<String>,
-    /// Follows the instructions. The notes of all scopes add up.
+    /// Goes above the instructions. The notes of all scopes add up.
     pub note: Option<String>,
     /// Replace the examples. The narrowest scope's win.
     pub examples: Option<Vec<Example>>,

@@ -61,6 +61,12 @@ impl Held {
         matches!(self.names.get(entry.name()), Some(Resolved::Usable(held)) if held.digest == entry.digest)
     }
 
+    /// Like [`Self::has`], whatever has become of the skill's overlays.
+    pub fn has_the_files_of(&self, entry: &Entry) -> bool {
+        let held = self.names.get(entry.name());
+        matches!(held, Some(Resolved::Usable(held)) if held.content_digest == entry.content_digest)
+    }
+
     /// The desk, reading this catalog.
     pub fn desk(&self, desk: &Desk) -> Desk {
         self.cursor.clone().map_or_else(|| desk.clone(), |cursor| desk.at_cursor(cursor))

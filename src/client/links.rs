@@ -35,7 +35,8 @@ impl Turn {
 
     /// The skill and the file that a path from a skill's folder leads to. `None` if that is no skill of this turn's.
     pub(crate) fn follow(&self, skill: &LoadedSkill, links: &Links, path: &str) -> Option<(Arc<Entry>, String)> {
-        // A model may give a link's target as it stands, with a `#fragment` or `%20`.
+        // A model may give a link's target as it stands, with a `#fragment`, `%20` or `${CLAUDE_SKILL_DIR}`.
+        let path = links::without_variable(path);
         let is_plain = skill.files.iter().any(|file| file.path == links::join("", path));
         let path = if is_plain { path.into() } else { links::path_of_url(path) };
         let on_desk = links.resolve(&path).unwrap_or_else(|| links::join("", &path));

@@ -72,9 +72,7 @@ impl Turn {
     async fn unpacked(&self, following: &Following, entry: &Arc<Entry>) -> Result<Option<PathBuf>> {
         let Some(disk) = &following.feed.shelf.disk else { return Ok(None) };
         following.check(entry).await?;
-        let has_these_files = |now: &Arc<Entry>| now.content_digest == entry.content_digest;
-        if !following.feed.held()?.catalog(&following.feed.desk).get(entry.name().as_str()).is_some_and(has_these_files)
-        {
+        if !following.feed.held()?.has_the_files_of(entry) {
             return Err(Error::new(
                 Reason::Overtaken,
                 format!("skill {} has changed since this turn began", entry.name()),

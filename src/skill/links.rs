@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use itertools::Itertools;
 
-pub(crate) use mentions::{Form, Mention, may_leave, mentions_in, path_of_url};
+pub(crate) use mentions::{Form, Mention, may_leave, mentions_in, path_of_url, without_variable};
 
 use super::path::is_markdown;
 

@@ -143,6 +143,7 @@ async fn a_link_works_by_the_tools_and_from_the_folder_until_its_skill_is_withdr
         assert_eq!(std::fs::read_to_string(memo.join(path)).unwrap(), text);
     }
     assert_eq!(read("parts/roll/run%2Esh#top").await.text, "echo memo/parts/roll");
+    assert_eq!(read("${CLAUDE_SKILL_DIR}/../hedge/run.sh").await.text, "echo hedge");
     firm.ok("revoke hedge --wait");
     for path in ["../hedge/run.sh", "../wire/run.sh", "../../memo/SKILL.md"] {
         assert!(read(path).await.is_error && !memo.join(path).exists(), "{path}");

@@ -210,6 +210,11 @@ pub(crate) fn path_of_url(url: &str) -> String {
     percent_decode_str(&url[..path_length(url)]).decode_utf8_lossy().into()
 }
 
+/// A path without the host's variable for the skill's folder, if it begins with one.
+pub(crate) fn without_variable(path: &str) -> &str {
+    SKILL_FOLDER.iter().find_map(|variable| path.strip_prefix(variable)?.strip_prefix('/')).unwrap_or(path)
+}
+
 fn path_length(url: &str) -> usize {
     url.find(['#', '?']).unwrap_or(url.len())
 }

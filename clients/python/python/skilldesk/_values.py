@@ -240,7 +240,7 @@ class Written:
 
 @dataclass(frozen=True, kw_only=True)
 class Overlay:
-    """Adjusts one skill: replaces its description or its examples, or adds a note after its instructions."""
+    """Adjusts one skill: replaces its description or its examples, or adds a note above its instructions."""
 
     description: str | None = None
     note: str | None = None
