@@ -244,7 +244,7 @@ impl SyncDisk {
                 return Err(self.failed(error));
             }
         }
-        self.done.removed.push(folder.into());
+        self.done.note_removed(folder);
         self.lock.sync_all().and_then(|()| self.forget(folder)).map_err(|error| self.failed(error))
     }
 
@@ -261,7 +261,6 @@ impl SyncDisk {
             // Set the edit aside first, with no grace period, so that it is safe and hidden before the skill returns.
             FolderStatus::Edited => {
                 self.withdraw(&staged.folder)?;
-                self.done.removed.pop();
                 self.sweep();
                 None
             }
@@ -288,7 +287,7 @@ impl SyncDisk {
             return moved.and(self.index.set(folder, old));
         }
         self.digests.remove(folder);
-        self.done.written.push(folder.clone());
+        self.done.note_written(folder);
         self.lock.sync_all().and(self.index.set(folder, Some(version)))
     }
 

@@ -27,6 +27,19 @@ pub struct SyncPass {
     pub problems: Vec<SyncProblem>,
 }
 
+// An interrupted pass is reported with the next, which may undo its work. Only what was done last to a skill is listed.
+impl SyncPass {
+    pub(super) fn note_written(&mut self, folder: &str) {
+        self.removed.retain(|name| name != folder);
+        self.written.push(folder.into());
+    }
+
+    pub(super) fn note_removed(&mut self, folder: &str) {
+        self.written.retain(|name| name != folder);
+        self.removed.push(folder.into());
+    }
+}
+
 /// Files that were moved out of the host's catalog. They stay until a person deletes them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[non_exhaustive]
@@ -84,5 +97,20 @@ impl SyncProblem {
     pub(super) fn failed(name: Option<&str>, error: &Error) -> Self {
         let detail = format!("{} is not synced: {error}", name.unwrap_or("the folder"));
         Self { name: name.map(String::from), kind: SyncProblemKind::Failed, detail, reason: Some(error.reason()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_skill_is_listed_under_what_was_done_to_it_last() {
+        let mut pass = SyncPass::default();
+        pass.note_removed("reinstated");
+        pass.note_written("revoked");
+        pass.note_written("reinstated");
+        pass.note_removed("revoked");
+        assert_eq!((pass.written, pass.removed), (vec!["reinstated".to_owned()], vec!["revoked".to_owned()]));
     }
 }
