@@ -19,6 +19,11 @@ pub(crate) fn brief(text: &str) -> String {
     if text.chars().count() <= 80 { text.into() } else { text.chars().take(77).chain("...".chars()).collect() }
 }
 
+/// A number with its noun, which must be one whose plural adds an `s`.
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// An actor's name, with its stable id beside it. The id of a JWT ends with its subject, which is not said twice.
 pub(crate) fn actor(id: &str, name: &str) -> String {
     let is_subject = id.strip_suffix(name).is_some_and(|issuer| issuer.ends_with('#'));

@@ -8,6 +8,7 @@ use std::fmt::Display;
 
 use itertools::Itertools;
 
+use super::counted;
 use crate::error::{printable, without_credentials};
 use crate::model::api::{DeskEffect, SetupPlan};
 
@@ -99,10 +100,6 @@ fn fitting<T>(items: &[T], show: impl Fn(&T) -> String, bytes: usize, rest: impl
         list += &item;
     }
     list
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Text as a code span on one line. Only a run of as many backticks as opened a span can end it.

@@ -41,7 +41,7 @@ async fn featured_skills_of_all_scopes_lead_every_prompt_and_a_subscriber_hears_
     let mut updates = subscription.updates();
     updates.next().await.unwrap();
     let first = firm.json("status")["revision"].clone();
-    firm.ok("desk set --desk fx --featured weather nothing-yet");
+    firm.ok("desk set --desk fx --featured weather,nothing-yet");
     assert!(updates.next().await.unwrap().upserted[0].featured);
     assert_eq!(
         listed(&subscription.prompt(&PromptOptions::default()).await.unwrap()),

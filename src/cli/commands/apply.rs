@@ -10,6 +10,7 @@ use crate::cli::input;
 use crate::cli::output::{self, CliResult};
 use crate::model::api::{DeskEffect, SetupPlan};
 use crate::model::catalog::Setup;
+use crate::render;
 use crate::wire::REQUEST_BYTES;
 
 /// Sets up the firm, its groups and its desks from one YAML file, as one revision
@@ -67,6 +68,7 @@ pub(super) fn print_plan(plan: &SetupPlan, as_json: bool) -> CliResult {
         let desk = desk.as_ref().map_or("any other desk".into(), |desk| format!("desk {desk}"));
         output::line(&format!("{desk} {}", effects.join("; ")))?;
     }
-    output::note(&format!("a dry run against revision {revision}: {} changes, and nothing was written", changes.len()));
+    let changes = render::counted(changes.len(), "change");
+    output::note(&format!("a dry run against revision {revision}: {changes}, and nothing was written"));
     Ok(())
 }

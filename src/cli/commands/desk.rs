@@ -51,7 +51,7 @@ pub(crate) struct Set {
     #[arg(long, value_name = "A,B", value_delimiter = ',', group = "fields")]
     deny: Option<Vec<String>>,
     /// Lists the skills that these items pick first in every prompt, and whole
-    #[arg(long, value_name = "A,B", value_delimiter = ',', num_args = 1.., group = "fields")]
+    #[arg(long, value_name = "A,B", value_delimiter = ',', group = "fields")]
     featured: Option<Vec<String>>,
     /// Hides the skills that want any other capability
     #[arg(long, value_name = "A,B", value_delimiter = ',', group = "fields")]
