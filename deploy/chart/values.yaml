@@ -195,8 +195,8 @@ prometheusRule:
   # Names of alerts to leave out.
   without: []
 
-# From docs/performance.md. 1,000 skills (57 MiB) and 1,000 desks on TLS (58 MiB) fit the request. 10,000 of each
-# (163 + 580 MiB) and one caller's files in flight (256 MiB) fit the limit. A CPU limit would only delay revocations.
+# From docs/performance.md. 1,000 skills (57 MiB) and 1,000 desks on TLS (50 MiB) fit the request. 10,000 of each
+# (163 + 528 MiB) and one caller's files in flight (256 MiB) fit the limit. A CPU limit would only delay revocations.
 resources:
   requests: {cpu: 100m, memory: 128Mi}
   limits: {memory: 1536Mi}
