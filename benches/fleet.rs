@@ -151,7 +151,8 @@ async fn console() {
     bench.restart().await;
     let pages = "/fleet /fleet?page=50 /skills /skills?q=risk /skills?q=nowhere /skills/s7 /skills/s7/history \
         /skills/s7/usage /skills/s7/desks /skills/s7/revoke /desks /desks/d7 /desks/d7?at=10000 \
-        /desks/d7/hidden /review /audit /audit?desk=d7";
+        /desks/d7/hidden /review /audit /audit?desk=d7 /audit/10000 /skills/s7/text?desk=d7 /skills/s7/desks?at=10000 \
+        /fleet/confirmations /fleet/write-off?desk=d7 /releases";
     for path in pages.split(' ') {
         let fetch = |_| {
             let (began, mut page) = (Instant::now(), String::new());
