@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args};
+use itertools::Itertools;
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -144,8 +145,9 @@ impl Audit {
         } else if self.checkpoint {
             print("checkpoint", admin.checkpoint().await?.note())
         } else if let Some(folder) = self.export {
-            // A copy may have gained CRLF or lost its last line feed on the way.
-            let read = |path: PathBuf| tls::read_text(&path).map(|text| text.trim().replace("\r\n", "\n") + "\n");
+            // A copy may have gained CRLF or spaces, or lost its last line feed, on the way.
+            let tidy = |text: String| text.trim().lines().map(str::trim).join("\n") + "\n";
+            let read = |path: PathBuf| tls::read_text(&path).map(tidy);
             let extends = self.extends.map(read).transpose()?;
             interruptible(admin.export_evidence(&EvidenceQuery { desk, since, until, extends }, &folder)).await??;
             output::note("check it with `skilldesk verify`, and a public key that you got beforehand");

@@ -23,7 +23,7 @@ pub fn text_of(firm: &Firm, folder: &str) -> String {
 fn no_file_can_be_altered_removed_or_added_and_no_other_key_will_do() {
     let mut firm = Firm::serving(&["hedge"]);
     create(&firm, "fx", "roll");
-    write(firm.path("earlier"), firm.ok("audit --checkpoint").replace('\n', "\r\n"));
+    write(firm.path("earlier"), firm.ok("audit --checkpoint").replace('\n', " \r\n"));
     firm.ok("show hedge --desk fx");
     assert_eq!(verified(&firm, "fx", "--desk fx --extends earlier")["loads"], 1);
     firm.fails(1, "audit --export fx", "a new or an empty folder");
