@@ -2,8 +2,8 @@
 -- older release, which would misread the new kinds of row, refuses to start.
 DELETE FROM skilldesk_side WHERE kind = ascii('h');
 
--- During a rolling upgrade, a replica of the older release is still running. Once the ledger has begun, its acks and
--- events would be in no seal, so they are refused, and its desks report to a new replica. Only it writes these kinds.
+-- A replica of the older release that was cut off during this step may come back. Once the ledger has begun, its acks
+-- and events would be in no seal, so they are refused, and its desks report to a new replica. Only it writes these kinds.
 CREATE FUNCTION skilldesk_refuse_unsealed() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 BEGIN
     IF EXISTS (SELECT FROM skilldesk_side WHERE kind = ascii('g')) THEN

@@ -1,5 +1,8 @@
 //! Brings a database's tables to this release's version.
 
+use std::collections::HashSet;
+use std::time::Duration;
+
 use tokio_postgres::Client;
 
 use super::connection::{PooledConnection, STATEMENT_TIMEOUT};
@@ -8,6 +11,8 @@ use crate::error::{Error, Reason, Result};
 
 /// Version 1 first. A migration that has been released is never edited.
 const MIGRATIONS: [&str; 2] = [include_str!("001.sql"), include_str!("002.sql")];
+/// Time for a running replica of any release to store its keep-alive a few times.
+const KEEP_ALIVE_WAIT: Duration = Duration::from_secs(3);
 
 /// Everything runs in one transaction under one lock, so replicas may start together and a failure leaves nothing.
 pub(super) async fn migrate(connection: &PooledConnection) -> Result<()> {
@@ -33,6 +38,9 @@ pub(super) async fn migrate(connection: &PooledConnection) -> Result<()> {
         );
         return Err(Error::new(Reason::CannotStart, message));
     }
+    if found > 0 && (found as usize) < known {
+        check_no_replica_runs(client).await?;
+    }
     for (version, migration) in (1_i32..).zip(MIGRATIONS).skip(found as usize) {
         client.batch_execute(migration).await.map_err(driver_error)?;
         client
@@ -41,6 +49,26 @@ pub(super) async fn migrate(connection: &PooledConnection) -> Result<()> {
             .map_err(driver_error)?;
     }
     client.batch_execute("COMMIT").await.map_err(driver_error)
+}
+
+/// A replica of an older release would look ready on the new tables, but lose its desks' loads and acks, and take
+/// writes by its own rules. Running replicas are told by their keep-alives changing, so clocks need not agree.
+async fn check_no_replica_runs(client: &Client) -> Result<()> {
+    let keep_alives = async || -> Result<HashSet<Vec<u8>>> {
+        let rows = client.query("SELECT key || value FROM skilldesk_side WHERE kind = ascii('p')", &[]).await;
+        rows.and_then(|rows| rows.iter().map(|row| row.try_get(0)).collect()).map_err(driver_error)
+    };
+    let before = keep_alives().await?;
+    if before.is_empty() {
+        return Ok(());
+    }
+    tokio::time::sleep(KEEP_ALIVE_WAIT).await;
+    if keep_alives().await?.is_subset(&before) {
+        return Ok(());
+    }
+    let message = "this release must migrate its tables, and a replica of an older one is still using them; stop every \
+                   old replica, and then start the new ones";
+    Err(Error::new(Reason::CannotStart, message))
 }
 
 /// Whether the search path leads to a store. If it does, the rest of the transaction works in that store's schema.
