@@ -164,8 +164,7 @@ impl Watches {
         self.fleet.check_not_isolated()?;
         let counted = OpenStream::new();
         let id_prefix = self.id_prefix(&start.actor, &start.desk);
-        let is_reader = !id_prefix.is_empty();
-        let subscriber = start.subscriber.filter(|subscriber| !is_reader || !subscriber.copies.is_empty());
+        let subscriber = start.subscriber;
         let heartbeat = subscriber.as_ref().map_or(self.heartbeat, |subscriber| subscriber.heartbeat(self.heartbeat));
         let request = subscriber
             .map(|one| JoinRequest::new(&start.actor, &start.desk, one, &id_prefix, heartbeat, start.cursor.is_some()));

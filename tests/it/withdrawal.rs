@@ -283,6 +283,28 @@ async fn a_subscriber_that_names_no_copy_counts_for_seven_days_after_its_goodbye
     assert_eq!(time("expires").duration_since(time("last_contact")).as_hours(), 7 * 24);
 }
 
+#[tokio::test]
+async fn an_auditors_subscriber_that_names_no_copy_is_waited_for() {
+    let firm = Firm::guarded(&["hedge"], &[]);
+    let start = pb::WatchStart { desk: "fx".into(), subscriber_id: "screen".into(), ..Default::default() };
+    let start = tokio_stream::iter([pb::WatchRequest { request: Some(pb::watch_request::Request::Start(start)) }]);
+    let mut desks = pb::desk_service_client::DeskServiceClient::new(channel(&firm));
+    let mut watch = desks.watch(bearing(&firm.issue("auditor"), start)).await.unwrap().into_inner();
+    watch.message().await.unwrap().unwrap();
+    assert_eq!(kinds(&unconfirmed(&firm, "hedge --wait=100ms")), ["unnamed"]);
+}
+
+#[test]
+fn revoking_a_version_names_the_others_that_it_hides() {
+    let firm = Firm::serving(&["hedge"]);
+    let digest = || firm.json("show hedge --desk fx")["content_digest"].as_str().unwrap().to_owned();
+    let first = digest();
+    put_skill(firm.installed(), "hedge", "A better description.");
+    firm.ok("rescan");
+    let warning = format!("are hidden too: {:.12}", digest());
+    assert!(firm.told(&format!("revoke hedge --digest {first}")).contains(&warning));
+}
+
 #[test]
 fn an_auditors_folder_is_waited_for_and_cannot_pose_as_the_desks() {
     let firm = Firm::guarded(&["hedge"], &[]);

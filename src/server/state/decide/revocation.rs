@@ -57,6 +57,9 @@ pub(crate) fn revoke(state: &State, request: &Revoke, force: bool) -> Result<Dec
     decision.warnings.extend(duplicates_warning(state, name, &content));
     if standing.is_none() {
         decision.edits.push(Edit::Revocation { name: name.clone(), digest, revoked: Some(content) });
+        decision
+            .warnings
+            .extend(digest.and_then(|digest| other_versions_warning(state, &decision.edits, name, digest)));
     }
     Ok(decision)
 }
@@ -73,6 +76,20 @@ fn is_housekeeping(file: &FileInfo) -> bool {
         ["", "authors", "changelog", "codeowners", "contributing", "licence", "license", "notice", "readme"];
     let stem = file.path.split('.').next().unwrap_or_default();
     !file.path.contains('/') && STEMS.iter().any(|known| known.eq_ignore_ascii_case(stem))
+}
+
+/// The warning that names the other versions in use which a revocation of one version hides too.
+fn other_versions_warning(state: &State, edits: &[Edit], name: &SkillName, digest: Digest) -> Option<String> {
+    let after = state.with(edits);
+    let others =
+        state.skills().map(|(_, skill)| skill).filter(|one| one.name() == name && one.content_digest != digest);
+    let hidden = others.filter(|skill| after.revoked.covers(skill) && !state.revoked.covers(skill));
+    let digests = short_list(hidden.map(|skill| format!("{:.12}", skill.content_digest)).unique());
+    (!digests.is_empty()).then(|| {
+        format!(
+            "these versions of {name} have the same instructions, scripts and references, and are hidden too: {digests}"
+        )
+    })
 }
 
 /// The warning that names the skills which stay in use with the same instructions under other names.
