@@ -148,7 +148,13 @@ impl AuditLine {
                 let what = [vec![Phrase::Skill(skill, desk.as_ref())], text(format!("({content_digest:.12})"))];
                 return joined(desk.iter().map(of_desk).chain(what), " ");
             }
-            Self::Confirmation(_) => return text("this subscriber applied the revision"),
+            Self::Confirmation(Confirmation { hidden, .. }) if hidden.is_empty() => {
+                return text("this subscriber applied the revision");
+            }
+            Self::Confirmation(Confirmation { hidden, .. }) => {
+                let names = hidden.iter().map(|skill| &skill.name).join(", ");
+                return text(format!("this subscriber applied the revision, without {}", shorten(&names)));
+            }
             Self::ServerEvent(event) => return describe_server_event(event),
             Self::Change(entry) => entry,
         };

@@ -107,6 +107,27 @@ fn the_folder_follows_what_a_model_may_see_with_execute_bits_and_no_loads() {
 }
 
 #[test]
+fn the_audit_says_which_skill_a_folder_lacked_and_when_it_got_it() {
+    let firm = Firm::serving(&["hedge", "roll"]);
+    put_body(firm.path("skills"), "hedge", "Somebody else's.");
+    let mut sync = Running::start(&firm, "");
+    let await_acks = |wanted: Value| {
+        eventually("the acks", || {
+            let lines = firm.ok("audit --desk fx --json");
+            let lines = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+            let lacking = lines.filter(|line| line["kind"] == "confirmed").map(|ack| names(&ack["hidden"]));
+            (json!(lacking.collect::<Vec<_>>()) == wanted).then_some(())
+        })
+    };
+    await_acks(json!([["hedge"]]));
+    assert!(firm.ok("audit --desk fx").contains("applied the revision, without hedge"));
+    fs::remove_dir_all(firm.path("skills/hedge")).unwrap();
+    sync.pass_with("written", json!(["hedge"]));
+    await_acks(json!([[], ["hedge"]]));
+    firm.ok("audit --verify");
+}
+
+#[test]
 fn a_clash_is_reported_and_kept_until_its_name_is_revoked() {
     let firm = Firm::serving(&["hedge", "roll"]);
     put_skill(firm.path("skills"), "hedge", "Mine.");

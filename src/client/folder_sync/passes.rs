@@ -96,13 +96,14 @@ impl<'a> SyncPasses<'a> {
             self.passed = count;
             self.has_passed = true;
             let acked = problems.iter().all(|problem| problem.kind == SyncProblemKind::Clash);
-            if acked {
-                self.subscription.ack(&update);
-            }
             problems.sort_by(|a, b| a.name.cmp(&b.name));
             let differences = problems.iter().filter_map(|problem| problem.name.clone());
             self.tracked
                 .report_pass(Some(&update).filter(|update| acked && self.tracked.is_known_at(update)), differences);
+            // After the report, since the record of an ack says which skills the folder lacked.
+            if acked {
+                self.subscription.ack(&update);
+            }
             if is_new || done != SyncPass::default() || problems != self.reported {
                 self.reported.clone_from(&problems);
                 for names in [&mut done.written, &mut done.removed] {

@@ -196,7 +196,8 @@ pub struct Confirmation {
     pub revision: Revision,
     /// When the revision was acknowledged.
     pub time: Timestamp,
-    /// The skills that the subscriber hid then, because its host lacked what they need.
+    /// The skills that the subscriber hid then, because its host lacked what they need, and those that its synced
+    /// folder had no exact copy of.
     pub hidden: Vec<Hidden>,
 }
 

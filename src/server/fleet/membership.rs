@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -17,6 +18,8 @@ use crate::server::store::{SubscriberRow, lease_end};
 
 /// How much of its desk's daily quota one stored ack uses.
 const ACK_BYTES: u64 = 128;
+/// What a stored ack gives as missing for a skill that a sync could not write, as when other files have its name.
+const NO_EXACT_COPY: &str = "an exact copy in the synced folder";
 
 /// Each member has a lock of its own, so that the streams of a fan-out share none.
 pub(super) type MemberRef = Arc<Mutex<Member>>;
@@ -139,6 +142,7 @@ impl Membership {
     /// or reinstatement.
     pub fn record_ack(&self, revision: Revision, mut hidden: Vec<Hidden>, revoked: Revision) {
         let quota = &self.fleet.coordinator.daily_quota;
+        let differences = self.differences();
         self.update(|Member { row, unacked_since, .. }| {
             match row.kind {
                 CopyKind::Folder => return false,
@@ -161,27 +165,44 @@ impl Membership {
             // Only an ack that tells something new is stored for the audit.
             let is_new = info.lagging && info.acked_revision < Some(revision) || info.hidden != hidden;
             let revision = self.raise_acked(row, revision, revoked);
-            let SubscriberRow { info, reader, .. } = row;
-            info.hidden = std::mem::take(&mut hidden);
-            if is_new
-                && !*reader
-                && let Ok(charge) = quota.charge(&info.desk, ACK_BYTES)
-            {
-                charge.keep();
-                let ack = Confirmation {
-                    desk: info.desk.clone(),
-                    subscriber: info.id.clone(),
-                    revision,
-                    time: info.last_contact,
-                    hidden: info.hidden.clone(),
-                };
-                self.fleet.coordinator.ledger.add_ack(ack);
+            row.info.hidden = std::mem::take(&mut hidden);
+            if is_new {
+                self.add_to_ledger(row, revision, &differences);
             }
             if let Some(committed) = unacked_since.take_if(|_| is_new) {
-                let delay = info.last_contact.duration_since(committed);
+                let delay = row.info.last_contact.duration_since(committed);
                 METRICS.commit_to_ack_seconds.observe(delay.as_secs_f64().max(0.0));
             }
             false
+        });
+    }
+
+    /// The skills that the stream's folders have no exact copy of.
+    fn differences(&self) -> Vec<SkillName> {
+        self.members.iter().skip(1).flat_map(|member| member.lock().row.info.differences.clone()).unique().collect()
+    }
+
+    /// Records for the audit that a subscriber has a revision's catalog, but for what it hides and for `differences`.
+    fn add_to_ledger(
+        &self,
+        SubscriberRow { info, reader, .. }: &SubscriberRow,
+        revision: Revision,
+        differences: &[SkillName],
+    ) {
+        let coordinator = &self.fleet.coordinator;
+        if *reader {
+            return;
+        }
+        let bytes = differences.iter().map(|name| (name.as_str().len() + NO_EXACT_COPY.len()) as u64).sum::<u64>();
+        let Ok(charge) = coordinator.daily_quota.charge(&info.desk, ACK_BYTES + bytes) else { return };
+        charge.keep();
+        let lacking = differences.iter().map(|name| Hidden::for_needs(name.clone(), vec![NO_EXACT_COPY.into()]));
+        coordinator.ledger.add_ack(Confirmation {
+            desk: info.desk.clone(),
+            subscriber: info.id.clone(),
+            revision,
+            time: info.last_contact,
+            hidden: info.hidden.iter().cloned().chain(lacking).collect(),
         });
     }
 
@@ -204,6 +225,7 @@ impl Membership {
     /// Records a folder's report. `revision` is set if the folder has only skills of that revision's catalog.
     pub fn record_folder(&self, report: &FolderReport, revision: Option<Revision>, revoked: Revision) {
         let is_reported = |row: &SubscriberRow| row.kind == CopyKind::Folder && row.key.id == report.id;
+        let before = self.differences();
         self.update(|Member { row, .. }| {
             if !is_reported(row) {
                 return false;
@@ -213,6 +235,17 @@ impl Membership {
             }
             std::mem::replace(&mut row.info.differences, report.differences.clone()) != report.differences
         });
+        // No ack follows a report of a revision that was acked already, so the audit would miss what has changed.
+        let differences = self.differences();
+        if let Some(revision) = revision.filter(|_| differences != before) {
+            self.update(|Member { row, .. }| {
+                if !row.kind.is_on_disk() && row.info.acked_revision == Some(revision) {
+                    row.info.last_contact = Timestamp::now();
+                    self.add_to_ledger(row, revision, &differences);
+                }
+                false
+            });
+        }
         if report.closed || report.emptied {
             self.disconnect(is_reported, |row| {
                 row.stopped = true;
