@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 pub(crate) use self::audit::Phrase;
 pub(crate) use self::plan::plan_comment;
-use crate::model::api::{Awaited, Event};
+use crate::model::api::{Awaited, Event, Proposal, Release, ReleaseState, Verdict};
 use crate::model::catalog::{Entry, Hold, Scope, Tier};
 
 /// Cuts text to 80 characters for a table cell, ending it with `...` if it was longer.
@@ -42,6 +42,32 @@ pub(crate) fn entry_json(entry: &Entry) -> Value {
         "digest": entry.digest,
         "content_digest": entry.content_digest,
     })
+}
+
+/// How a proposal stands, in a word. It is `approved` only if people approved it.
+pub(crate) fn verdict(proposal: &Proposal) -> String {
+    match proposal.verdict {
+        _ if proposal.stale => "stale".into(),
+        Verdict::Approved if proposal.waived => "waived".into(),
+        Verdict::Approved if proposal.approvals_needed == 0 => "exempt".into(),
+        verdict => word(verdict),
+    }
+}
+
+/// The approvals that a proposal has, against those that it needs.
+pub(crate) fn approvals(proposal: &Proposal) -> String {
+    let Proposal { approvals_needed, approved_by, waived, .. } = proposal;
+    if *approvals_needed == 0 {
+        return "none needed".into();
+    }
+    let names = if approved_by.is_empty() { String::new() } else { format!(", by {}", approved_by.join(", ")) };
+    let waiver = if *waived { format!("; {} waived the rest", proposal.reviewer) } else { String::new() };
+    format!("{} of {approvals_needed}{names}{waiver}", approved_by.len())
+}
+
+/// The stage that a release has come to. One that has stopped for good may have had another number of stages.
+pub(crate) fn stage(Release { state, stage, stages, .. }: &Release) -> String {
+    if state.is_open() || *state == ReleaseState::Released { format!("{stage} of {stages}") } else { stage.to_string() }
 }
 
 pub(crate) fn hold_json(Hold { kind, scope, name, detail }: &Hold) -> Value {

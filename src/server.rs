@@ -48,6 +48,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tonic::service::Routes;
@@ -140,7 +141,6 @@ impl Server {
         }
         workers.spawn(writer);
         workers.spawn(Arc::clone(&coordinator).seal_periodically());
-        workers.spawn(Arc::clone(&coordinator).control_releases());
         if let Some(webhooks) = webhooks {
             workers.spawn(webhooks.start(Arc::clone(&coordinator)).await);
         }
@@ -166,6 +166,9 @@ impl Server {
         workers.spawn(Arc::clone(&fleet).keep_alive());
         workers.spawn(Arc::clone(&fleet).sweep());
         workers.spawn(Arc::clone(&fleet).record_all_clears());
+        let of_controller = Arc::clone(&fleet);
+        let read_subscribers = move || Arc::clone(&of_controller).subscribers_and_stopped_copies().boxed();
+        workers.spawn(Arc::clone(&coordinator).control_releases(Box::new(read_subscribers)));
 
         // 4. Serve gRPC and the console.
         let watches = Watches::new(Arc::clone(&coordinator), fleet, config.first_syncs, config.heartbeat);

@@ -7,7 +7,8 @@
 //! 3. `published` swaps in the new state, and wakes the sessions that the change can affect.
 //! 4. `reads/` answers from the published state, and `replica` keeps that up to date on a shared store.
 //!
-//! The `controller` writes the steps of releases that are due. `search` keeps the index that finds skills.
+//! The `controller` writes the steps of releases that are due, and `uptake` tells which desks have confirmed one.
+//! `search` keeps the index that finds skills.
 //!
 //! Events (`activity`) and `traces` are stored beside the log, and do not pass through the writer. Nor do refusals and
 //! reads (`server_events`). `sealing` has the ledger seal all that, with the log, and `witnesses` shows it to desks.
@@ -27,6 +28,7 @@ mod server_events;
 mod staging;
 mod tokens;
 mod traces;
+mod uptake;
 mod witnesses;
 mod writer;
 

@@ -49,7 +49,7 @@ pub(crate) use edit::{Change, Edit, IncomingSkill, SharedChange, Signature, Slot
 pub(crate) use kinds::{Action, EntityKind, ServerEventKind};
 pub(crate) use position::{ParsedCursor, Position};
 pub(crate) use purges::{Purge, Purges, SkillRef};
-pub(crate) use release::{Gates, StageOutcomes};
+pub(crate) use release::{Gates, StageOutcomes, Wait};
 pub(crate) use views::desk_effect;
 
 use crate::error::{Error, Reason, Result};

@@ -5,6 +5,7 @@ mod incidents;
 mod outcomes;
 mod reviews;
 mod stages;
+mod uptake;
 mod windows;
 
 use serde_json::Value;

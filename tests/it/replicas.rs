@@ -207,6 +207,8 @@ async fn each_bake_is_ended_once_even_if_the_replica_that_filed_it_is_killed() {
     let database = Database::start();
     let [mut a, b] = replicas(&database, &[]);
     let stages = |bake| format!("[{{desks: [fx], bake: {bake}}}, {{desks: [rates], bake: {bake}}}]");
+    let canaries = |firm: &Firm| ["fx", "rates"].map(|desk| firm.spawn(&format!("watch --desk {desk} --no-cache")));
+    let _on_b = canaries(&b);
     // Both controllers find each of these due.
     set_stages(&a, &stages("1s"));
     let mut ids: Vec<_> = (0..6).map(|index| file_release([&a, &b][index % 2], &format!("s{index}"), "New.")).collect();
@@ -224,14 +226,16 @@ async fn each_bake_is_ended_once_even_if_the_replica_that_filed_it_is_killed() {
     // The replica that comes back repeats nothing, though its controller is the only one to end the last release.
     serve(&mut a, &database, &[]);
     drop(b);
+    let _on_a = canaries(&a);
     ids.push(file_release(&a, "last", "New."));
     await_state(&a, ids[ids.len() - 1], "released");
     let steps = controllers_steps(&a).await;
-    assert!(steps.iter().all(|step| step.action == "release-progress") && steps.len() == 2 * ids.len(), "{steps:#?}");
+    assert!(steps.iter().all(|step| step.action == "release-progress") && steps.len() == 4 * ids.len(), "{steps:#?}");
     for id in ids {
         let details = steps.iter().flat_map(|step| &step.touched).map(|touch| &touch.detail);
         let states: Vec<_> = details.filter_map(|text| Some(text.split_once(&format!(" (release {id},"))?.0)).collect();
-        assert_eq!(states, ["staged at stage 2", "released"], "release {id}");
+        // One step begins each bake, and one ends it.
+        assert_eq!(states, ["staged at stage 1", "staged at stage 2", "staged at stage 2", "released"], "release {id}");
     }
     assert_eq!(a.body("orphan", "credit"), "New.");
     a.ok("audit --verify");

@@ -228,7 +228,7 @@ def test_the_audits_revisions_skills_desks_and_actors_are_links(page, guarded):
     expect(fact(page, "Reason")).to_have_text("the limit fell")
     expect(fact(page, "Time").locator("time")).to_have_attribute("datetime", changes(guarded)[revision - 1]["time"])
     follow("fx")
-    expect(page.get_by_text(f"This is how it was at revision {revision}.")).to_be_visible()
+    expect(page.get_by_text(f"This is how it was at revision {revision}, up to the next one.")).to_be_visible()
     follow("hedge")
     listed = guarded.json("history", "hedge", "--desk=fx")["changes"]
     expect(column(page, "Revision")).to_have_text([str(change["revision"]) for change in listed])

@@ -30,6 +30,9 @@ def test_a_release_is_approved_followed_and_steered(page, guarded):
     expect(page.locator("td.added")).to_have_text(["Roll late."])
     send_form(page, "Approve", "within the limits")
     expect(fact(page, "Approvals")).to_contain_text(re.compile("1 of 1.*risk.*within the limits"))
+    expect(page.locator("#live > .notice")).to_contain_text("waits for a desk of its stage to confirm it")
+    assert sync_once(guarded, "fx", "canary") == 0
+    expect(page.locator("#live > .notice")).to_contain_text("bake to end")
     expect(page.locator("#live > .notice")).to_contain_text(shown()["detail"].removeprefix("it"))
     expect(page.locator("#live > .notice time")).to_have_attribute("datetime", shown()["until"])
     expect(column(page, "Desks")).to_have_text(["fx", "rates", "all others"])
@@ -48,15 +51,35 @@ def test_a_release_is_approved_followed_and_steered(page, guarded):
         ("Pause", "paused", ["fx"]),
         ("Resume", "staged", ["fx"]),
         ("Advance past stage 1", "staged", ["fx", "rates"]),
-        ("Abort", "aborted", []),
+        # Its folder has not been synced since.
+        ("Abort", "aborted", ["fx"]),
     ]:
         send_form(page, button, "by the runbook")
         expect(page.locator("#live > .notice .badge")).to_have_text(state)
-        expect(fact(page, "Given to").get_by_role("link")).to_have_text(desks)
+        expect(fact(page, "May still have it" if state == "aborted" else "Given to").get_by_role("link")).to_have_text(
+            desks
+        )
         assert (shown()["state"], shown()["desks"]) == (state, desks)
     assert "Roll early." in guarded.run("show", "roll", "--desk=fx")
     page.goto(guarded.console + "/releases?all=on")
     expect(column(page, "Status").filter(has_text="aborted by risk: by the runbook")).to_have_count(1)
+
+
+def test_a_waiver_is_not_shown_as_an_approval(page, guarded):
+    release = staged_release(guarded, approvals=2)
+    guarded.run("review", "approve", str(release), "--waive", "--reason=an outage")
+    sign_in(page, guarded, guarded.token, f"/releases/{release}")
+    expect(fact(page, "Approvals")).to_have_text(re.compile(r"^0 of 2\s*waived by admin-token-file: an outage"))
+    page.goto(f"{guarded.console}/review/{release}")
+    expect(page.get_by_role("heading", level=1).locator(".badge")).to_have_text("waived")
+    expect(page.get_by_text("Waived by admin-token-file: an outage")).to_be_visible()
+
+
+def test_a_skill_that_only_a_canary_is_given_leads_to_its_release(page, guarded):
+    guarded.set_policy(stages=[{"desks": ["fx"]}])
+    [release] = guarded.install("roll", "Roll early.")["releases"]
+    sign_in(page, guarded, guarded.token, "/skills/roll")
+    expect(page.get_by_role("link", name=f"release {release}")).to_have_attribute("href", f"/releases/{release}")
 
 
 def test_an_advance_from_a_stale_page_does_not_end_the_next_stage(page, guarded):
@@ -91,6 +114,8 @@ def test_an_unconfirmed_copy_is_written_off_and_no_other(page, guarded):
     expect(column(page, "Where")).to_have_text([re.compile("/other$"), re.compile("/kept$")])
     assert [one["unconfirmed_count"] for one in guarded.json("revocations")["revocations"]] == [2]
     assert "the machine was wiped" in guarded.run("audit")
+    expect(page.get_by_text("Copies written off since, with no confirmation: 1.")).to_be_visible()
+    assert [one["written_off_count"] for one in guarded.json("revocations")["revocations"]] == [1]
 
     page.get_by_role("row").filter(has_text="/kept").get_by_role("link", name="Write off").click()
     page.get_by_label("/kept").uncheck()

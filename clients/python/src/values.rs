@@ -77,7 +77,7 @@ records! { |it|
     Commit { id, author, subject };
     Comparison { name, new_successes, new_failures, old_successes, old_failures };
     Confirmation { desk, subscriber, revision, time, hidden };
-    Confirmations { confirmed_count, unconfirmed };
+    Confirmations { confirmed_count, unconfirmed, written_off_count };
     DeskEffect { desk, gained, lost, changed, refused };
     DeskSummary { name, group, state, own_skills, overlays, subscribers };
     Entry { manifest, tier, package, note, pipeline, reviewed, featured, digest, content_digest } + original;
@@ -117,12 +117,12 @@ records! { |it|
     Pipeline { skill = it.skill(), inputs = it.inputs(), tools = it.tools(), input_schema = it.input_schema() };
     Proposal {
         id, desk, name, action, proposer, proposer_name, reason, time, content_digest, verdict, reviewer, reviewer_name,
-        verdict_reason, stale, changes, approvals_needed, approved_by
+        verdict_reason, stale, changes, approvals_needed, approved_by, waived
     };
     Release { proposal, state, stage, stages, detail, until, desks, outcomes };
     ReleasePolicy { approvals, trusted, stages };
     Review { proposal, changes, flags, diff };
-    Revocation { name, content_digest, revision, confirmed_count, unconfirmed_count };
+    Revocation { name, content_digest, revision, confirmed_count, unconfirmed_count, written_off_count };
     RootStatus { location, readable, skills, commit };
     Rule { kind, detail };
     RunPart { id, step, called, outcome, duration, arguments, output };

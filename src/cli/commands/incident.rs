@@ -131,9 +131,12 @@ async fn wait_for_copies(admin: &Admin, name: &str, written: &Written, timeout: 
         true => output::json(&render::merged(json!(written), json!(confirmations))),
         false => output::written(written, false),
     };
-    let Confirmations { confirmed_count, unconfirmed } = confirmations;
+    let Confirmations { confirmed_count, unconfirmed, written_off_count } = confirmations;
     if unconfirmed.is_empty() {
         output::note(&match confirmed_count {
+            count if written_off_count > 0 => {
+                format!("copies that have confirmed: {count}; written off, with no confirmation: {written_off_count}")
+            }
             0 => "no copy can still hand it out".into(),
             count => format!("copies that have confirmed: all {count}"),
         });
@@ -155,9 +158,10 @@ fn print_revocations(revocations: &[Revocation]) -> CliResult {
         output::note("no revocation is in force");
         return Ok(());
     }
-    let mut table = TextTable::new(["SKILL", "VERSION", "REVISION", "CONFIRMED", "UNCONFIRMED"]);
-    for Revocation { name, content_digest, revision, confirmed_count, unconfirmed_count } in revocations {
-        table.row([name, &display_or(*content_digest, "all"), revision, confirmed_count, unconfirmed_count]);
+    let mut table = TextTable::new(["SKILL", "VERSION", "REVISION", "CONFIRMED", "UNCONFIRMED", "WRITTEN OFF"]);
+    for one @ Revocation { name, revision, confirmed_count, unconfirmed_count, written_off_count, .. } in revocations {
+        let version = display_or(one.content_digest, "all");
+        table.row([name, &version, revision, confirmed_count, unconfirmed_count, written_off_count]);
     }
     table.print()
 }

@@ -210,6 +210,10 @@ pub(crate) struct Rescan {
 
 impl Rescan {
     pub async fn run(self) -> CliResult {
-        self.write.report(self.write.admin()?.rescan(self.accept_removals, self.write.options()).await?)
+        let written = self.write.admin()?.rescan(self.accept_removals, self.write.options()).await?;
+        if written.outcome == crate::Outcome::Unchanged && !self.write.common.json {
+            output::note("the server had already read its folders as they are now");
+        }
+        self.write.report(written)
     }
 }

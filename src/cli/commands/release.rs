@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::review::{proposal_json, subject};
 use crate::cli::args::{CommonArgs, DeskArgs, WriteArgs};
 use crate::cli::output::{self, CliResult, TextTable};
-use crate::model::api::{self, Comparison, ReleaseAction};
+use crate::model::api::{self, Comparison, ReleaseAction, ReleaseState};
 use crate::model::skill::Digest;
 use crate::render;
 
@@ -23,7 +23,7 @@ pub(crate) enum Release {
         #[command(flatten)]
         common: CommonArgs,
     },
-    /// Prints which desks have a release, what it waits for, and how it has fared
+    /// Prints which desks are given a release, what it waits for, and how it has fared
     #[command(after_help = "Example:\n  skilldesk release show 42")]
     Show {
         /// Its id
@@ -46,7 +46,7 @@ pub(crate) enum Release {
     /// Lets a paused release go on, or proposes again a change on disk that was aborted or rejected
     #[command(after_help = "Example:\n  skilldesk release resume 42 --reason 'it was the venue'")]
     Resume(StepArgs),
-    /// Puts the old version back on every desk that has the new one, at once
+    /// Gives the old version back to every desk that has the new one, at once
     #[command(after_help = "Example:\n  skilldesk release abort 42 --reason 'it doubles the hedge'")]
     Abort(StepArgs),
 }
@@ -92,9 +92,9 @@ impl Release {
                     return output::json_array(releases.iter().map(release_json));
                 }
                 let mut table = TextTable::new(["ID", "STATE", "STAGE", "CHANGES", "STATUS"]);
-                for release @ api::Release { proposal, state, stage, stages, .. } in &releases {
+                for release @ api::Release { proposal, state, .. } in &releases {
                     let what = render::brief(&subject(proposal)).to_string();
-                    table.row([&proposal.id, state, &format!("{stage}/{stages}"), &what, &status(release)]);
+                    table.row([&proposal.id, state, &render::stage(release), &what, &status(release)]);
                 }
                 table.print()
             }
@@ -103,25 +103,29 @@ impl Release {
 }
 
 fn show(release: &api::Release, as_json: bool) -> CliResult {
-    let api::Release { proposal, state, stage, stages, desks, outcomes, .. } = release;
+    let api::Release { proposal, state, desks, outcomes, .. } = release;
     if as_json {
         return output::json(&render::merged(release_json(release), json!({"desks": desks, "outcomes": outcomes})));
     }
     let proposer = render::actor(&proposal.proposer, &proposal.proposer_name);
-    output::line(&format!("release {} is {state}, at stage {stage} of {stages}: {}", proposal.id, status(release)))?;
+    output::line(&format!(
+        "release {} is {state}, at stage {}: {}",
+        proposal.id,
+        render::stage(release),
+        status(release)
+    ))?;
     output::line(&format!(
         "{} by {proposer} at {}: {}",
         proposal.action,
         output::time(proposal.time),
         proposal.reason
     ))?;
-    if !proposal.approved_by.is_empty() {
-        output::line(&format!("approved by {}", proposal.approved_by.join(", ")))?;
-    }
+    output::line(&format!("approvals: {}", render::approvals(proposal)))?;
     proposal.changes.iter().try_for_each(|change| output::line(&format!("  {change}")))?;
     if state.is_open() || !desks.is_empty() {
-        let names = if desks.is_empty() { "none that you may read".into() } else { desks.iter().join(", ") };
-        output::line(&format!("desks that have it: {names}"))?;
+        let names = if desks.is_empty() { "none, of those that you may read".into() } else { desks.iter().join(", ") };
+        let which = if *state == ReleaseState::Aborted { "may still have it" } else { "are given it" };
+        output::line(&format!("desks that {which}: {names}"))?;
     }
     outcomes.iter().try_for_each(|Comparison { name, new_successes, new_failures, old_successes, old_failures }| {
         let [new, old] = [new_successes + new_failures, old_successes + old_failures];

@@ -68,10 +68,6 @@ impl VerdictArgs {
     }
 }
 
-fn state(proposal: &Proposal) -> String {
-    if proposal.stale { "stale".into() } else { render::word(proposal.verdict) }
-}
-
 /// The one skill that a proposal is about, or else its changes.
 pub(super) fn subject(proposal: &Proposal) -> String {
     proposal.name.as_ref().map_or_else(|| proposal.changes.join("; "), ToString::to_string)
@@ -97,6 +93,7 @@ pub(super) fn proposal_json(proposal: &Proposal) -> Value {
         "changes": proposal.changes,
         "approvals_needed": proposal.approvals_needed,
         "approved_by": proposal.approved_by,
+        "waived": proposal.waived,
     })
 }
 
@@ -121,7 +118,15 @@ impl Review {
                     let desk = display_or(proposal.desk.as_ref(), "-");
                     let name = render::brief(&subject(proposal)).to_string();
                     let proposer = render::actor(&proposal.proposer, &proposal.proposer_name);
-                    table.row([id, &desk, &name, action, &state(proposal), &proposer, &render::brief(reason)]);
+                    table.row([
+                        id,
+                        &desk,
+                        &name,
+                        action,
+                        &render::verdict(proposal),
+                        &proposer,
+                        &render::brief(reason),
+                    ]);
                 }
                 table.print()
             }
@@ -139,7 +144,7 @@ fn show(client::Review { proposal, changes, flags, diff }: &client::Review, as_j
     let Proposal { id, desk, name, action, reason, time, verdict_reason, .. } = proposal;
     let proposer = render::actor(&proposal.proposer, &proposal.proposer_name);
     let reviewer = render::actor(&proposal.reviewer, &proposal.reviewer_name);
-    let state = state(proposal);
+    let state = render::verdict(proposal);
     let of_skill = name.as_ref().map(|name| format!(" of {name}")).unwrap_or_default();
     let for_desk = desk.as_ref().map(|desk| format!(" for desk {desk}")).unwrap_or_default();
     output::line(&format!("proposal {id} is {state}: {action}{of_skill}{for_desk}"))?;
@@ -147,9 +152,8 @@ fn show(client::Review { proposal, changes, flags, diff }: &client::Review, as_j
     if !proposal.reviewer.is_empty() {
         output::line(&format!("{state} by {reviewer}: {verdict_reason}"))?;
     }
-    if proposal.approvals_needed > 1 {
-        let Proposal { approved_by, approvals_needed, .. } = proposal;
-        output::line(&format!("approvals: {} of {approvals_needed} {}", approved_by.len(), approved_by.join(", ")))?;
+    if proposal.approvals_needed != 1 || proposal.waived {
+        output::line(&format!("approvals: {}", render::approvals(proposal)))?;
     }
     changes.iter().try_for_each(|change| output::line(&format!("  {change}")))?;
     flags.iter().try_for_each(|flag| output::line(&diagnostic::flag("", flag)))?;

@@ -234,7 +234,8 @@ impl Admin {
             convert_each(tally.confirmed)?.into_iter().for_each(&mut each_confirmed);
             unconfirmed.extend(convert_each::<_, Awaited>(tally.unconfirmed)?);
             if tally.done {
-                return Ok(Confirmations { confirmed_count: tally.confirmed_count, unconfirmed });
+                let pb::WatchConfirmationsResponse { confirmed_count, written_off_count, .. } = tally;
+                return Ok(Confirmations { confirmed_count, unconfirmed, written_off_count });
             }
         }
         Err(cut_short())

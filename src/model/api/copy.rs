@@ -98,6 +98,8 @@ pub struct Confirmations {
     pub confirmed_count: u32,
     /// The copies that may still have the skill.
     pub unconfirmed: Vec<Awaited>,
+    /// How many copies have been written off since the revocation. They confirmed nothing, and nothing waits for them.
+    pub written_off_count: u32,
 }
 
 /// A revocation that is in force, and how many copies have confirmed it.
@@ -114,6 +116,8 @@ pub struct Revocation {
     pub confirmed_count: u32,
     /// How many copies may still have the skill.
     pub unconfirmed_count: u32,
+    /// How many copies have been written off since. They confirmed nothing, and nothing waits for them.
+    pub written_off_count: u32,
 }
 
 /// Selects disconnected copies for revocations to stop waiting for. A copy must match every field that is set.

@@ -42,6 +42,8 @@ pub struct Proposal {
     pub approvals_needed: u32,
     /// The people who have, by name or else by id.
     pub approved_by: Vec<String>,
+    /// Whether the root key waived the approvals that it lacked. That key is then the `reviewer`.
+    pub waived: bool,
 }
 
 /// The outcome of a proposal's review.
@@ -75,7 +77,8 @@ pub struct Release {
     pub detail: String,
     /// When its bake ends or its window opens, if it waits for one.
     pub until: Option<Timestamp>,
-    /// While it is open, the known desks that are served its versions. A list of releases leaves them out.
+    /// While it is open, the known desks that are given its versions. After an abort, those that have not confirmed
+    /// that they are rid of them. A list of releases leaves them out.
     pub desks: Vec<DeskName>,
     /// How its versions have fared. A list of releases leaves them out.
     pub outcomes: Vec<Comparison>,
@@ -124,7 +127,7 @@ pub enum ReleaseAction {
     Pause,
     /// Lets a paused release go on, or proposes again a change on disk that was aborted or rejected.
     Resume,
-    /// Puts the old version back on every desk that has the new.
+    /// Gives the old version back to every desk that has the new.
     Abort,
     /// An action that only a newer version knows.
     Other,

@@ -70,7 +70,11 @@ pub(super) fn past_notice(at: Moment, revision: Revision, now: &str) -> Markup {
     html! {
         p.notice {
             @if matches!(at, Moment::Time(time) if time > Timestamp::now()) { "That time has not come yet. " }
-            "This is how it was at revision " (revision) ". " a href=(now) { "See it as it is now" } "."
+            @match at {
+                Moment::Time(at) => { "This is how it was at " (time(at)) ", at revision " (revision) ". " }
+                _ => { "This is how it was at revision " (revision) ", up to the next one. " }
+            }
+            a href=(now) { "See it as it is now" } "."
         }
     }
 }

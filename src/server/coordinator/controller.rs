@@ -1,4 +1,4 @@
-//! The controller: ends bakes, follows the windows, and aborts a release whose outcomes are clearly worse.
+//! The controller: begins and ends bakes, follows the windows, and aborts a release whose outcomes are clearly worse.
 //!
 //! It keeps no state, so a restart loses nothing. Every replica runs one, and needs no lease: the writer decides each
 //! step against the newest state, where a step that another replica has made changes nothing.
@@ -7,17 +7,19 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
+use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep};
 
 use super::{Coordinator, WriteRequest};
 use crate::error::{Reason, Result};
-use crate::model::api::{Comparison, ReleaseState};
+use crate::model::api::{Comparison, ReleaseState, Subscriber};
 use crate::model::skill::{DeskName, Digest, SkillName};
 use crate::server::metrics::METRICS;
 use crate::server::state::comparison::{ABORT_AT, DeskOutcomes, Tally, may_be_worse, odds_of_harm};
-use crate::server::state::{Actor, Command, Gates, ReleaseCommand, StageOutcomes, State, StoredRelease, Verb};
+use crate::server::state::{Actor, Command, Gates, ReleaseCommand, StageOutcomes, State, StoredRelease, Verb, Wait};
 
 /// The shortest pause between two rounds. A slow round lengthens it, so that desks get most of the server's time.
 const PAUSE: Duration = Duration::from_millis(500);
@@ -26,6 +28,18 @@ const PAUSE_PER_WORK: u32 = 20;
 const HISTORY: SignedDuration = SignedDuration::from_hours(30 * 24);
 /// How many steps are queued at a time, so that they share a sync when a window opens for many releases.
 const STEPS_AT_ONCE: usize = 64;
+
+/// Reads what each subscriber has confirmed. The fleet knows that, and is built on the coordinator.
+pub(crate) type ReadSubscribers = Box<dyn Fn() -> BoxFuture<'static, Result<Vec<Subscriber>>> + Send + Sync>;
+
+/// What one round judges all releases by.
+struct Round<'a> {
+    state: &'a State,
+    gates: Gates,
+    read_subscribers: &'a ReadSubscribers,
+    /// That goes through the whole fleet, so it waits until a release needs them.
+    subscribers: OnceCell<Vec<Subscriber>>,
+}
 
 /// How one skill of a release has fared.
 pub(super) struct Trial {
@@ -80,6 +94,7 @@ pub(super) fn outcomes_in_stage(gates: &Gates, release: &StoredRelease, trials: 
     let mut totals = trials.iter().map(|trial| trial.total(|desk| desk.new));
     StageOutcomes {
         count: in_stage.map(|(_, desk)| desk.new.successes + desk.new.failures).sum(),
+        is_confirmed: false,
         failing: totals.find(|new| new.failures > new.successes.max(1)),
     }
 }
@@ -122,7 +137,8 @@ impl Coordinator {
     }
 
     /// What is due for a release, with the reason for the log.
-    async fn next_step(&self, state: &State, gates: &Gates, release: &StoredRelease) -> Result<Option<(Verb, String)>> {
+    async fn next_step(&self, round: &Round<'_>, release: &StoredRelease) -> Result<Option<(Verb, String)>> {
+        let Round { state, gates, .. } = round;
         let is_served = release.rollout().is_some();
         let mut trials = if is_served { self.trials(state, release).await? } else { Vec::new() };
         for trial in trials.iter_mut().filter(|trial| may_be_worse(trial.total(|desk| desk.new))) {
@@ -136,20 +152,30 @@ impl Coordinator {
         }
         let outcomes = outcomes_in_stage(gates, release, &trials);
         let mut next = release.clone();
-        let is_due = gates.advance(&mut next, outcomes).is_none() || next != *release;
-        Ok(is_due.then(|| (Verb::Progress { stage: release.stage, outcomes }, String::new())))
+        let progress = |outcomes| Verb::Progress { stage: release.stage, outcomes };
+        let wait = gates.advance(&mut next, outcomes);
+        if wait.is_none() || next != *release {
+            return Ok(Some((progress(outcomes), String::new())));
+        } else if wait != Some(Wait::Confirmation) {
+            return Ok(None);
+        }
+        let subscribers = round.subscribers.get_or_try_init(round.read_subscribers).await?;
+        let Some(desk) = self.confirming_canary(state, gates, release, subscribers).await? else { return Ok(None) };
+        let reason = format!("desk {desk} has confirmed it, so the bake begins");
+        Ok(Some((progress(StageOutcomes { is_confirmed: true, ..outcomes }), reason)))
     }
 
-    async fn control(&self) -> Result<()> {
+    async fn control(&self, read_subscribers: &ReadSubscribers) -> Result<()> {
         let state = self.state();
         if state.on_hold {
             return Ok(());
         }
         let gates = Gates::new(&state, Timestamp::now());
+        let round = Round { state: &state, gates, read_subscribers, subscribers: OnceCell::new() };
         let mut steps = Vec::new();
         for release in state.releases.values().filter(|release| release.state != ReleaseState::Proposed) {
             tokio::task::consume_budget().await;
-            if let Some((verb, reason)) = self.next_step(&state, &gates, release).await? {
+            if let Some((verb, reason)) = self.next_step(&round, release).await? {
                 let command = Command::Release(ReleaseCommand::new(release, verb));
                 steps.push(self.take_step(verb, WriteRequest::new(Actor::Controller, reason, command)));
             }
@@ -172,11 +198,11 @@ impl Coordinator {
     }
 
     /// Runs until the future is dropped.
-    pub async fn control_releases(self: Arc<Self>) {
+    pub async fn control_releases(self: Arc<Self>, read_subscribers: ReadSubscribers) {
         loop {
             let began = Instant::now();
             // The writer reports a store that fails, and the next round tries again.
-            if let Err(error) = self.control().await {
+            if let Err(error) = self.control(&read_subscribers).await {
                 tracing::debug!(%error, "cannot take releases further yet");
             }
             sleep((began.elapsed() * PAUSE_PER_WORK).clamp(PAUSE, PAUSE * PAUSE_PER_WORK)).await;

@@ -60,7 +60,11 @@ impl Fleet {
         for revoked in state.revoked.all().filter(is_counted).filter(|revoked| !recorded.contains(&mark(revoked))) {
             let (confirmed, unconfirmed) = self.partition(&state, revoked, &copies).await?;
             if unconfirmed.is_empty() {
-                let detail = format!("copies that confirmed: {}; none is still awaited", confirmed.len());
+                let written_off = match self.written_off_since(&state, revoked).await? {
+                    0 => String::new(),
+                    count => format!("; written off: {count}"),
+                };
+                let detail = format!("copies that confirmed: {}{written_off}; none is still awaited", confirmed.len());
                 let event = coordinator.server_event(ServerEventKind::AllClear, None, detail);
                 let event = ServerEvent { revision: revoked.revision, skill: Some(revoked.name.clone()), ..event };
                 coordinator.ledger.add_server_event(event, vec![mark(revoked)]);

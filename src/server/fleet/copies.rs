@@ -97,7 +97,17 @@ impl Fleet {
 
     /// The subscribers that are connected or expected back, by desk and id.
     pub async fn subscribers(&self, desk: Option<&DeskName>) -> Result<Vec<Subscriber>> {
-        let copies = self.copies(desk).await?;
+        Ok(self.subscribers_among(&self.copies(desk).await?))
+    }
+
+    /// Every subscriber, and each cache and folder whose subscriber has stopped, with what it last confirmed.
+    pub async fn subscribers_and_stopped_copies(self: Arc<Self>) -> Result<Vec<Subscriber>> {
+        let copies = self.copies(None).await?;
+        let stopped = copies.iter().filter(|copy| copy.kind.is_on_disk() && !copy.reader && !self.is_expected(copy));
+        Ok(self.subscribers_among(&copies).into_iter().chain(stopped.map(|copy| copy.info.clone())).collect())
+    }
+
+    fn subscribers_among(&self, copies: &[SubscriberRow]) -> Vec<Subscriber> {
         let differing = copies.iter().filter(|copy| !copy.info.differences.is_empty());
         let differences = differing.into_group_map_by(|folder| (&folder.key.desk, &folder.info.id));
         let with_folders = |SubscriberRow { info, .. }: &SubscriberRow| {
@@ -105,7 +115,7 @@ impl Fleet {
             let differences = folders.flat_map(|folder| folder.info.differences.clone()).unique().collect();
             Subscriber { differences, ..info.clone() }
         };
-        Ok(copies.iter().filter(|copy| self.is_subscriber(copy)).map(with_folders).collect())
+        copies.iter().filter(|copy| self.is_subscriber(copy)).map(with_folders).collect()
     }
 
     /// The people and the pods that keep copies, on any replica.

@@ -36,6 +36,8 @@ pub(crate) struct ConfirmationReport {
     pub confirmed_count: u32,
     /// Set in the final report only: the copies that may still have the skill.
     pub unconfirmed: Option<Vec<Awaited>>,
+    /// Set in the final report only: how many copies have been written off since the revocation.
+    pub written_off_count: u32,
 }
 
 /// Asks whether a desk was offered a revoked skill at any revision in `from..=to`.
@@ -96,6 +98,7 @@ impl Fleet {
             let Some(revoked) = remaining.next() else { return Ok(None) };
             let (confirmed, unconfirmed) = fleet.partition(&state, &revoked, &copies).await?;
             let revocation = Revocation {
+                written_off_count: fleet.written_off_since(&state, &revoked).await?,
                 name: revoked.name,
                 content_digest: revoked.digest,
                 revision: revoked.revision,
@@ -114,6 +117,11 @@ impl Fleet {
         // A copy that joins after this read is sent no catalog from before the revocation.
         let copies = self.copies(None).await?;
         self.coordinator.refresh().await.map(|()| copies)
+    }
+
+    /// What a written-off copy held is forgotten with it, so this counts those that never had the skill too.
+    pub(super) async fn written_off_since(&self, state: &State, revoked: &StoredRevocation) -> Result<u32> {
+        self.journal.count_written_off(revoked.revision..=state.head.revision).await
     }
 
     /// Whether one of this process's streams has yet to confirm a revision.
@@ -279,6 +287,7 @@ impl ConfirmationWait {
             confirmed: described(confirmed),
             confirmed_count: self.reported.len() as u32,
             unconfirmed: is_over.then(|| described(unconfirmed)),
+            written_off_count: if is_over { fleet.written_off_since(&state, revoked).await? } else { 0 },
         })
     }
 }

@@ -237,8 +237,8 @@ impl Handlers {
         request: pb::GetReleaseRequest,
     ) -> Result<Responses<pb::GetReleaseResponse>> {
         use pb::GetReleaseResponse as Response;
-        let subscribing = self.watches.fleet.connected().await?.into_keys().collect();
-        let mut release = pb::Release::from(self.coordinator.release(&call.actor, request.id, subscribing).await?);
+        let subscribers = Arc::clone(&self.watches.fleet).subscribers_and_stopped_copies().await?;
+        let mut release = pb::Release::from(self.coordinator.release(&call.actor, request.id, &subscribers).await?);
         let desks = chunked(std::mem::take(&mut release.desks), |desks| Response { release: None, desks });
         Ok(starting_with(Response { release: Some(release), desks: Vec::new() }, vec![desks]))
     }
@@ -355,7 +355,7 @@ fn target(desk: String, name: &str) -> Result<SkillRef> {
 /// Splits one report of progress into at least one message. Only the final report has the unconfirmed copies, and its
 /// last message has `done` set.
 fn confirmation_messages(
-    ConfirmationReport { confirmed, confirmed_count, unconfirmed }: ConfirmationReport,
+    ConfirmationReport { confirmed, confirmed_count, unconfirmed, written_off_count }: ConfirmationReport,
 ) -> Vec<pb::WatchConfirmationsResponse> {
     use pb::WatchConfirmationsResponse as Response;
     let blank = || Response { confirmed_count, ..Default::default() };
@@ -368,6 +368,6 @@ fn confirmation_messages(
         messages.push(Response { unconfirmed: convert(chunk), ..blank() });
     }
     let last = messages.pop().unwrap_or_else(blank);
-    messages.push(Response { done: unconfirmed.is_some(), ..last });
+    messages.push(Response { done: unconfirmed.is_some(), written_off_count, ..last });
     messages
 }

@@ -21,6 +21,7 @@ use super::decide::review::GIT_AUTHOR;
 use super::{Action, Change, Command, Context, Control, Decision, Edit, Signature, State, StoredRelease, admission};
 use crate::error::Result;
 use crate::model::api::ReleaseState;
+use crate::model::catalog::Place;
 use crate::model::skill::SkillName;
 
 impl Command {
@@ -169,7 +170,9 @@ fn draft_of_group(
         return (None, ended);
     }
     let trusts_roots = state.policy().trusted.iter().any(|source| source == "roots");
-    let is_from_roots = group.edits.iter().filter_map(Edit::as_shared).all(|(_, place, _)| !place.source.is_uploaded());
+    // Roots are trusted for their review in git, which an uncommitted edit has not had.
+    let is_reviewed_in_git = |place: &Place| !place.source.is_uploaded() && !origin.is_uncommitted(place);
+    let is_from_roots = group.edits.iter().filter_map(Edit::as_shared).all(|(_, place, _)| is_reviewed_in_git(place));
     // What lacked an approval, or was taken back, does not become trusted by being carried along.
     let carries_trusted = group.carried().all(|old| old.state.is_open() && old.approvals_needed == 0);
     let restores_released = changes.iter().all(|change| change.after == change.before);

@@ -125,6 +125,9 @@ async fn of_change(coordinator: &Coordinator, entry: LogEntry, kinds: &[Kind]) -
         (_, Some(Action::ReleaseForce)) => {
             ("release.forced", format!("{who} forced release {id}, of {what}, past its stages and windows."))
         }
+        (_, Some(Action::ReleaseProgress)) if now == ReleaseState::Staged && release.baking_since.is_some() => {
+            ("release.baking", format!("Release {id}, of {what}, has begun its bake at stage {stage}."))
+        }
         _ if now == ReleaseState::Staged => {
             (&*step, format!("Release {id}, of {what}, is at stage {stage}, by {who}."))
         }

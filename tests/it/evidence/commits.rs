@@ -58,3 +58,20 @@ fn a_change_names_its_commit_or_says_that_it_is_uncommitted_with_no_git_on_the_s
         assert!(!newest("hedge").0);
     }
 }
+
+#[test]
+fn trusted_roots_do_not_vouch_for_an_uncommitted_edit() {
+    let mut firm = Firm::new();
+    put_body(firm.installed(), "hedge", "One.");
+    git(&firm, &["init"]);
+    commit(&firm, "Add hedge");
+    firm.serve(&["--no-events", "--scan-interval", "1d"]);
+    write(firm.path("firm.yaml"), "firm: {releases: {approvals: 1, trusted: [roots]}}");
+    firm.ok("apply firm.yaml");
+    put_body(firm.installed(), "hedge", "Two.");
+    assert_eq!((&firm.json("rescan")["outcome"], &*firm.body("hedge", "fx")), (&"proposed".into(), "One."));
+    put_body(firm.installed(), "hedge", "Three.");
+    commit(&firm, "Change hedge");
+    firm.ok("rescan");
+    assert_eq!(firm.body("hedge", "fx"), "Three.");
+}

@@ -1,7 +1,8 @@
 //! Which desks may have each published version, by the rules of docs/releases.md and with none of the product's code.
 //!
 //! It goes by what clients asked for, in the log's order and at the log's times. A step that the rules forbid changes
-//! nothing here, even if the server took it. A revision of the controller's only says when to look at the clock.
+//! nothing here, even if the server took it. A revision of the controller's only says when to look at the clock, or
+//! that a desk has confirmed the release, which begins a bake.
 
 use imbl::{OrdMap, OrdSet};
 use jiff::{SignedDuration, Timestamp};
@@ -77,7 +78,7 @@ impl Release {
             } else if self.stage == LAST_STAGE {
                 self.state = State::Released;
                 break;
-            } else if now < *self.baking_since.get_or_insert(now) + BAKE {
+            } else if self.baking_since.is_none_or(|since| now < since + BAKE) {
                 break;
             }
             self.end_stage();
@@ -119,6 +120,10 @@ impl Releases {
             None => {
                 let release = record.progressed.and_then(|id| self.all.get_mut(&id));
                 if let Some(release) = release.filter(|release| release.state == State::Staged) {
+                    // With every desk of the stage reached, all that the controller can have seen is a confirmation.
+                    if release.reached.len() > release.stage {
+                        release.baking_since.get_or_insert(record.time);
+                    }
                     self.has_baked |= release.go_on(&self.windows, record.time);
                 }
             }

@@ -88,6 +88,13 @@ fn approvals_add_up_over_different_people_and_only_the_admin_token_file_waives_t
     assert!(firm.ok(&format!("review show {id} --token {of_group}")).contains("set note to \"Mind the close.\""));
     firm.fails(1, &format!("review approve {id} --waive"), "needs a reason");
     firm.ok(&format!("review approve {id} --waive --reason outage"));
+    let shown = show(&firm, id);
+    assert_eq!(
+        [&shown["waived"], &shown["approved_by"], &shown["approvals_needed"]],
+        [&json!(true), &json!([]), &json!(2)]
+    );
+    assert!(firm.ok(&format!("release show {id}")).contains("approvals: 0 of 2; admin-token-file waived the rest"));
+    assert!(firm.ok(&format!("review show {id}")).contains(&format!("proposal {id} is waived")));
     assert_eq!(firm.json("show hedge --desk equities")["note"], "Mind the close.");
 }
 
@@ -121,6 +128,7 @@ fn trusted_roots_need_no_approval_and_lend_that_to_nothing_else() {
     firm.publish("hedge", "Two.");
     assert_eq!(bodies(&firm), "Two. One. One.");
     let id = the_release(&firm);
+    assert!(firm.ok(&format!("review show {id}")).contains(&format!("proposal {id} is exempt")));
     step(&firm, "abort", id);
     assert_eq!(step(&firm, "resume", id)["outcome"], "proposed");
     step(&firm, "abort", the_release(&firm));

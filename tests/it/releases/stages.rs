@@ -20,7 +20,8 @@ fn a_release_goes_through_its_stages_and_the_past_keeps_each() {
     firm.fails(1, &format!("release advance {id}"), "needs a reason");
     assert_eq!(step(&firm, "advance", id)["outcome"], "staged");
     assert_eq!(bodies(&firm), "Two. One. Two.");
-    assert!(show(&firm, id)["until"].is_string());
+    firm.ok("sync skills --desk equities --once");
+    eventually("the bake to begin", || show(&firm, id)["until"].as_str().map(drop));
     assert_eq!(step(&firm, "advance", id)["outcome"], "applied");
     assert_eq!((bodies(&firm), open(&firm)), ("Two. Two. Two.".into(), vec![]));
     assert_eq!(firm.json("release list --all")[0]["state"], "released");
@@ -43,9 +44,12 @@ fn a_bake_ends_by_itself_across_a_restart_and_not_while_it_is_paused() {
     let mut firm = firm(CANARY);
     firm.publish("hedge", "Two.");
     let id = the_release(&firm);
+    firm.ok("sync skills --desk fx --once");
+    eventually("the bake to begin", || show(&firm, id)["until"].as_str().map(drop));
     step(&firm, "pause", id);
     apply(&firm, "releases: {stages: [{desks: [fx], bake: 1s}]}");
     firm.publish("algo", "New.");
+    firm.ok("sync skills --desk fx --once");
     firm.serve(&["--admin-token-file", "token"]);
     eventually("algo reaches rates", || firm.names("rates").contains(&"algo".into()).then_some(()));
     assert_eq!(bodies(&firm), "Two. One. One.");
@@ -176,8 +180,9 @@ fn a_stage_waits_while_none_of_its_desks_is_given_the_release() {
         firm.ok(hold);
         firm.publish("hedge", body);
         let shown = show(&firm, the_release(&firm));
-        assert!(shown["detail"].as_str().unwrap().contains("to be given it"), "{shown}");
+        assert!(shown["detail"].as_str().unwrap().contains("frozen, pinned or not allowed it"), "{shown}");
         firm.ok(lift);
+        firm.ok("sync skills --desk fx --once");
         eventually("the release ends", || (firm.body("hedge", "rates") == body).then_some(()));
     }
 }

@@ -175,7 +175,7 @@ class Control:
 
     @call
     def release(self, id: int) -> Call[Release]:
-        """One release, with the desks that have it and its outcomes."""
+        """One release, with the desks that are given it and its outcomes."""
         return self._admin.release(id)
 
     @call

@@ -48,6 +48,8 @@ class Confirmations:
 
     confirmed_count: int
     unconfirmed: tuple[Awaited, ...]
+    written_off_count: int = 0
+    """How many copies have been written off since the revocation. Nothing waits for those."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,3 +61,4 @@ class Revocation:
     revision: int
     confirmed_count: int
     unconfirmed_count: int
+    written_off_count: int

@@ -44,6 +44,8 @@ class Proposal:
     approvals_needed: int = 0
     approved_by: tuple[str, ...] = ()
     """The people who have approved it, by name or else by id."""
+    waived: bool = False
+    """Whether the root key waived the approvals that it lacked. That key is then the `reviewer`."""
 
 
 @dataclass(frozen=True, kw_only=True)

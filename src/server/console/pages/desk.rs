@@ -136,7 +136,11 @@ pub(super) async fn hidden(request: PageRequest) -> PageResult {
     };
     let body = match shown {
         [] => empty(
-            "Nothing is hidden from this desk.",
+            if page.catalog.is_past {
+                "The coordinator hid nothing from this desk then."
+            } else {
+                "Nothing is hidden from this desk."
+            },
             "A skill is listed here, with the reason, when a list, a policy, a revocation or the desk's own machine keeps it out.",
         ),
         _ => html! { (table(["Skill", "Reason", "Why"], shown.iter().map(row))) (pages) },

@@ -1,5 +1,7 @@
 //! The releases on their way to desks, and one release with its stages, its outcomes and its changes.
 
+use std::sync::Arc;
+
 use itertools::Itertools;
 use jiff::SignedDuration;
 use maud::{Markup, html};
@@ -14,7 +16,7 @@ use crate::server::console::components::{
 };
 use crate::server::console::layout::{Page, PageResult};
 use crate::server::console::request::PageRequest;
-use crate::server::state::{Permission, StoredRelease};
+use crate::server::state::{Permission, Signature, StoredRelease};
 
 fn state_badge(state: ReleaseState) -> Markup {
     let tone = match state {
@@ -44,7 +46,7 @@ pub(super) async fn list(request: PageRequest) -> PageResult {
             html! { a href={ "/releases/" (proposal.id) } { (proposal.id) ": " (review::subject(proposal)) } },
             html! { span.verbatim { (render::actor(&proposal.proposer, &proposal.proposer_name)) } },
             state_badge(release.state),
-            html! { span.name { (release.stage) " of " (release.stages) } },
+            html! { span.name { (render::stage(release)) } },
             status(release),
         ]
     };
@@ -118,9 +120,11 @@ fn outcomes(comparisons: &[Comparison]) -> Markup {
 
 fn approvals(request: &PageRequest, release: &StoredRelease) -> Markup {
     let state = request.coordinator().state();
+    let signed = |by: &Signature| html! { (render::actor(&by.actor, &state.name_of(by.who()))) ": " (by.reason) };
     html! {
-        (release.approvals.len()) " of " (release.approvals_needed)
-        @for approval in &release.approvals { div.verbatim { (render::actor(&approval.actor, &state.name_of(approval.who()))) ": " (approval.reason) } }
+        @if release.approvals_needed == 0 { "none needed" } @else { (release.real_approvals().len()) " of " (release.approvals_needed) }
+        @for approval in release.real_approvals() { div.verbatim { (signed(approval)) } }
+        @if let Some(waiver) = release.approvals.last().filter(|_| release.is_waived) { div.verbatim { (badge("warn", "waived")) " by " (signed(waiver)) } }
     }
 }
 
@@ -141,7 +145,7 @@ fn steps_form(request: &PageRequest, release: &Release, stored: &StoredRelease) 
                     @if is(ReleaseState::Paused) && is_admin { button.primary name="verdict" value="resume" { "Resume" } }
                     button.danger name="verdict" value="abort" { "Abort" }
                 }
-                p.quiet { "An abort puts the old version back on every desk that has the new one, at once." }
+                p.quiet { "An abort sends the old version at once to every desk that has the new one. This page then lists those that have not confirmed it." }
             }
         }
     }
@@ -161,8 +165,8 @@ async fn changes(request: &PageRequest, proposal: &Proposal) -> Result<Markup> {
 pub(super) async fn release(request: PageRequest) -> PageResult {
     let id = request.path_parameter()?;
     let coordinator = request.coordinator();
-    let subscribing = request.fleet().connected().await?.into_keys().collect();
-    let release = coordinator.release(&request.actor, id, subscribing).await?;
+    let subscribers = Arc::clone(request.fleet()).subscribers_and_stopped_copies().await?;
+    let release = coordinator.release(&request.actor, id, &subscribers).await?;
     let stored = coordinator.stored_release(&coordinator.state(), &request.actor, id).await?;
     let proposal = &release.proposal;
     let sees_all_desks = request.may(Permission::ReadEverything) || request.may(Permission::Decide(&Scope::Firm));
@@ -178,8 +182,8 @@ pub(super) async fn release(request: PageRequest) -> PageResult {
             ("Proposed", html! { (time(proposal.time)) " by " (render::actor(&proposal.proposer, &proposal.proposer_name)) }),
             ("Reason", html! { span.verbatim { (proposal.reason) } }),
             ("Approvals", approvals(&request, &stored)),
-            ("Stage", html! { (release.stage) " of " (release.stages) }),
-            ("Given to", desks),
+            ("Stage", html! { (render::stage(&release)) }),
+            (if release.state == ReleaseState::Aborted { "May still have it" } else { "Given to" }, desks),
         ]))
         (stages(&request, &release)) (outcomes(&release.outcomes))
     };

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 
 use super::files;
 use crate::error::{Error, Reason, Result};
-use crate::model::api::{Proposal, Verdict};
+use crate::model::api::{Proposal, ReleaseState, Verdict};
 use crate::model::skill::DeskName;
 use crate::render;
 use crate::server::console::components::{
@@ -29,6 +29,9 @@ fn desk_or_firm(proposal: &Proposal) -> Markup {
 
 fn state_badge(proposal: &Proposal) -> Markup {
     match proposal.verdict {
+        Verdict::Approved if proposal.approved_by.is_empty() || proposal.waived => {
+            badge("warn", render::verdict(proposal))
+        }
         Verdict::Approved => badge("good", "approved"),
         Verdict::Rejected => badge("bad", "rejected"),
         _ if proposal.stale => badge("warn", "stale"),
@@ -100,13 +103,18 @@ pub(super) async fn proposal(request: PageRequest) -> PageResult {
     let details = request.coordinator().review(&request.actor, request.path_parameter()?).await?;
     let ProposalDetails { release, proposal, .. } = &details;
     let Proposal { id, desk, name, verdict, .. } = proposal;
-    let approvals =
-        format!("{} of {} {}", proposal.approved_by.len(), proposal.approvals_needed, proposal.approved_by.join(", "));
+    let decided = match (verdict, release.state) {
+        (Verdict::Approved, _) if proposal.waived => "Waived",
+        (Verdict::Approved, _) => "Approved",
+        (_, ReleaseState::Replaced) => "Replaced",
+        (_, ReleaseState::Aborted) => "Aborted",
+        _ => "Rejected",
+    };
     let body = html! {
         h1 { "Proposal " (id) ": " (subject(proposal)) " " (state_badge(proposal)) }
         @if !proposal.reviewer.is_empty() {
-            div.notice.good[*verdict == Verdict::Approved] {
-                p.verbatim { (if *verdict == Verdict::Approved { "Approved" } else { "Rejected" }) " by " (render::actor(&proposal.reviewer, &proposal.reviewer_name)) ": " (proposal.verdict_reason) }
+            div.notice.good[*verdict == Verdict::Approved && !proposal.waived] {
+                p.verbatim { (decided) " by " (render::actor(&proposal.reviewer, &proposal.reviewer_name)) ": " (proposal.verdict_reason) }
                 p {
                     a href="/review" { "Back to the queue" }
                     @if let (Verdict::Approved, Some(desk), true) = (verdict, desk, request.may(Permission::ReadFleet)) { " · " a href=(link("/fleet", [("desk", desk.to_string())])) { "See whether the desk has it" } }
@@ -121,7 +129,7 @@ pub(super) async fn proposal(request: PageRequest) -> PageResult {
             ("Proposed", html! { (time(proposal.time)) " by " (render::actor(&proposal.proposer, &proposal.proposer_name)) }),
             ("Reason", html! { span.verbatim { (proposal.reason) } }),
             ("New version", proposal.content_digest.map(digest).unwrap_or_default()),
-            ("Approvals", html! { (approvals) }),
+            ("Approvals", html! { (render::approvals(proposal)) }),
             ("Release", html! { a href={ "/releases/" (id) } { (release.state) } }),
         ]))
         (changes(&request, &details).await?)
@@ -155,7 +163,7 @@ pub(super) async fn decide(request: PageRequest) -> PageResult<Response> {
     let command = coordinator.release_command(&request.actor, id, verb).await?;
     // A bake may end while the page is open, and an advance would then end a stage that its sender has not seen.
     if verb == Verb::Advance {
-        let stage = coordinator.release(&request.actor, id, Vec::new()).await?.stage;
+        let stage = coordinator.release(&request.actor, id, &[]).await?.stage;
         if request.value("stage")? != Some(stage) {
             let message = format!("this release is in stage {stage} by now, so it was not advanced again");
             return Err(Error::new(Reason::Overtaken, message).into());

@@ -113,14 +113,23 @@ async fn counts(request: &PageRequest, skill: Option<&SkillName>) -> PageResult<
             0 => badge("good", "none"),
             count => badge("bad", count.to_string()),
         };
-        [name, which_version(one.content_digest), html! { (one.confirmed_count) }, unconfirmed]
+        [
+            name,
+            which_version(one.content_digest),
+            html! { (one.confirmed_count) },
+            unconfirmed,
+            html! { (one.written_off_count) },
+        ]
     };
-    Ok(html! { (table(["Skill", "Revoked", "Confirmed", "Unconfirmed"], shown.iter().map(row))) (pages) })
+    Ok(
+        html! { (table(["Skill", "Revoked", "Confirmed", "Unconfirmed", "Written off"], shown.iter().map(row))) (pages) },
+    )
 }
 
 async fn copies(request: &PageRequest, revoked: &StoredRevocation) -> PageResult<Markup> {
     let reports = Arc::clone(request.fleet()).confirmations(request.actor.clone(), revoked.revision, Duration::ZERO);
-    let ConfirmationReport { confirmed, unconfirmed, .. } = pin!(reports).try_next().await?.unwrap_or_default();
+    let ConfirmationReport { confirmed, unconfirmed, written_off_count, .. } =
+        pin!(reports).try_next().await?.unwrap_or_default();
     let waiting = unconfirmed.unwrap_or_default();
     let all: Vec<_> = waiting.iter().map(|one| (one, false)).chain(confirmed.iter().map(|one| (one, true))).collect();
     let (shown, pages) = paged(request, &all, ROWS)?;
@@ -140,13 +149,16 @@ async fn copies(request: &PageRequest, revoked: &StoredRevocation) -> PageResult
     Ok(html! {
         p { (which_version(revoked.digest)) " of " (revoked.name) " is revoked, as of revision " (revoked.revision) "." }
         (figures([("confirmed", confirmed.len(), "good"), ("not yet", waiting.len(), "warn")]))
+        @if written_off_count > 0 {
+            p.notice.warn { "Copies written off since, with no confirmation: " (number(written_off_count)) ". " a href="/audit" { "The audit" } " has each write-off." }
+        }
         @if all.is_empty() { (empty("No copy is awaited.", "A desk that connects later is not given the skill.")) } @else {
-            @if waiting.is_empty() { p.notice.good { "Every copy has confirmed: " (number(confirmed.len())) " of " (number(all.len())) "." } }
+            @if waiting.is_empty() { p.notice.good { "Every " @if written_off_count > 0 { "other " } "copy has confirmed: " (number(confirmed.len())) " of " (number(all.len())) "." } }
             @else if waiting.iter().any(|one| !one.connected) {
                 p.notice.warn { "Start each absent copy again, or wait until it expires. If it is gone for good, an admin can write it off." }
             }
             (table(["Desk", "Copy", "Where", "State", "Expires"], shown.iter().map(row))) (pages)
         }
-        p.quiet { "A copy that an admin wrote off, or that has expired, is not counted. " a href="/audit" { "The audit" } " has each write-off." }
+        p.quiet { "A copy that has expired, or that was written off before the revocation, is not counted." }
     })
 }

@@ -3,6 +3,8 @@
 //! A page is about the shared skill of a name or, with the field `desk`, that desk's skill of the name. `source` picks
 //! one that is shadowed, and `at` a moment in the past.
 
+use std::sync::Arc;
+
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -22,7 +24,7 @@ use crate::server::console::layout::{self, Page, PageResult, internal};
 use crate::server::console::markdown;
 use crate::server::console::request::{PageRequest, link};
 use crate::server::coordinator::{CandidateRef, ReadPoint, SkillVersion};
-use crate::server::state::{Permission, SkillRef};
+use crate::server::state::{Permission, SkillRef, StoredRelease};
 
 const USAGE_DAYS: u64 = 30;
 /// The fields that say which skill a page is about, and when.
@@ -173,8 +175,12 @@ pub(super) async fn instructions(request: PageRequest) -> PageResult {
         Ok(version) => version,
         // The tabs are still shown, since the skill's history can be read.
         Err(error) if matches!(error.reason(), Reason::SkillHidden | Reason::SkillNotFound) => {
+            let state = coordinator.state();
+            let is_coming = |one: &&Arc<StoredRelease>| one.state.is_open() && one.changes_shared(&target.name);
+            let coming = state.releases_of(None).find(is_coming).filter(|_| request.may(Permission::ReadShared));
             let body = html! {
                 p.notice.bad { (sentence(error.message())) } (facts([("Source", source)]))
+                @if let Some(release) = coming { p { "Now, " a href={ "/releases/" (release.id) } { "release " (release.id) } " is changing it, and has not reached every desk." } }
                 @if target.desk.is_some() && request.may(Permission::ReadShared) { p { "See the shared skill " (skill_link(&target.name, None, at)) "." } }
             };
             return Ok(page.frame("Instructions", body).status(layout::status(&error)));

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::Coordinator;
 use crate::error::{Error, Reason, Result};
-use crate::model::api::{Release, ReleaseState, Role};
+use crate::model::api::{Release, ReleaseState, Role, Subscriber};
 use crate::model::catalog::DeskSelector;
 use crate::model::skill::DeskName;
 use crate::server::coordinator::controller::{Trial, outcomes_in_stage};
@@ -63,8 +63,8 @@ impl Coordinator {
         Ok(reports)
     }
 
-    /// One release. `subscribing` adds desks that the state does not know.
-    pub async fn release(&self, actor: &Actor, id: u64, subscribing: Vec<DeskName>) -> Result<Release> {
+    /// One release. `subscribers` add desks that the state does not know, and those that an abort has yet to reach.
+    pub async fn release(&self, actor: &Actor, id: u64, subscribers: &[Subscriber]) -> Result<Release> {
         let state = self.state_for_releases(actor)?;
         let release = self.stored_release(&state, actor, id).await?;
         let now = Timestamp::now();
@@ -76,16 +76,18 @@ impl Coordinator {
             self.add_history(&release, trial).await?;
         }
         report.outcomes = trials.iter().map(Trial::comparison).collect();
-        if release.rollout().is_some() || (release.state == ReleaseState::Replaced && state.is_frozen_in(id)) {
+        let may_read = |desk: &&DeskName| state.grants(roles, Permission::ReadCatalog(desk));
+        if release.state == ReleaseState::Aborted {
+            let behind = self.desks_behind_an_abort(&state, &release, subscribers).await?;
+            report.desks = behind.into_iter().filter(may_read).cloned().collect();
+        } else if release.rollout().is_some() || (release.state == ReleaseState::Replaced && state.is_frozen_in(id)) {
             let named = release.waves.iter().flat_map(|wave| &wave.desks).filter_map(DeskSelector::desk);
             let named = named.filter(|desk| !state.names_a_group(desk));
-            let known = state.desks().map(|(desk, _)| desk).chain(named).chain(&subscribing).sorted().dedup();
-            let has_it = |desk: &&DeskName| {
-                state.grants(roles, Permission::ReadCatalog(desk))
-                    && state.in_service(desk).is_ok()
-                    && release.is_served_to(desk, &state.view(desk))
-            };
-            report.desks = known.filter(has_it).cloned().collect();
+            let subscribing = subscribers.iter().map(|subscriber| &subscriber.desk);
+            let known = state.desks().map(|(desk, _)| desk).chain(named).chain(subscribing).sorted().dedup();
+            let is_given =
+                |desk: &&DeskName| state.in_service(desk).is_ok() && release.is_served_to(desk, &state.view(desk));
+            report.desks = known.filter(may_read).filter(is_given).cloned().collect();
         }
         Ok(report)
     }

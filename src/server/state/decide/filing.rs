@@ -38,6 +38,7 @@ pub(crate) fn draft(context: &Context, action: Action, changes: Arc<[Change]>, a
         changes,
         approvals_needed,
         approvals: Vec::new(),
+        is_waived: false,
         stopped_by: None,
         stage: 0,
         baking_since: None,
@@ -109,12 +110,17 @@ impl Origin {
         Self { checkouts: checkouts.clone(), uncommitted: places.map(|(_, place, _)| place.clone()).collect() }
     }
 
+    /// Whether the skill at a place differs from the commit that its root is at.
+    pub fn is_uncommitted(&self, place: &Place) -> bool {
+        self.uncommitted.contains(place)
+    }
+
     fn checkouts_of(&self, edits: &[Edit]) -> Checkouts {
         let is_uncommitted = |edit: &Edit| {
             let of_release = edit.as_release().filter(|release| release.state.is_open()).into_iter();
             let mut changes =
                 edit.as_shared().into_iter().chain(of_release.flat_map(|release| release.shared_changes()));
-            changes.any(|(_, place, _)| self.uncommitted.contains(place))
+            changes.any(|(_, place, _)| self.is_uncommitted(place))
         };
         let uncommitted = edits.iter().positions(is_uncommitted).map(|index| index as u32).collect();
         Checkouts { uncommitted, commits: self.checkouts.commits.clone(), compared: self.checkouts.compared.clone() }
@@ -123,7 +129,7 @@ impl Origin {
     /// The authors of the commits that have these edits, each by name and by address.
     pub fn authors_of<'a>(&'a self, edits: &'a [Edit]) -> impl Iterator<Item = (String, String)> {
         let places = edits.iter().filter_map(Edit::as_shared).map(|(_, place, _)| place);
-        let committed = places.filter(|place| !self.uncommitted.contains(place));
+        let committed = places.filter(|place| !self.is_uncommitted(place));
         let commits = committed.filter_map(|place| self.checkouts.compared.get(&place.source));
         let authors = commits.filter_map(|commit| commit.author.strip_suffix('>')?.rsplit_once('<'));
         let names = authors.flat_map(|(name, address)| [name, address]).filter(|name| !name.trim().is_empty());

@@ -20,6 +20,11 @@ pub(super) fn check_obstacles(state: &State, context: &Context, release: &Stored
             format!("proposal {id} is stale: {what} has changed since; reject it, and have it proposed again");
         return Err(Error::new(Reason::ProposalStale, message));
     }
+    if let Some(name) = state.revoked_since(release) {
+        let message =
+            format!("its version of {name} has been revoked, so desks would lose the skill; abort release {id}");
+        return Err(Error::new(Reason::HeldBack, message));
+    }
     for Change { before, after } in release.changes.iter() {
         let Some(new) = after.version() else { continue };
         let name = new.name();
@@ -34,10 +39,6 @@ pub(super) fn check_obstacles(state: &State, context: &Context, release: &Stored
                 return Err(Error::new(Reason::SharedSkill, message));
             }
             context.quota.check(desk, state.desk(desk), own)?;
-        } else if state.revoked.of(name).any(|revoked| revoked.revision.0 > id && revoked.covers(new)) {
-            let message =
-                format!("its version of {name} has been revoked, so desks would lose the skill; abort release {id}");
-            return Err(Error::new(Reason::HeldBack, message));
         }
         let incoming = IncomingSkill { new, old: before.version().map(|old| &**old) };
         admission::check_skill(state, incoming).map_err(|fault| Error::from(fault).about(&format!("skill {name}")))?;

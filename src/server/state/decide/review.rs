@@ -17,6 +17,10 @@ pub(super) fn git_author(name: &str) -> String {
 }
 
 impl StoredRelease {
+    pub(crate) fn has_its_approvals(&self) -> bool {
+        self.is_waived || self.approvals.len() >= self.approvals_needed as usize
+    }
+
     /// Everyone who had a hand in its changes, each by id and name.
     pub(crate) fn authors(&self) -> impl Iterator<Item = (String, String)> {
         [(self.proposer.actor.clone(), self.proposer.actor_name.clone())].into_iter().chain(self.coauthors.clone())
@@ -65,10 +69,10 @@ pub(super) fn approve(state: &State, context: &Context, release: &StoredRelease,
     check_obstacles(state, context, release)?;
     let mut release = release.clone();
     release.approvals.push(context.signature());
-    let given = release.approvals.len() as u32;
+    release.is_waived = waives;
     // The policy may have become stricter since the release was filed.
-    release.approvals_needed = if waives { given } else { release.approvals_needed.max(state.policy().approvals) };
-    if given >= release.approvals_needed {
+    release.approvals_needed = release.approvals_needed.max(state.policy().approvals);
+    if release.has_its_approvals() {
         release.state = ReleaseState::Staged;
     }
     Ok(carry_on(state, context, release, StageOutcomes::default()))

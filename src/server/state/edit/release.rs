@@ -52,11 +52,13 @@ pub(crate) struct StoredRelease {
     pub changes: Arc<[Change]>,
     pub approvals_needed: u32,
     pub approvals: Vec<Signature>,
+    /// Whether the last of `approvals` is the root key's waiver, which stands in for all that were lacking.
+    pub is_waived: bool,
     /// Of its pause, rejection, abort or replacement.
     pub stopped_by: Option<Signature>,
     /// An index into the policy's stages. Past their end is the last stage, of all other desks.
     pub stage: u32,
-    /// When every desk of that stage had the release. `None` until then.
+    /// When that stage's bake began: all its desks had been given the release, and one had confirmed it.
     pub baking_since: Option<Timestamp>,
     /// The desks that its shared skills have reached.
     pub waves: Vec<Wave>,
@@ -73,6 +75,11 @@ pub(crate) struct StoredRelease {
 impl StoredRelease {
     pub fn is_in_state(&self) -> bool {
         self.state.is_open() || self.lingers
+    }
+
+    /// The approvals that people gave, which a waiver is not.
+    pub fn real_approvals(&self) -> &[Signature] {
+        &self.approvals[..self.approvals.len().saturating_sub(self.is_waived.into())]
     }
 
     /// What desks' views need of it, if any desk has it.

@@ -19,6 +19,8 @@ pub(crate) enum Wait {
     Windows(Vec<String>),
     /// No desk of the stage is given the release, so none would try it.
     Canary,
+    /// No desk of the stage has shown that it has the release, so a bake would try nothing.
+    Confirmation,
     Bake {
         until: Timestamp,
     },
@@ -37,6 +39,8 @@ pub(crate) enum Wait {
 pub(crate) struct StageOutcomes {
     /// How many outcomes the stage's own desks have reported.
     pub count: u64,
+    /// Whether a subscriber of one of those desks has confirmed the release.
+    pub is_confirmed: bool,
     /// All outcomes of a new version that has failed more than once, and more often than not.
     pub failing: Option<Tally>,
 }
@@ -113,20 +117,27 @@ impl Gates {
         self.stages(release).iter().position(picks) == Some(release.stage as usize)
     }
 
+    /// Whether a desk is in a release's present stage, and is given some of the release.
+    pub fn is_canary(&self, release: &StoredRelease, desk: &DeskName) -> bool {
+        let stage = self.stages(release).get(release.stage as usize);
+        stage.is_some_and(|stage| self.is_tried_in(release, stage, &Scope::Desk(desk.clone())))
+    }
+
+    fn is_tried_in(&self, release: &StoredRelease, stage: &Stage, scope: &Scope) -> bool {
+        let name = if let Scope::Desk(desk) = scope { desk.as_str() } else { "" };
+        let view = self.state.view_in(scope);
+        stage.desks.iter().any(|selector| selector.picks(name, &view.desk.settings))
+            && self.state.freeze_of(scope).is_none()
+            && release.bears_on(&view)
+    }
+
     /// Whether any desk of a stage is given some of a release.
     fn has_canary(&self, release: &StoredRelease, stage: &Stage) -> bool {
         let state = &self.state;
-        let is_canary = |scope: Scope| {
-            let name = if let Scope::Desk(desk) = &scope { desk.as_str() } else { "" };
-            let view = state.view_in(&scope);
-            stage.desks.iter().any(|selector| selector.picks(name, &view.desk.settings))
-                && state.freeze_of(&scope).is_none()
-                && release.bears_on(&view)
-        };
         // Desks of one class may differ in their lists and holds. The firm stands for the desks with no name.
         let of_classes = self.classes().iter().map(|class| class.name.parse().map_or(Scope::Firm, Scope::Desk));
         let known = state.desks().map(|(desk, _)| desk).filter(|desk| state.in_service(desk).is_ok());
-        of_classes.chain(known.cloned().map(Scope::Desk)).any(is_canary)
+        of_classes.chain(known.cloned().map(Scope::Desk)).any(|scope| self.is_tried_in(release, stage, &scope))
     }
 
     /// Adds waves and ends stages. `None` once nothing holds the release back from any desk.
@@ -143,12 +154,18 @@ impl Gates {
             if release.baking_since.is_none() && !self.has_canary(release, stage) {
                 return Some(Wait::Canary);
             }
-            let since = *release.baking_since.get_or_insert(self.now);
-            let until = since.checked_add(stage.bake.unwrap_or_default()).unwrap_or(Timestamp::MAX);
+            if let Some(bake) = stage.bake {
+                // An outcome shows it too, as for an agent that does not subscribe.
+                if release.baking_since.is_none() && !outcomes.is_confirmed && outcomes.count == 0 {
+                    return Some(Wait::Confirmation);
+                }
+                let until = release.baking_since.get_or_insert(self.now).checked_add(bake).unwrap_or(Timestamp::MAX);
+                if self.now < until {
+                    return Some(Wait::Bake { until });
+                }
+            }
             let need = if has_outcomes { stage.min_outcomes } else { 0 };
-            if self.now < until {
-                return Some(Wait::Bake { until });
-            } else if outcomes.count < need.into() {
+            if outcomes.count < need.into() {
                 return Some(Wait::Outcomes { have: outcomes.count, need });
             } else if stage.bake.is_none() && need == 0 {
                 return Some(Wait::Advance);
@@ -156,7 +173,7 @@ impl Gates {
                 return Some(Wait::Failing(tally));
             }
             release.end_stage();
-            outcomes.count = 0;
+            outcomes = StageOutcomes { failing: outcomes.failing, ..StageOutcomes::default() };
         }
         if self.closed.is_empty() {
             return None;

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::{Gates, StageOutcomes, Wait};
 use crate::model::api::{Proposal, Release, ReleaseState, Verdict};
 use crate::model::catalog::{Explanation, Hold, RuleKind, Scope, View, short_list};
-use crate::model::skill::DeskName;
+use crate::model::skill::{DeskName, Skill, SkillName};
 use crate::server::state::comparison::Tally;
 use crate::server::state::{Change, Edit, EntityKind, SharedChange, Signature, State, StoredRelease};
 
@@ -19,8 +19,8 @@ impl StoredRelease {
         match self.state {
             ReleaseState::Proposed => Verdict::Pending,
             ReleaseState::Rejected => Verdict::Rejected,
-            _ if self.approvals.len() < self.approvals_needed as usize => Verdict::Rejected,
-            _ => Verdict::Approved,
+            _ if self.has_its_approvals() => Verdict::Approved,
+            _ => Verdict::Rejected,
         }
     }
 
@@ -54,6 +54,16 @@ impl State {
         release.changes.iter().any(|change| (may_be || is_promotion(change)) && change.is_stale_in(self))
     }
 
+    /// A shared skill of which the release's version has been revoked since it was filed.
+    pub(in crate::server::state) fn revoked_since<'a>(&self, release: &'a StoredRelease) -> Option<&'a SkillName> {
+        let versions = release.changes.iter().filter(|change| !matches!(change.after, Edit::Own { .. }));
+        let mut versions = versions.filter_map(|change| change.after.version());
+        let is_revoked = |new: &&Arc<Skill>| {
+            self.revoked.of(new.name()).any(|revoked| revoked.revision.0 > release.id && revoked.covers(new))
+        };
+        versions.find(is_revoked).map(|new| new.name())
+    }
+
     pub fn proposal_of(&self, release: &StoredRelease) -> Proposal {
         let verdict = release.verdict();
         let decided_by = match verdict {
@@ -85,7 +95,8 @@ impl State {
             stale: self.is_stale(release),
             changes,
             approvals_needed: release.approvals_needed,
-            approved_by: release.approvals.iter().map(|approval| self.label(approval)).collect(),
+            approved_by: release.real_approvals().iter().map(|approval| self.label(approval)).collect(),
+            waived: release.is_waived,
         }
     }
 
@@ -97,6 +108,9 @@ impl State {
             (ReleaseState::Proposed, _) => {
                 format!("it waits for approval, and has {} of {}", release.approvals.len(), release.approvals_needed)
             }
+            (ReleaseState::Staged, _) if let Some(name) = self.revoked_since(release) => {
+                format!("its version of {name} has been revoked, so it can go no further")
+            }
             (ReleaseState::Staged, _) => match gates.advance(&mut release.clone(), outcomes) {
                 Some(Wait::Windows(names)) => {
                     until = gates.opening(release, &names);
@@ -107,9 +121,12 @@ impl State {
                     "it waits for its stage's bake to end".into()
                 }
                 Some(Wait::Outcomes { have, need }) => format!("it waits for outcomes, and has {have} of {need}"),
-                Some(Wait::Canary) => "it waits for a desk of its stage to be given it, or for an admin to advance \
-                                       it: each is frozen, pinned or not allowed it, if there is any"
+                Some(Wait::Canary) => "its stage has no desk, or only desks that are frozen, pinned or not allowed \
+                                       it; an admin can advance it"
                     .into(),
+                Some(Wait::Confirmation) => {
+                    "it waits for a desk of its stage to confirm it, which begins the bake".into()
+                }
                 Some(Wait::Failing(Tally { successes, failures })) => format!(
                     "it has failed {failures} of {} times, so it waits for better outcomes, or for an admin to \
                      advance it",
@@ -122,7 +139,12 @@ impl State {
             (state, Some(by)) => format!("it was {state} by {}: {}", self.label(by), by.reason),
         };
         let stages = gates.stages(release).len() as u32 + 1;
-        let stage = if release.state == ReleaseState::Released { stages } else { stages.min(release.stage + 1) };
+        let (stage, stages) = match release.state {
+            ReleaseState::Released => (stages, stages),
+            state if state.is_open() => (stages.min(release.stage + 1), stages),
+            // It may have stopped under a policy that had more stages.
+            _ => (release.stage + 1, stages.max(release.stage + 1)),
+        };
         let proposal = self.proposal_of(release);
         Release {
             proposal,

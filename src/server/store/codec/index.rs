@@ -27,7 +27,7 @@ pub(crate) const ON_HOLD: u8 = b'h';
 pub(crate) const PURGES: u8 = b'x';
 const TOKENS: u8 = b't';
 const BLOCKS: u8 = b'b';
-const WRITE_OFFS: u8 = b'w';
+pub(in crate::server::store) const WRITE_OFFS: u8 = b'w';
 const FIRM: u8 = b'f';
 pub(crate) const GROUPS: u8 = b'g';
 const DESKS: u8 = b'd';
@@ -293,6 +293,7 @@ pub(crate) fn blob_digests<'a>(rows: impl IntoIterator<Item = &'a pb::Row>) -> V
 pub(crate) fn touches(row: &pb::Row) -> Result<Vec<Touch>> {
     let Some(release) = as_release(row) else { return Ok(vec![touch(row)?]) };
     let state = match (release.known_state()?, &release.desk) {
+        (ReleaseState::Released, Some(_)) if release.waived => "waived".into(),
         (ReleaseState::Released, Some(_)) if !release.approvals.is_empty() => "approved".into(),
         (ReleaseState::Staged, None) => format!("staged at stage {}", release.stage + 1),
         (state, _) => state.to_string(),

@@ -21,6 +21,8 @@ use crate::server::store::{Entity, pb};
 const MAX_CLOCK_FALLS: usize = 100;
 /// How many of the latest changes to the shared layer are searched for a git commit.
 const MAX_SCANS_SEARCHED: usize = 1000;
+/// How many of the latest write-offs are read to count their copies.
+const MAX_WRITE_OFFS: usize = 1000;
 
 impl Journal {
     /// The newest `limit` revisions up to `head` that wrote a key with this prefix, newest first.
@@ -128,6 +130,15 @@ impl Journal {
             Some(row.desk.parse().map(|desk| (desk, row.id)))
         };
         self.record(revision).await?.rows.into_iter().filter_map(copy).collect()
+    }
+
+    /// How many copies were written off in these revisions.
+    pub async fn count_written_off(&self, range: RangeInclusive<Revision>) -> Result<u32> {
+        let mut copies = HashSet::new();
+        for revision in self.engine.revisions(vec![vec![index::WRITE_OFFS]], range, MAX_WRITE_OFFS).await? {
+            copies.extend(self.written_off(revision).await?);
+        }
+        Ok(copies.len() as u32)
     }
 
     /// The last revision in `range` that may have changed what a scope offers under a name. For the firm, changes to

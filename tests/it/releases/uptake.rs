@@ -1,0 +1,78 @@
+//! A release goes by what desks have confirmed, and not by what they were given.
+
+use serde_json::json;
+
+use super::*;
+
+const SYNC: &str = "sync skills --desk fx --once --no-cache";
+
+/// Has an outcome end another release's bake, which shows that the controller has looked at every release meanwhile.
+fn let_the_controller_run(firm: &Firm, name: &str) {
+    firm.publish(name, "New.");
+    firm.ok(&format!("outcome {name} success --desk fx"));
+    eventually("the other release to end", || firm.names("rates").contains(&name.into()).then_some(()));
+}
+
+#[test]
+fn a_bake_begins_only_when_a_canary_has_the_release_on_its_machine() {
+    let firm = firm("releases: {stages: [{desks: [fx], bake: 0s}]}");
+    put_body(firm.path("skills"), "roll", "Somebody else's.");
+    firm.ok(SYNC);
+    firm.publish("roll", "New.");
+    let id = the_release(&firm);
+    let assert_waits = |clock| {
+        let_the_controller_run(&firm, clock);
+        let shown = show(&firm, id);
+        assert!(shown["detail"].as_str().unwrap().contains("to confirm it") && shown["until"].is_null(), "{shown}");
+    };
+    firm.ok("sync other --desk rates --once --no-cache");
+    assert_waits("first");
+    firm.fails(1, SYNC, "the folder differs");
+    assert_waits("second");
+
+    std::fs::remove_dir_all(firm.path("skills/roll")).unwrap();
+    firm.ok(SYNC);
+    eventually("the release to end", || open(&firm).is_empty().then_some(()));
+    assert_eq!(firm.body("roll", "rates"), "New.");
+    assert!(firm.ok("audit").contains("desk fx has confirmed it, so the bake begins"));
+}
+
+#[test]
+fn an_aborted_release_names_the_desks_that_may_still_have_it() {
+    let firm = firm("releases: {stages: [{desks: [fx, rates, equities]}]}");
+    firm.ok("sync never --desk equities --once --no-cache");
+    firm.publish("hedge", "Two.");
+    let id = the_release(&firm);
+    let of_rates = "sync other --desk rates --once --no-cache";
+    firm.ok(SYNC);
+    firm.ok(of_rates);
+    step(&firm, "abort", id);
+    assert_eq!(show(&firm, id)["desks"], json!(["fx", "rates"]));
+    firm.ok(of_rates);
+    assert!(firm.ok(&format!("release show {id}")).contains("desks that may still have it: fx\n"));
+    firm.ok(SYNC);
+    assert_eq!(show(&firm, id)["desks"], json!([]));
+}
+
+#[test]
+fn an_ended_release_keeps_its_stage_when_the_policy_loses_that() {
+    let firm = firm("releases: {stages: [{desks: [fx]}, {desks: [rates]}]}");
+    firm.publish("hedge", "Two.");
+    let id = the_release(&firm);
+    step(&firm, "advance", id);
+    step(&firm, "abort", id);
+    apply(&firm, "");
+    assert!(firm.ok(&format!("release show {id}")).contains("is aborted, at stage 2:"));
+}
+
+#[test]
+fn a_release_whose_version_is_revoked_says_that_it_can_go_no_further() {
+    let firm = firm(CANARY);
+    firm.publish("hedge", "Two.");
+    firm.ok(&format!(
+        "revoke hedge --digest {}",
+        firm.json("show hedge --desk fx")["content_digest"].as_str().unwrap()
+    ));
+    let shown = show(&firm, the_release(&firm));
+    assert!(shown["detail"].as_str().unwrap().contains("has been revoked"), "{shown}");
+}
