@@ -118,11 +118,14 @@ def shell_in(folder: Path, **variables: str) -> Iterator[Shell]:
             process.kill()
 
 
-def test_the_tour_runs_as_written(tmp_path):
+@pytest.mark.parametrize("has_checkout", [True, False])
+def test_the_tour_runs_as_written(tmp_path, has_checkout):
     first, *tour = steps_of(ROOT / "README.md")
     run, test = first.commands.splitlines()
     assert test.startswith("cargo test")
     serve = run.replace("cargo run --release --", "skilldesk")
+    if not has_checkout:
+        serve = re.search(r"`(skilldesk serve[^`]*)`", (ROOT / "docs/getting-started.md").read_text())[1]
     with shell_in(tmp_path) as shell:
         # In a subshell, as the reader has it in another terminal.
         shell.follow(Step(f"({serve} &)", "… listening on 127.0.0.1:7420 …"))
