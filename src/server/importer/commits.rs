@@ -13,11 +13,12 @@ use itertools::Itertools;
 use crate::model::api::Commit;
 use crate::model::catalog::{Place, Source, join_paths};
 use crate::model::skill::lfs::Pointer;
+use crate::model::skill::limits::MANIFEST_BYTES;
 use crate::model::skill::links::{LINKS_FILE, is_linked, join};
 use crate::model::skill::path::manifest_name;
-use crate::model::skill::{Digest, FileInfo, Skill};
+use crate::model::skill::{Digest, FileInfo, Skill, package};
 use crate::server::state::{Checkouts, Edit};
-use crate::source::{Scan, git};
+use crate::source::{Scan, git, read_file};
 
 /// The most characters that are kept of an author or a subject.
 const MAX_CHARS: usize = 300;
@@ -36,7 +37,7 @@ struct Snapshot {
 
 /// What a commit has at a path.
 enum Node {
-    File(Vec<u8>),
+    File { bytes: Vec<u8>, executable: bool },
     Folder(Tree),
 }
 
@@ -65,11 +66,11 @@ impl Snapshot {
 }
 
 /// Whether a checkout would have made this file of what the commit has. Git may write CRLF, and Git LFS its files.
-fn is_checkout_of(committed: &[u8], file: &FileInfo) -> bool {
+fn is_checkout_of(committed: &[u8], on_disk: Digest) -> bool {
     let with_crlf = || str::from_utf8(committed).map(|text| text.replace("\r\n", "\n").replace('\n', "\r\n"));
-    Digest::of(committed) == file.digest
-        || Pointer::parse(committed).is_some_and(|pointer| pointer.digest == file.digest)
-        || with_crlf().is_ok_and(|text| Digest::of(text) == file.digest)
+    Digest::of(committed) == on_disk
+        || Pointer::parse(committed).is_some_and(|pointer| pointer.digest == on_disk)
+        || with_crlf().is_ok_and(|text| Digest::of(text) == on_disk)
 }
 
 impl Repositories {
@@ -111,13 +112,25 @@ impl Repositories {
                 let target = join(&join(&folder, &String::from_utf8_lossy(bytes)), &rest);
                 return self.find(snapshot, &target, hops_left.checked_sub(1)?);
             }
-            return rest.is_empty().then(|| Node::File(bytes.into()));
+            return rest.is_empty().then(|| Node::File { bytes: bytes.into(), executable: mode.is_executable() });
         }
         Some(Node::Folder(tree))
     }
 
     fn has_file(&mut self, snapshot: &Snapshot, path: &str, file: &FileInfo) -> bool {
-        matches!(self.find(snapshot, path, MAX_HOPS), Some(Node::File(bytes)) if is_checkout_of(&bytes, file))
+        let Some(Node::File { bytes, executable }) = self.find(snapshot, path, MAX_HOPS) else { return false };
+        executable == file.executable && is_checkout_of(&bytes, file.digest)
+    }
+
+    /// Whether the commit has the manifests of the package at this path. They give its name, which lists pick skills by.
+    fn has_package_manifests(&mut self, snapshot: &Snapshot, package: &str) -> bool {
+        [package::TOML, package::PLUGIN].map(|name| join(package, name)).iter().all(|path| {
+            match (self.find(snapshot, path, MAX_HOPS), read_file(&snapshot.top.join(path), MANIFEST_BYTES)) {
+                (Some(Node::File { bytes, .. }), Ok(on_disk)) => is_checkout_of(&bytes, Digest::of(on_disk)),
+                (None | Some(Node::Folder(_)), Err(_)) => true,
+                _ => false,
+            }
+        })
     }
 
     /// Whether the commit has a file in this folder that is gone from the disk.
@@ -134,7 +147,7 @@ impl Repositories {
         let Some(skill) = skill else {
             return match self.find(snapshot, site, MAX_HOPS) {
                 Some(Node::Folder(tree)) => !tree.keys().any(|name| manifest_name(name).is_some()),
-                Some(Node::File(_)) => false,
+                Some(Node::File { .. }) => false,
                 None => true,
             };
         };
@@ -179,6 +192,7 @@ pub(super) fn compare(scan: &Scan, edits: &[Edit]) -> Checkouts {
     let mut checkouts = Checkouts { commits: scan.commits.clone(), ..Checkouts::default() };
     let mut repositories = Repositories::default();
     let mut roots = HashMap::new();
+    let mut packages = HashMap::new();
     let shared = || {
         (0..).zip(edits).filter_map(|(index, edit)| match edit {
             Edit::Shared { place, skill, .. } => Some((index, place, skill.as_ref())),
@@ -192,7 +206,10 @@ pub(super) fn compare(scan: &Scan, edits: &[Edit]) -> Checkouts {
         let Some((snapshot, root)) = root.as_ref() else { continue };
         let new = new_skills.get(place);
         let manifest_file = new.map_or("", |new| &new.manifest_file);
-        if !repositories.agrees(snapshot, &join_paths(root, &place.path), manifest_file, new.map(|new| &*new.skill)) {
+        let has_its_package = !matches!(place.source, Source::Package(_))
+            || *packages.entry(&place.source).or_insert_with(|| repositories.has_package_manifests(snapshot, root));
+        let site = join_paths(root, &place.path);
+        if !has_its_package || !repositories.agrees(snapshot, &site, manifest_file, new.map(|new| &*new.skill)) {
             checkouts.uncommitted.push(index);
         }
         if checkouts.compared.insert(place.source.clone(), snapshot.commit.clone()).is_none()

@@ -1,6 +1,7 @@
 //! A change on disk and the commit that it came from.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use super::*;
 
@@ -45,7 +46,13 @@ fn a_change_names_its_commit_or_says_that_it_is_uncommitted_with_no_git_on_the_s
     let table = firm.ok("history basis --shared --limit 1");
     assert!(table.contains("uncommitted") && !table.contains("Rates Desk"), "{table}");
 
-    let edits: [&dyn Fn(); 3] = [
+    git(&firm, &["checkout", "--", "."]);
+    assert!(!newest("basis").0);
+    write(firm.path("workspace/shared/packages/spreads/package.toml"), "[package]\nname = \"other\"\n");
+    assert!(newest("basis").0);
+
+    let edits: [&dyn Fn(); 4] = [
+        &|| fs::set_permissions(firm.installed().join("hedge/notes.md"), fs::Permissions::from_mode(0o755)).unwrap(),
         &|| drop(write(firm.installed().join("hedge/untracked.md"), "New.")),
         &|| fs::remove_file(firm.installed().join("hedge/notes.md")).unwrap(),
         &|| fs::remove_dir_all(firm.installed().join("hedge")).unwrap(),
