@@ -148,12 +148,14 @@ impl AuditLine {
                 let what = [vec![Phrase::Skill(skill, desk.as_ref())], text(format!("({content_digest:.12})"))];
                 return joined(desk.iter().map(of_desk).chain(what), " ");
             }
-            Self::Confirmation(Confirmation { hidden, .. }) if hidden.is_empty() => {
-                return text("this subscriber applied the revision");
-            }
             Self::Confirmation(Confirmation { hidden, .. }) => {
-                let names = hidden.iter().map(|skill| &skill.name).join(", ");
-                return text(format!("this subscriber applied the revision, without {}", shorten(&names)));
+                let clause = |words: &str, is_for_folder| {
+                    let picked = hidden.iter().filter(|skill| skill.is_for_folder() == is_for_folder);
+                    let names = picked.map(|skill| &skill.name).join(", ");
+                    if names.is_empty() { names } else { format!("{words} {}", shorten(&names)) }
+                };
+                let [without, differed] = [clause(", without", false), clause("; its folder differed in", true)];
+                return text(format!("this subscriber applied the revision{without}{differed}"));
             }
             Self::ServerEvent(event) => return describe_server_event(event),
             Self::Change(entry) => entry,

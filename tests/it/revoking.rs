@@ -130,5 +130,5 @@ fn only_the_admin_token_file_gets_into_a_restored_store() {
     firm.fails(1, "revoke hedge --wait", "write-off");
     firm.ok("resume");
     firm.ok(&format!("write-off --all --reason 'none was made since' --token {}", tokens[0]));
-    assert!(firm.told("revoke hedge --wait").contains("written off, with no confirmation: 1"));
+    assert!(firm.told("revoke hedge --wait").contains("written off since the revocation: 1"));
 }

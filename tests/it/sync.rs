@@ -120,7 +120,7 @@ fn the_audit_says_which_skill_a_folder_lacked_and_when_it_got_it() {
         })
     };
     await_acks(json!([["hedge"]]));
-    assert!(firm.ok("audit --desk fx").contains("applied the revision, without hedge"));
+    assert!(firm.ok("audit --desk fx").contains("applied the revision; its folder differed in hedge"));
     fs::remove_dir_all(firm.path("skills/hedge")).unwrap();
     sync.pass_with("written", json!(["hedge"]));
     await_acks(json!([[], ["hedge"]]));

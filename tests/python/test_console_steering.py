@@ -114,7 +114,7 @@ def test_an_unconfirmed_copy_is_written_off_and_no_other(page, guarded):
     expect(column(page, "Where")).to_have_text([re.compile("/other$"), re.compile("/kept$")])
     assert [one["unconfirmed_count"] for one in guarded.json("revocations")["revocations"]] == [2]
     assert "the machine was wiped" in guarded.run("audit")
-    expect(page.get_by_text("Copies written off since, with no confirmation: 1.")).to_be_visible()
+    expect(page.get_by_text("Copies written off since the revocation: 1.")).to_be_visible()
     assert [one["written_off_count"] for one in guarded.json("revocations")["revocations"]] == [1]
 
     page.get_by_role("row").filter(has_text="/kept").get_by_role("link", name="Write off").click()

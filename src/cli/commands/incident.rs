@@ -135,7 +135,7 @@ async fn wait_for_copies(admin: &Admin, name: &str, written: &Written, timeout: 
     if unconfirmed.is_empty() {
         output::note(&match confirmed_count {
             count if written_off_count > 0 => {
-                format!("copies that have confirmed: {count}; written off, with no confirmation: {written_off_count}")
+                format!("copies that have confirmed: {count}; written off since the revocation: {written_off_count}")
             }
             0 => "no copy can still hand it out".into(),
             count => format!("copies that have confirmed: all {count}"),

@@ -98,7 +98,7 @@ pub struct Confirmations {
     pub confirmed_count: u32,
     /// The copies that may still have the skill.
     pub unconfirmed: Vec<Awaited>,
-    /// How many copies have been written off since the revocation. They confirmed nothing, and nothing waits for them.
+    /// How many copies have been written off since the revocation. Some may never have had the skill.
     pub written_off_count: u32,
 }
 
@@ -116,7 +116,7 @@ pub struct Revocation {
     pub confirmed_count: u32,
     /// How many copies may still have the skill.
     pub unconfirmed_count: u32,
-    /// How many copies have been written off since. They confirmed nothing, and nothing waits for them.
+    /// How many copies have been written off since. Some may never have had the skill.
     pub written_off_count: u32,
 }
 

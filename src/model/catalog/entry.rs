@@ -166,6 +166,10 @@ pub(super) fn hash_steps(hasher: &mut Hasher, skill: &Skill) {
     }
 }
 
+/// What a confirmation gives as missing for a skill in which a synced folder differs from the catalog.
+#[cfg(feature = "server")]
+const NO_EXACT_COPY: &str = "an exact copy in the synced folder";
+
 /// A skill that a desk may not or cannot use.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
@@ -206,6 +210,17 @@ pub enum HiddenReason {
 impl Hidden {
     pub(crate) fn new(name: &SkillName, reason: HiddenReason, detail: String) -> Self {
         Self { name: name.clone(), reason, detail, missing: Vec::new() }
+    }
+
+    /// A skill that a synced folder has no exact copy of, as when other files have its name.
+    #[cfg(feature = "server")]
+    pub(crate) fn for_folder(name: SkillName) -> Self {
+        Self::for_needs(name, vec![NO_EXACT_COPY.into()])
+    }
+
+    #[cfg(feature = "server")]
+    pub(crate) fn is_for_folder(&self) -> bool {
+        self.missing == [NO_EXACT_COPY]
     }
 
     pub(crate) fn for_needs(name: SkillName, missing: Vec<String>) -> Self {

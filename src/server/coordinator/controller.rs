@@ -99,6 +99,14 @@ pub(super) fn outcomes_in_stage(gates: &Gates, release: &StoredRelease, trials: 
     }
 }
 
+/// The skills for whose new version a desk of the present stage has reported an outcome.
+pub(super) fn reported_in_stage<'a>(gates: &Gates, release: &StoredRelease, trials: &'a [Trial]) -> Vec<&'a SkillName> {
+    let has_reported = |(desk, outcomes): (&DeskName, &DeskOutcomes)| {
+        outcomes.new != Tally::default() && gates.is_in_stage(release, desk)
+    };
+    trials.iter().filter(|trial| trial.desks.iter().any(has_reported)).map(|trial| &trial.name).collect()
+}
+
 impl Coordinator {
     /// For each new version in a release, the outcomes since that reached a desk.
     pub(super) async fn trials(&self, state: &State, release: &StoredRelease) -> Result<Vec<Trial>> {
@@ -160,9 +168,10 @@ impl Coordinator {
             return Ok(None);
         }
         let subscribers = round.subscribers.get_or_try_init(round.read_subscribers).await?;
-        let Some(desk) = self.confirming_canary(state, gates, release, subscribers).await? else { return Ok(None) };
-        let reason = format!("desk {desk} has confirmed it, so the bake begins");
-        Ok(Some((progress(StageOutcomes { is_confirmed: true, ..outcomes }), reason)))
+        let reported = reported_in_stage(gates, release, &trials);
+        let is_confirmed = self.untried(state, gates, release, &reported, subscribers).await?.is_empty();
+        let reason = "its stage has confirmed it, so the bake begins".to_owned();
+        Ok(is_confirmed.then_some((progress(StageOutcomes { is_confirmed, ..outcomes }), reason)))
     }
 
     async fn control(&self, read_subscribers: &ReadSubscribers) -> Result<()> {

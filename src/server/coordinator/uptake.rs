@@ -1,17 +1,29 @@
 //! Compares a release with what desks' subscribers have confirmed. Being given a version does not show that a desk has it.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use itertools::Itertools;
 
 use super::Coordinator;
 use crate::error::Result;
 use crate::model::api::Subscriber;
-use crate::model::catalog::{Resolver, View};
+use crate::model::catalog::{Resolver, SharedSkill, View};
 use crate::model::skill::{DeskName, Digest, SkillName};
-use crate::server::state::{Gates, State, StoredRelease};
+use crate::server::state::{Edit, Gates, State, StoredRelease};
 
 /// The content digest of the version that a view gives under a name.
 fn given(view: &View, name: &SkillName) -> Option<Digest> {
     Some(Resolver::new(view).resolve(name)?.usable().ok()?.content_digest)
+}
+
+/// The new versions in a release, by name. If it has none, as when it only removes skills, the names that it changes.
+fn to_try(release: &StoredRelease) -> Vec<(&SkillName, Option<&Arc<SharedSkill>>)> {
+    let version = |edit: &Edit| edit.version().map(|skill| skill.content_digest);
+    let changed = release.changes.iter().filter(|change| version(&change.before) != version(&change.after));
+    let shared = changed.filter_map(|change| change.after.as_shared());
+    let new = shared.filter(|(.., new)| new.is_some()).map(|(name, _, new)| (name, new)).collect_vec();
+    if new.is_empty() { release.shared_changes().map(|(name, ..)| (name, None)).collect() } else { new }
 }
 
 impl Coordinator {
@@ -24,54 +36,75 @@ impl Coordinator {
         self.journal.view_at(state, &subscriber.desk, acked).await.map(Some)
     }
 
-    /// A desk of the release's present stage whose agent has it, by a subscriber's word.
-    pub(super) async fn confirming_canary<'a>(
+    /// The skills of a release that no desk of its present stage has shown to have, by a confirmation or an outcome.
+    pub(super) async fn untried<'a>(
         &self,
         state: &State,
         gates: &Gates,
-        release: &StoredRelease,
-        subscribers: &'a [Subscriber],
-    ) -> Result<Option<&'a DeskName>> {
-        let names = || release.shared_changes().map(|(name, ..)| name);
+        release: &'a StoredRelease,
+        reported: &[&SkillName],
+        subscribers: &[Subscriber],
+    ) -> Result<Vec<&'a SkillName>> {
+        let mut untried = to_try(release);
+        untried.retain(|(name, _)| !reported.contains(name));
         for subscriber @ Subscriber { desk, hidden, differences, .. } in subscribers {
             tokio::task::consume_budget().await;
-            let is_on_its_machine = |name| !differences.contains(name) && hidden.iter().all(|one| one.name != *name);
-            if !gates.is_canary(release, desk) || !names().any(is_on_its_machine) {
+            if untried.is_empty() {
+                break;
+            } else if !gates.is_canary(release, desk) {
                 continue;
             }
             let Some(confirmed) = self.confirmed_view(state, subscriber).await? else { continue };
             let now = state.view(desk);
-            if names().all(|name| given(&confirmed, name) == given(&now, name)) {
-                return Ok(Some(desk));
-            }
+            untried.retain(|(name, new)| {
+                let has = given(&confirmed, name);
+                let is_on_its_machine = !differences.contains(name) && hidden.iter().all(|one| one.name != **name);
+                // No desk can try a version that another skill shadows.
+                let wanted = new.filter(|new| now.shared.winner(name).is_some_and(|winner| winner.place == new.place));
+                !match wanted {
+                    Some(new) => has == Some(new.skill.content_digest) && is_on_its_machine,
+                    None => has == given(&now, name),
+                }
+            });
         }
-        Ok(None)
+        Ok(untried.into_iter().map(|(name, _)| name).unique().collect())
     }
 
-    /// The desks that may still have a version which an abort took back.
+    /// The desks that may still have a version which an abort took back: the release's own, or one that it replaced.
     pub(super) async fn desks_behind_an_abort<'a>(
         &self,
         state: &State,
         release: &StoredRelease,
         subscribers: &'a [Subscriber],
     ) -> Result<BTreeSet<&'a DeskName>> {
+        let first = release.replaces_from.unwrap_or(release.id);
         let mut desks = BTreeSet::new();
-        for subscriber @ Subscriber { desk, acked_revision, sent_revision, .. } in subscribers {
+        for subscriber @ Subscriber { desk, acked_revision, sent_revision, lagging, .. } in subscribers {
             tokio::task::consume_budget().await;
-            if !release.has_reached(desk.as_str(), &state.desk(desk).settings) {
+            let Some(acked) = acked_revision.filter(|acked| acked.0 >= first) else {
+                // It may have applied the release, and hung before it could say so.
+                let was_sent =
+                    sent_revision.0 >= first && release.has_reached(desk.as_str(), &state.desk(desk).settings);
+                if was_sent && *lagging {
+                    desks.insert(desk);
+                }
+                continue;
+            };
+            if acked >= state.head.revision {
                 continue;
             }
-            // It may have applied the release, and hung before it could say so.
-            let is_silent = acked_revision.is_none_or(|acked| acked.0 < release.id) && sent_revision.0 >= release.id;
+            let Some(confirmed) = self.confirmed_view(state, subscriber).await? else { continue };
+            let layer = self.journal.shared_at(state, acked).await?;
+            let replaced = layer.rollouts.iter().filter(|rollout| (first..release.id).contains(&rollout.id));
+            let replaced = replaced.flat_map(|rollout| rollout.skills());
+            let own = release.shared_changes().filter_map(|(.., new)| new);
             let now = state.view(desk);
-            let has_it = |confirmed: View| {
-                let mut versions = release.shared_changes().filter_map(|(.., new)| Some(&new?.skill));
-                versions.any(|new| {
-                    let has = |view| given(view, new.name()) == Some(new.content_digest);
-                    has(&confirmed) && !has(&now)
-                })
+            let is_left = |version: &Arc<SharedSkill>| {
+                let name = version.skill.name();
+                let has = |view| given(view, name) == Some(version.skill.content_digest);
+                release.changes_shared(name) && has(&confirmed) && !has(&now)
             };
-            if (is_silent && subscriber.lagging) || self.confirmed_view(state, subscriber).await?.is_some_and(has_it) {
+            if own.chain(replaced).any(is_left) {
                 desks.insert(desk);
             }
         }

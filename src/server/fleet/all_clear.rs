@@ -62,7 +62,7 @@ impl Fleet {
             if unconfirmed.is_empty() {
                 let written_off = match self.written_off_since(&state, revoked).await? {
                     0 => String::new(),
-                    count => format!("; written off: {count}"),
+                    count => format!("; written off since: {count}"),
                 };
                 let detail = format!("copies that confirmed: {}{written_off}; none is still awaited", confirmed.len());
                 let event = coordinator.server_event(ServerEventKind::AllClear, None, detail);

@@ -16,10 +16,8 @@ use crate::server::metrics::METRICS;
 use crate::server::state::Actor;
 use crate::server::store::{SubscriberRow, lease_end};
 
-/// How much of its desk's daily quota one stored ack uses.
+/// How much of its desk's daily quota one stored ack uses, and each of its folders' differences.
 const ACK_BYTES: u64 = 128;
-/// What a stored ack gives as missing for a skill that a sync could not write, as when other files have its name.
-const NO_EXACT_COPY: &str = "an exact copy in the synced folder";
 
 /// Each member has a lock of its own, so that the streams of a fan-out share none.
 pub(super) type MemberRef = Arc<Mutex<Member>>;
@@ -193,10 +191,10 @@ impl Membership {
         if *reader {
             return;
         }
-        let bytes = differences.iter().map(|name| (name.as_str().len() + NO_EXACT_COPY.len()) as u64).sum::<u64>();
-        let Ok(charge) = coordinator.daily_quota.charge(&info.desk, ACK_BYTES + bytes) else { return };
+        let bytes = ACK_BYTES * (1 + differences.len() as u64);
+        let Ok(charge) = coordinator.daily_quota.charge(&info.desk, bytes) else { return };
         charge.keep();
-        let lacking = differences.iter().map(|name| Hidden::for_needs(name.clone(), vec![NO_EXACT_COPY.into()]));
+        let lacking = differences.iter().cloned().map(Hidden::for_folder);
         coordinator.ledger.add_ack(Confirmation {
             desk: info.desk.clone(),
             subscriber: info.id.clone(),

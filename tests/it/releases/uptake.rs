@@ -34,7 +34,36 @@ fn a_bake_begins_only_when_a_canary_has_the_release_on_its_machine() {
     firm.ok(SYNC);
     eventually("the release to end", || open(&firm).is_empty().then_some(()));
     assert_eq!(firm.body("roll", "rates"), "New.");
-    assert!(firm.ok("audit").contains("desk fx has confirmed it, so the bake begins"));
+    assert!(firm.ok("audit").contains("so the bake begins"));
+}
+
+#[test]
+fn a_bake_waits_for_each_new_version_in_the_release_but_one_that_is_shadowed() {
+    let firm = firm("releases: {stages: [{desks: [fx], bake: 0s}]}");
+    firm.ok("desk set --desk fx --deny roll");
+    ["algo", "roll", "hedge"].iter().for_each(|name| drop(put_body(firm.path("new"), name, "Packaged.")));
+    firm.ok("install new --package spreads");
+    let id = the_release(&firm);
+    firm.ok(SYNC);
+    firm.ok("outcome algo success --desk fx");
+    let_the_controller_run(&firm, "first");
+    assert!(show(&firm, id)["detail"].as_str().unwrap().ends_with("none has roll yet"));
+    firm.ok("desk set --desk fx --unset deny");
+    firm.ok(SYNC);
+    eventually("the release to end", || open(&firm).is_empty().then_some(()));
+}
+
+#[test]
+fn an_abort_names_a_desk_that_still_has_the_release_which_it_replaced() {
+    let firm = firm("releases: {stages: [{desks: [fx]}]}");
+    firm.publish("hedge", "Two.");
+    firm.ok(SYNC);
+    firm.publish("hedge", "Three.");
+    let id = the_release(&firm);
+    step(&firm, "abort", id);
+    assert_eq!(show(&firm, id)["desks"], json!(["fx"]));
+    firm.ok(SYNC);
+    assert_eq!(show(&firm, id)["desks"], json!([]));
 }
 
 #[test]

@@ -138,6 +138,7 @@ async fn confirmation(
     Ok(match (&has, &is_given, unmet) {
         (None, None, _) => html! { (badge("good", "confirmed")) " It does not have it." },
         (None, Some(_), _) => html! { (badge("warn", "not confirmed")) " It does not have it yet." },
+        (Some(_), _, Some(unmet)) if unmet.is_for_folder() => badge("bad", "its folder differed"),
         (Some(_), _, Some(unmet)) => html! { (badge("bad", "its machine hides it")) " It is " (unmet.detail) "." },
         (Some(has), Some(is_given), None) if has.digest == is_given.digest => badge("good", "confirmed"),
         (Some(has), Some(is_given), None) if has.content_digest == is_given.content_digest => {

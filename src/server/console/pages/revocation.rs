@@ -150,10 +150,10 @@ async fn copies(request: &PageRequest, revoked: &StoredRevocation) -> PageResult
         p { (which_version(revoked.digest)) " of " (revoked.name) " is revoked, as of revision " (revoked.revision) "." }
         (figures([("confirmed", confirmed.len(), "good"), ("not yet", waiting.len(), "warn")]))
         @if written_off_count > 0 {
-            p.notice.warn { "Copies written off since, with no confirmation: " (number(written_off_count)) ". " a href="/audit" { "The audit" } " has each write-off." }
+            p.notice.warn { "Copies written off since the revocation: " (number(written_off_count)) ". " a href="/audit" { "The audit" } " has each write-off." }
         }
         @if all.is_empty() { (empty("No copy is awaited.", "A desk that connects later is not given the skill.")) } @else {
-            @if waiting.is_empty() { p.notice.good { "Every " @if written_off_count > 0 { "other " } "copy has confirmed: " (number(confirmed.len())) " of " (number(all.len())) "." } }
+            @if waiting.is_empty() { p.notice.good { "Every copy " @if written_off_count > 0 { "that is still tracked " } "has confirmed: " (number(confirmed.len())) " of " (number(all.len())) "." } }
             @else if waiting.iter().any(|one| !one.connected) {
                 p.notice.warn { "Start each absent copy again, or wait until it expires. If it is gone for good, an admin can write it off." }
             }

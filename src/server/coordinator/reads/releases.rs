@@ -8,10 +8,10 @@ use jiff::Timestamp;
 use super::Coordinator;
 use crate::error::{Error, Reason, Result};
 use crate::model::api::{Release, ReleaseState, Role, Subscriber};
-use crate::model::catalog::DeskSelector;
+use crate::model::catalog::{DeskSelector, short_list};
 use crate::model::skill::DeskName;
-use crate::server::coordinator::controller::{Trial, outcomes_in_stage};
-use crate::server::state::{Actor, Command, Gates, Permission, ReleaseCommand, State, StoredRelease, Verb};
+use crate::server::coordinator::controller::{Trial, outcomes_in_stage, reported_in_stage};
+use crate::server::state::{Actor, Command, Gates, Permission, ReleaseCommand, State, StoredRelease, Verb, Wait};
 
 /// How many of the latest revisions that wrote a release are read for those that have ended.
 pub(super) const RECENT_STEPS: usize = 2000;
@@ -71,7 +71,16 @@ impl Coordinator {
         let roles = state.roles(actor, now)?;
         let gates = Gates::new(&state, now);
         let mut trials = if release.state.is_open() { self.trials(&state, &release).await? } else { Vec::new() };
-        let mut report = state.report_of(&gates, &release, outcomes_in_stage(&gates, &release, &trials));
+        let outcomes = outcomes_in_stage(&gates, &release, &trials);
+        let mut report = state.report_of(&gates, &release, outcomes);
+        let wait = gates.advance(&mut StoredRelease::clone(&release), outcomes);
+        if release.state == ReleaseState::Staged && wait == Some(Wait::Confirmation) {
+            let reported = reported_in_stage(&gates, &release, &trials);
+            let untried = short_list(self.untried(&state, &gates, &release, &reported, subscribers).await?);
+            if !untried.is_empty() {
+                report.detail += &format!("; none has {untried} yet");
+            }
+        }
         for trial in &mut trials {
             self.add_history(&release, trial).await?;
         }

@@ -58,7 +58,7 @@ pub(crate) struct StoredRelease {
     pub stopped_by: Option<Signature>,
     /// An index into the policy's stages. Past their end is the last stage, of all other desks.
     pub stage: u32,
-    /// When that stage's bake began: all its desks had been given the release, and one had confirmed it.
+    /// When that stage's bake began: all its desks had been given the release, and some had confirmed it.
     pub baking_since: Option<Timestamp>,
     /// The desks that its shared skills have reached.
     pub waves: Vec<Wave>,

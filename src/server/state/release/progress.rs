@@ -19,7 +19,7 @@ pub(crate) enum Wait {
     Windows(Vec<String>),
     /// No desk of the stage is given the release, so none would try it.
     Canary,
-    /// No desk of the stage has shown that it has the release, so a bake would try nothing.
+    /// No desk of the stage has shown that it has one of the release's skills, so a bake would not try that.
     Confirmation,
     Bake {
         until: Timestamp,
@@ -39,7 +39,7 @@ pub(crate) enum Wait {
 pub(crate) struct StageOutcomes {
     /// How many outcomes the stage's own desks have reported.
     pub count: u64,
-    /// Whether a subscriber of one of those desks has confirmed the release.
+    /// Whether each of its skills is on one of those desks, by a subscriber's confirmation or by an outcome.
     pub is_confirmed: bool,
     /// All outcomes of a new version that has failed more than once, and more often than not.
     pub failing: Option<Tally>,
@@ -155,8 +155,7 @@ impl Gates {
                 return Some(Wait::Canary);
             }
             if let Some(bake) = stage.bake {
-                // An outcome shows it too, as for an agent that does not subscribe.
-                if release.baking_since.is_none() && !outcomes.is_confirmed && outcomes.count == 0 {
+                if release.baking_since.is_none() && !outcomes.is_confirmed {
                     return Some(Wait::Confirmation);
                 }
                 let until = release.baking_since.get_or_insert(self.now).checked_add(bake).unwrap_or(Timestamp::MAX);
