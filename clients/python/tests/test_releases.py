@@ -223,4 +223,6 @@ async def test_a_firms_change_needs_its_approvals_or_a_waiver(serve, tmp_path):
     with pytest.raises(skilldesk.PermissionDeniedError):
         await bob.waive(id, reason="nobody else is in")
     await root.waive(id, reason="nobody else is in")
+    waived = (await ann.review(id)).proposal
+    assert (waived.verdict, waived.waived, waived.approved_by) == ("approved", True, ("bob",))
     assert dict(await ann.settings(FIRM))[FIRM].tools == ("get_quote",)

@@ -85,7 +85,7 @@ class Release:
     until: datetime | None
     """When its bake ends or its window opens, if it waits for one."""
     desks: tuple[str, ...]
-    """While it is open, the known desks that are served its versions."""
+    """While it is open, the known desks that are given its versions. After an abort, those that may still have them."""
     outcomes: tuple[Comparison, ...]
 
     @property
