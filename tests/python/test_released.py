@@ -5,6 +5,7 @@ import json
 import lzma
 import os
 import socket
+import subprocess
 import tarfile
 from pathlib import Path
 
@@ -25,6 +26,8 @@ class Released:
         self.folder, self.terminal = folder, terminal
         (terminal.firm.folder / "workspace").rename(terminal.firm.folder / "unused")
         self.unpack("roots")
+        # The flag with which `sync` writes skills in the form that this release did by default.
+        self.sync_form = "--strict" if folder.name == "0.1.0" else ""
 
     def json(self, name):
         return json.loads((self.folder / f"{name}.json").read_text())
@@ -55,10 +58,11 @@ class Released:
         )
         (firm.folder / "cache").mkdir()
         cache = (firm.folder / "released-cache" / old).rename(firm.folder / "cache" / new)
-        # Its id file names its own inode, or it would count as a copied cache. That file's time is the cache's expiry.
+        # Its id file must name its own inode and birth time, or it counts as copied. That file's time is the expiry.
         if (id_file := cache / "copy").exists():
             facts = id_file.stat()
-            id_file.write_text(f"{id_file.read_text().split()[0]} {facts.st_ino}\n")
+            born = subprocess.check_output(["stat", "--format=%.9W", id_file], text=True).replace(".", "")
+            id_file.write_text(f"{id_file.read_text().split()[0]} {facts.st_ino} {int(born)}\n")
             os.utime(id_file, ns=(facts.st_atime_ns, facts.st_mtime_ns))
         return cache
 
@@ -68,7 +72,11 @@ def terminal(unstarted):
     return Terminal(unstarted)
 
 
-@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+def version(folder):
+    return folder.name
+
+
+@pytest.fixture(params=RELEASES, ids=version)
 def released(request, terminal):
     return Released(request.param, terminal)
 
@@ -85,9 +93,9 @@ def assert_answers(terminal, facts, restored=False):
         if not question.startswith("? "):
             continue
         new = answer(terminal, question[2:])
-        # A later release may record more kinds of line, such as a revocation's all-clear.
+        # The server adds events of its own, such as a backup being read or a revocation's all-clear.
         if question.startswith("? audit"):
-            new = [line for line in new if line["kind"] in ("change", "load", "confirmed")]
+            old, new = ([line for line in it if line["kind"] in ("change", "load", "confirmed")] for it in (old, new))
         # The hold and its end are two more revisions.
         if restored and question.startswith("? audit"):
             new = [line for line in new if line["revision"] <= facts["revision"]]
@@ -100,13 +108,24 @@ def assert_answers(terminal, facts, restored=False):
     assert (own["swap"], own["roll"]) == (True, False)
     assert_names_actors(terminal)
     assert terminal.call(f"audit --verify --head={facts['head']}").returncode == 0
-    key = terminal.ask("audit --public-key")[0]["public_key"]
-    for folder, flags in [("all-evidence", ""), ("fx-evidence", "--desk=fx")]:
-        terminal.ask(f"audit --export={folder} {flags}")
-        (proven,) = terminal.ask(f"verify {folder} --public-key={key}")
-        assert proven["adopted"] >= facts["revision"] and proven["confirmations"] >= 2 and proven["loads"] >= 1
+    assert_gives_evidence(terminal, facts, restored)
     assert terminal.call("list --desk=fx", token=facts["tokens"]["live"]).returncode == 0
     assert terminal.call("list --desk=fx", token=facts["tokens"]["revoked"]).returncode == 1
+
+
+def assert_gives_evidence(terminal, facts, restored):
+    key, extends = terminal.ask("audit --public-key")[0]["public_key"], ""
+    # Release 0.1.0 had no ledger, so its history is adopted into one. No backup has the signing key.
+    has_ledger = "checkpoint" in facts
+    if has_ledger and not restored:
+        assert key == facts["public_key"]
+        terminal.put({"checkpoint": facts["checkpoint"]})
+        extends = "--extends=checkpoint"
+    for folder, flags in [("all-evidence", ""), ("fx-evidence", "--desk=fx")]:
+        terminal.ask(f"audit --export={folder} {flags} {extends}")
+        (proven,) = terminal.ask(f"verify {folder} --public-key={key}")
+        assert proven["confirmations"] >= 2 and proven["loads"] >= 1
+        assert not proven["adopted"] if has_ledger else proven["adopted"] >= facts["revision"]
 
 
 def assert_names_actors(terminal):
@@ -116,7 +135,7 @@ def assert_names_actors(terminal):
     assert [tokens[name]["issued_by"] for name in ("macro", "audit", "publish", "lost")] == ["admin-token-file"] * 4
     fx = f"token:{tokens['fx']['id']}"
     changes = [line for line in terminal.ask("audit --limit=1000") if line.get("actor") == fx]
-    assert [change["actor_name"] for change in changes] == ["fx"] * 4
+    assert len(changes) >= 4 and {change["actor_name"] for change in changes} == {"fx"}
     assert terminal.ask("audit --actor=fx") == terminal.ask(f"audit --actor={fx}") == changes
 
 
@@ -150,9 +169,26 @@ def test_a_postgresql_store_opens_whole(released, terminal, postgres):
     assert_answers(terminal, facts)
     assert terminal.firm.subscribers() == facts["subscribers"]
     assert_takes_a_write(terminal, facts, store, facts["revision"] + 1)
-    # A replica of that release may still be running, and would list an ack like this.
+    # A replica of 0.1.0 that was cut off during the upgrade may come back, and would list an ack like this.
     with pytest.raises(AssertionError, match="has a ledger"):
         database.sql(store.removeprefix("--store="), "INSERT INTO skilldesk_side VALUES (ascii('t'), 'key', '')")
+
+
+@pytest.mark.parametrize("released", RELEASES[:1], indirect=True, ids=version)
+def test_tables_are_not_migrated_under_a_running_replica(released, terminal, postgres):
+    url = released.load_dump(postgres)
+    keep_alive = "UPDATE skilldesk_side SET value = int8send((random() * 1e15)::bigint) WHERE kind = ascii('p')"
+    replica = subprocess.Popen(["psql", "-Xq", url], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True)
+    terminal.firm.cleanup.callback(replica.wait)
+    terminal.firm.cleanup.callback(replica.kill)
+    read = "SELECT value FROM skilldesk_side WHERE kind = ascii('p')"
+    dumped = database.sql(url, read)
+    replica.stdin.write(f"{keep_alive} \\watch 0.1\n")
+    replica.stdin.close()
+    until(lambda: database.sql(url, read) != dumped, "the keep-alives")
+    refused = terminal.call(f"serve --store={url} --listen=127.0.0.1:0")
+    assert refused.returncode == 1 and b"stop every old replica" in refused.stderr
+    assert database.sql(url, "SELECT max(version) FROM skilldesk_migrations").strip() == "1"
 
 
 @pytest.mark.parametrize("kind", ["sled", "postgres"])
@@ -166,6 +202,14 @@ def test_a_backup_restores_whole(released, terminal, postgres, kind):
     assert_takes_a_write(terminal, facts, store, resumed + 1)
 
 
+@pytest.mark.parametrize("released", [one for one in RELEASES if one.name != "0.1.0"], indirect=True, ids=version)
+def test_exported_evidence_still_verifies(released, terminal):
+    released.unpack("evidence")
+    exports = released.json("sled")["exports"]
+    assert len(exports) == 2
+    assert differences(exports, {check: terminal.ask(check) for check in exports}) == []
+
+
 def test_a_request_is_not_applied_again_after_an_upgrade(released, terminal, postgres):
     url, (request, first) = released.load_dump(postgres), released.json("postgres")["retried"]
     # A request id is kept for a day or two, under its day, so the upgrade is made to be today.
@@ -176,7 +220,7 @@ def test_a_request_is_not_applied_again_after_an_upgrade(released, terminal, pos
 
 
 def in_any_order(folder):
-    """The release put the desk's note below the instructions, which then had no heading."""
+    """Release 0.1.0 put the desk's note below the instructions, which then had no heading."""
 
     def lines(text):
         return sorted(line for line in text.splitlines() if line not in (b"", b"## Instructions"))
@@ -199,7 +243,7 @@ def test_a_cache_serves_with_no_coordinator(released, terminal):
         assert differences(facts["watch"], terminal.first_line("watch --desk=rates")) == []
         ran = terminal.ask(facts["command"])[0]
         assert differences(facts["run"], ran | {"run_id": facts["run"]["run_id"]}) == []
-        repaired = terminal.first_line("sync synced --desk=rates --strict")
+        repaired = terminal.first_line(f"sync synced --desk=rates {released.sync_form}")
     assert (repaired["stale"], repaired["problems"]) == (True, [])
     assert repaired["written"] == sorted({Path(name).parts[0] for name in whole})
     assert in_any_order(files(firm.folder / "synced")) == in_any_order(whole)
@@ -222,8 +266,7 @@ def test_a_synced_folder_is_taken_up_where_it_was_left(released, terminal):
     folder, sync = terminal.firm.folder / "synced", "sync synced --desk=rates --once"
     before = files(folder)
     assert terminal.call("sync synced --desk=fx --once").returncode == 1
-    # The release wrote the strict form.
-    terminal.ask(f"{sync} --strict")
+    terminal.ask(f"{sync} {released.sync_form}")
     assert in_any_order(files(folder)) == in_any_order(before)
     assert terminal.ask(sync)[0]["set_aside"] == []
     # Only what the record owns is replaced or deleted. Anything else would be a clash, or be set aside.

@@ -83,7 +83,7 @@ class Release:
                 return sum(one["acked_revision"] == revision for one in subscribers) == CROWD
 
             until(all_have_acked, "the acks")
-            if any(part.side.table == ord("a") and part.side.key[0] == 1 for part in self.backup(terminal)):
+            if any(part.side.table == ord("f") and part.side.key[0] == 1 for part in self.backup(terminal)):
                 break
         else:
             raise AssertionError("the acks were never stored together")
@@ -100,7 +100,8 @@ class Release:
         parts = self.backup(terminal)
         self.check_rows(parts)
         self.save("backup.xz", (firm.folder / "backup").read_bytes())
-        self.save_json("sled.json", facts(terminal, tokens))
+        self.save_json("sled.json", facts(terminal, tokens) | {"exports": exports(terminal)})
+        self.save_folders("evidence", firm, "evidence")
         firm.stop()
         self.save_folders("sled", firm, "data")
         self.save_folders("roots", firm, "workspace", "more", "tools.json")
@@ -116,6 +117,8 @@ class Release:
     def check_rows(self, parts: list[Any]) -> None:
         records = [self.messages["skilldesk.store.v1.Record"].FromString(part.record) for part in parts if part.record]
         kinds = {field.name for field in self.messages["skilldesk.store.v1.Row"].DESCRIPTOR.fields}
+        # Only 0.1.0 wrote these, and its folder has them.
+        kinds.remove("proposal")
         missing = kinds - {row.WhichOneof("thing") for record in records for row in record.rows}
         assert not missing, f"tour.py writes no row of {missing}"
         assert any(record.commits for record in records)
@@ -126,7 +129,9 @@ class Release:
         self.save_json("postgres.json", facts(terminal, tokens))
         # While it runs, since a replica that stops takes its own row away.
         self.save("postgres.sql.xz", database.dump(url).encode())
-        tables = set(re.findall(r"`t(\w)`", (ROOT / "docs/storage.md").read_text()))
+        listed = "".join(re.findall(r"^\| `t.*", (ROOT / "docs/storage.md").read_text(), re.MULTILINE))
+        # Vectors are left out, since the server asks for them again if they are gone.
+        tables = set(re.findall(r"`t(\w)`", listed)) - {"y"}
         missing = tables - set(database.sql(url, "SELECT chr(kind) FROM skilldesk_side").split())
         assert tables and not missing, f"tour.py writes nothing to the side tables {missing}"
 
@@ -140,6 +145,18 @@ def fold(terminal: Terminal) -> None:
     assert (data / "sled/seal").exists(), "the index was not folded; this needs a debug build"
     terminal.ask("traces clear --desk=equities --yes")
     terminal.ask("overlay set end-of-day --firm --note='Report by 17:30.'")
+
+
+def exports(terminal: Terminal) -> dict[str, Any]:
+    """Writes evidence into the folder `evidence`. Gives the commands that check it, with what they print."""
+    key = terminal.ask("audit --public-key")[0]["public_key"]
+    (terminal.firm.folder / "evidence").mkdir()
+    terminal.ask("audit --export=evidence/all")
+    terminal.ask("audit --export=evidence/fx --desk=fx")
+    checks = (f"verify evidence/{name} --public-key={key}" for name in ("all", "fx"))
+    # The sentences are for people, and a later release may reword them.
+    sentences = ("proves", "does_not_prove", "forks")
+    return {check: [{k: v for k, v in terminal.ask(check)[0].items() if k not in sentences}] for check in checks}
 
 
 def facts(terminal: Terminal, tokens: dict[str, str]) -> dict[str, Any]:
@@ -168,6 +185,8 @@ def facts(terminal: Terminal, tokens: dict[str, str]) -> dict[str, Any]:
     return {
         "revision": last,
         "head": verified["head"],
+        "checkpoint": terminal.ask("audit --checkpoint")[0]["checkpoint"],
+        "public_key": terminal.ask("audit --public-key")[0]["public_key"],
         "tokens": {"live": tokens["fx"], "revoked": tokens["lost"]},
         "subscribers": terminal.firm.subscribers(),
         "retried": [tour.RETRIED, dict(terminal.transcript)[tour.RETRIED]],
