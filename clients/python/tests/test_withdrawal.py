@@ -27,7 +27,12 @@ def test_a_stopped_folder_is_unconfirmed_until_it_is_synced_again(desk, admin, t
     assert (copy.host, copy.path) == (socket.gethostname(), str(tmp_path / "skills"))
     assert typed(admin.revocations()) == (
         skilldesk.Revocation(
-            name="hedge", content_digest=None, revision=revision, confirmed_count=0, unconfirmed_count=1
+            name="hedge",
+            content_digest=None,
+            revision=revision,
+            confirmed_count=0,
+            unconfirmed_count=1,
+            written_off_count=0,
         ),
     )
     assert "hedge" in sync_once(desk, tmp_path / "skills").removed
