@@ -34,7 +34,7 @@ pub struct ReleasePolicy {
 pub struct Stage {
     /// The stage's desks.
     pub desks: Vec<DeskSelector>,
-    /// How long all of them must have had the release.
+    /// How long they try the release, from when all are given it and each new version is confirmed by one of them.
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "optional_span")]
     pub bake: Option<Duration>,
     /// How many outcomes of the new version they must have reported.

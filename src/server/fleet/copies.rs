@@ -48,6 +48,18 @@ fn merged(a: SubscriberRow, b: SubscriberRow) -> SubscriberRow {
     newer
 }
 
+/// What the picked copies have confirmed, each with the differences of its subscriber's folders.
+fn as_subscribers(copies: &[SubscriberRow], picks: impl Fn(&SubscriberRow) -> bool) -> Vec<Subscriber> {
+    let differing = copies.iter().filter(|copy| !copy.info.differences.is_empty());
+    let differences = differing.into_group_map_by(|folder| (&folder.key.desk, &folder.info.id));
+    let with_folders = |SubscriberRow { info, .. }: &SubscriberRow| {
+        let folders = differences.get(&(&info.desk, &info.id)).into_iter().flatten();
+        let differences = folders.flat_map(|folder| folder.info.differences.clone()).unique().collect();
+        Subscriber { differences, ..info.clone() }
+    };
+    copies.iter().filter(|copy| picks(copy)).map(with_folders).collect()
+}
+
 impl Fleet {
     /// Each copy that may still hand out skills, once, by desk and id.
     pub(super) async fn copies(&self, desk: Option<&DeskName>) -> Result<Vec<SubscriberRow>> {
@@ -97,25 +109,13 @@ impl Fleet {
 
     /// The subscribers that are connected or expected back, by desk and id.
     pub async fn subscribers(&self, desk: Option<&DeskName>) -> Result<Vec<Subscriber>> {
-        Ok(self.subscribers_among(&self.copies(desk).await?))
+        Ok(as_subscribers(&self.copies(desk).await?, |copy| self.is_subscriber(copy)))
     }
 
     /// Every subscriber, and each cache and folder whose subscriber has stopped, with what it last confirmed.
     pub async fn subscribers_and_stopped_copies(self: Arc<Self>) -> Result<Vec<Subscriber>> {
-        let copies = self.copies(None).await?;
-        let stopped = copies.iter().filter(|copy| copy.kind.is_on_disk() && !copy.reader && !self.is_expected(copy));
-        Ok(self.subscribers_among(&copies).into_iter().chain(stopped.map(|copy| copy.info.clone())).collect())
-    }
-
-    fn subscribers_among(&self, copies: &[SubscriberRow]) -> Vec<Subscriber> {
-        let differing = copies.iter().filter(|copy| !copy.info.differences.is_empty());
-        let differences = differing.into_group_map_by(|folder| (&folder.key.desk, &folder.info.id));
-        let with_folders = |SubscriberRow { info, .. }: &SubscriberRow| {
-            let folders = differences.get(&(&info.desk, &info.id)).into_iter().flatten();
-            let differences = folders.flat_map(|folder| folder.info.differences.clone()).unique().collect();
-            Subscriber { differences, ..info.clone() }
-        };
-        copies.iter().filter(|copy| self.is_subscriber(copy)).map(with_folders).collect()
+        let is_stopped = |copy: &SubscriberRow| copy.kind.is_on_disk() && !copy.reader && !self.is_expected(copy);
+        Ok(as_subscribers(&self.copies(None).await?, |copy| self.is_subscriber(copy) || is_stopped(copy)))
     }
 
     /// The people and the pods that keep copies, on any replica.

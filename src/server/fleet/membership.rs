@@ -142,6 +142,10 @@ impl Membership {
         let quota = &self.fleet.coordinator.daily_quota;
         let differences = self.differences();
         self.update(|Member { row, unacked_since, .. }| {
+            // A copy on disk outlives its subscription's row, and must still say what the machine hid.
+            if row.kind.is_on_disk() {
+                row.info.hidden.clone_from(&hidden);
+            }
             match row.kind {
                 CopyKind::Folder => return false,
                 CopyKind::Cache => {
@@ -163,7 +167,7 @@ impl Membership {
             // Only an ack that tells something new is stored for the audit.
             let is_new = info.lagging && info.acked_revision < Some(revision) || info.hidden != hidden;
             let revision = self.raise_acked(row, revision, revoked);
-            row.info.hidden = std::mem::take(&mut hidden);
+            row.info.hidden.clone_from(&hidden);
             if is_new {
                 self.add_to_ledger(row, revision, &differences);
             }

@@ -38,6 +38,20 @@ fn a_bake_begins_only_when_a_canary_has_the_release_on_its_machine() {
 }
 
 #[test]
+fn a_stopped_sync_and_its_cache_begin_no_bake_for_a_skill_that_they_lacked() {
+    let firm = firm("releases: {stages: [{desks: [fx], bake: 0s}]}");
+    put_body(firm.path("skills"), "roll", "Somebody else's.");
+    firm.publish("roll", "New.");
+    let needy = "---\nname: algo\ndescription: D\nrequires: {programs: [no-such-program]}\n---\nNew.\n";
+    write(firm.installed().join("algo/SKILL.md"), needy);
+    firm.ok("rescan");
+    firm.fails(1, "sync skills --desk fx --once", "the folder differs");
+    let_the_controller_run(&firm, "first");
+    assert_eq!(firm.names("rates"), ["first", "hedge"]);
+    assert_eq!(open(&firm).len(), 2);
+}
+
+#[test]
 fn a_bake_waits_for_each_new_version_in_the_release_but_one_that_is_shadowed() {
     let firm = firm("releases: {stages: [{desks: [fx], bake: 0s}]}");
     firm.ok("desk set --desk fx --deny roll");
