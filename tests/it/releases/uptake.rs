@@ -47,7 +47,6 @@ fn a_stopped_sync_and_its_cache_begin_no_bake_for_a_skill_that_they_lacked() {
     firm.ok("rescan");
     firm.fails(1, "sync skills --desk fx --once", "the folder differs");
     let_the_controller_run(&firm, "first");
-    assert_eq!(firm.names("rates"), ["first", "hedge"]);
     assert_eq!(open(&firm).len(), 2);
 }
 

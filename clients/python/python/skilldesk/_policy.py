@@ -21,7 +21,7 @@ class Stage:
     desks: Sequence[str]
     """Names of desks or groups, `desk:NAME`, `group:NAME`, `LABEL=VALUE` or `*`."""
     bake: Seconds | None = None
-    """How long all of them must have had the release."""
+    """How long they try the release, from when all are given it and each new version is confirmed by one of them."""
     min_outcomes: int = 0
     """How many outcomes of the new version they must have reported."""
 

@@ -186,9 +186,16 @@ impl WatchTask {
         Ok(Some(cause))
     }
 
-    /// Sends the folders' reports, and acks the snapshot that is in use, unless this stream has already acked it.
+    /// Sends the folders' reports and an ack. A folder's close goes last, since the coordinator then stops updating
+    /// its row, which must have what the ack says that this machine hides.
     pub(super) fn ack(&self, stream: &mut OpenWatch, newest: Snapshot) {
-        self.report_folders(stream);
+        self.report_folders(stream, |report| pb::WatchFolderReport { closed: false, emptied: false, ..report });
+        self.ack_in_use(stream, newest);
+        self.report_folders(stream, |report| report);
+    }
+
+    /// Acks the snapshot that is in use, unless this stream has already acked it.
+    fn ack_in_use(&self, stream: &mut OpenWatch, newest: Snapshot) {
         // A program that has acked the newest generation acks `newest`, whose cursor heartbeats may have moved on.
         let manual = self.manual_acks.as_ref().map(|acked| acked.borrow().clone());
         let lagging = manual.filter(|acked| acked.generation != newest.generation);
@@ -205,14 +212,15 @@ impl WatchTask {
     }
 
     /// Sends each folder's report that has changed, and unregisters the folders that have reported their close.
-    fn report_folders(&self, stream: &mut OpenWatch) {
+    fn report_folders(&self, stream: &mut OpenWatch, amend: fn(pb::WatchFolderReport) -> pb::WatchFolderReport) {
         self.folders.send_if_modified(|registry| {
             registry.retain(|number, folder| {
                 let Some(sent) = stream.progress.folders.get_mut(number) else { return true };
-                if sent.replace(folder.report.clone()).as_ref() != Some(&folder.report) {
-                    stream.send(Request::Folder(folder.report.clone()));
+                let report = amend(folder.report.clone());
+                if sent.replace(report.clone()).as_ref() != Some(&report) {
+                    stream.send(Request::Folder(report.clone()));
                 }
-                !folder.report.closed
+                !report.closed
             });
             false
         });
